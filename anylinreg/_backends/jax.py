@@ -1,0 +1,151 @@
+"""JAX: whole kernels are compiled, and loops and branches stay traceable."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import Tracer
+from jax.custom_batching import custom_vmap
+
+from .records import RECORDS, Array, DType, flatten, unflatten
+from .standard import Backend, Blocks, cut_rows, row_count
+
+T = TypeVar("T")
+
+for _record in RECORDS:
+    jax.tree_util.register_pytree_node(_record, flatten, unflatten)
+
+
+class Jax(Backend):
+    """One instance serves every device: new arrays follow the arrays that they meet."""
+
+    block_bytes = 1 << 22
+    batch_bytes = 1 << 25
+
+    def __init__(self, device: Any = None) -> None:
+        super().__init__(jnp, device)
+        if jax.default_backend() != "cpu":
+            self.block_bytes = self.batch_bytes = 1 << 29
+            self.on_host = False
+
+    def describe(self, array: Array) -> str:
+        if isinstance(array, Tracer) or not array.committed:
+            return "jax"
+        return f"jax on {', '.join(sorted(map(str, array.devices())))}"
+
+    @property
+    def wide(self) -> DType:
+        return jnp.float64 if jax.config.jax_enable_x64 else jnp.float32
+
+    @property
+    def index(self) -> DType:
+        return jnp.int64 if jax.config.jax_enable_x64 else jnp.int32
+
+    def from_host(self, values: Any, dtype: DType = None) -> Array:
+        return jax.device_put(np.array(values, dtype=dtype), self.device)
+
+    def receive(self, array: Array, source: Backend) -> Array:
+        if not isinstance(source, Jax):
+            return super().receive(array, source)
+        return jax.device_put(array, self.device)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def read(self, array: Array) -> np.ndarray | None:
+        return None if isinstance(array, Tracer) else np.asarray(array)
+
+    def detach(self, array: Array) -> Array:
+        return lax.stop_gradient(array)
+
+    def cholesky(self, matrix: Array) -> Array:
+        return lax.linalg.cholesky(matrix, symmetrize_input=False).mT
+
+    def invert_upper(self, matrix: Array) -> Array:
+        identity = jnp.broadcast_to(self.eye(matrix.shape[-1], matrix.dtype), matrix.shape)
+        return lax.linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
+
+    def qr_r(self, matrix: Array) -> Array:
+        return jnp.linalg.qr(matrix, mode="r")
+
+    def any(self, flags: Array) -> bool:
+        return bool(np.asarray(flags).any())
+
+    def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+        if not isinstance(flags, Tracer):
+            return super().when(flags, step, state)
+        return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
+
+    def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
+        if not isinstance(flags(state), Tracer):
+            return super().loop(flags, step, state, limit)
+        return lax.while_loop(
+            lambda at: (at[0] < limit) & _any_across_maps(flags(at[1])),
+            lambda at: (at[0] + 1, step(at[1])),
+            (0, state),
+        )[1]
+
+    def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
+        return _jit(fn)
+
+    def call(self, fn: Callable[..., T], *args: Any) -> T:
+        with jax.default_matmul_precision("highest"):
+            return fn(*args)
+
+    def fold_rows(
+        self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
+    ) -> T:
+        n = row_count(arrays)
+        if n <= rows:
+            return fn(*arrays)
+        on_block = jax.jit(fn)  # traced once, for the shapes of the sum and for the loop
+        if n % rows:
+            start = fn(*cut_rows(arrays, n - n % rows, n))
+        else:
+            start = jax.tree.map(
+                jnp.zeros_like, jax.eval_shape(on_block, *cut_rows(arrays, 0, rows))
+            )
+        return lax.fori_loop(
+            0,
+            n // rows,
+            lambda i, total: combine(total, on_block(*_block(arrays, i * rows, rows))),
+            start,
+        )
+
+    def map_rows(self, fn: Callable[..., Array], arrays: Blocks, rows: int) -> Array:
+        n = row_count(arrays)
+        if n <= rows:
+            return fn(*arrays)
+        like = jax.eval_shape(fn, *cut_rows(arrays, 0, rows))
+
+        def fill(i: Array, out: Array) -> Array:
+            start = jnp.minimum(i * rows, n - rows)  # the last block overlaps the one before
+            return lax.dynamic_update_slice_in_dim(out, fn(*_block(arrays, start, rows)), start, -2)
+
+        out = jnp.zeros((*like.shape[:-2], n, like.shape[-1]), like.dtype)
+        return lax.fori_loop(0, -(-n // rows), fill, out)
+
+
+def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:
+    return [None if a is None else lax.dynamic_slice_in_dim(a, start, rows, -2) for a in arrays]
+
+
+@functools.cache
+def _jit(fn: Callable[..., T]) -> Callable[..., T]:
+    return jax.jit(fn, static_argnames=inspect.getfullargspec(fn).kwonlyargs)
+
+
+@custom_vmap  # type: ignore[untyped-decorator]
+def _any_across_maps(flags: Array) -> Array:
+    """`any`, over the axes that `vmap` hides too. A mapped flag would run both branches."""
+    return jnp.any(flags)
+
+
+@_any_across_maps.def_vmap  # type: ignore[untyped-decorator]
+def _any_under_vmap(size: int, mapped: Any, flags: Array) -> tuple[Array, bool]:
+    return _any_across_maps(flags), False

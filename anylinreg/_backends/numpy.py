@@ -1,0 +1,152 @@
+"""NumPy: row blocks go to threads, and products avoid the calls that hold the GIL."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .records import Array, DType
+from .standard import Backend, Blocks, cut_rows, row_count
+from .threads import own_threads, thread_map
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_TILE = 64
+_GROUPS = 16
+"""Blocks are summed in this many runs, whatever the thread count, so results repeat."""
+
+
+class NumPy(Backend):
+    leaf_rows = None
+    wide = np.dtype(np.float64)
+    index = np.dtype(np.int64)
+
+    def __init__(self) -> None:
+        # The same namespace without the Python wrappers, which dominate a small fit.
+        reductions = {
+            "sum": np.add,
+            "max": np.maximum,
+            "min": np.minimum,
+            "any": np.logical_or,
+            "all": np.logical_and,
+        }
+        direct = {
+            name: functools.partial(ufunc.reduce, axis=None) for name, ufunc in reductions.items()
+        }
+        super().__init__(SimpleNamespace(**vars(np) | direct), "cpu")
+
+    def describe(self, array: Array) -> str:
+        return "numpy"
+
+    def kind(self, dtype: DType) -> tuple[str, int]:
+        if dtype.kind in "biu":
+            return "int", 1 if dtype.kind == "b" else 8 * dtype.itemsize
+        # can_cast admits bfloat16, which NumPy files under "void".
+        if dtype.kind == "f" or np.can_cast(dtype, np.float32):
+            return "float", 8 * dtype.itemsize
+        return dtype.name, 0
+
+    def eps(self, dtype: DType) -> float:
+        return 2.0**-52 if dtype is self.wide else super().eps(dtype)
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if array.dtype is dtype else array.astype(dtype, copy=False)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        out = np.empty(shape, dtype)
+        out.fill(value)
+        return out
+
+    def adopt(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def from_host(self, values: Any, dtype: DType = None) -> Array:
+        return np.asarray(values, dtype=dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def any(self, flags: Array) -> bool:
+        return bool(np.count_nonzero(flags))
+
+    def nonzero(self, values: Array) -> Array:
+        return values + (values == 0)
+
+    def power_of_two(self, sizes: Array) -> Array:
+        return np.ldexp(0.5, np.maximum(np.frexp(sizes)[1], -1000))
+
+    def inner(self, a: Array, b: Array) -> Array:
+        # matmul keeps the GIL when its result is small. dot does not, but copies strided input.
+        if a.ndim == b.ndim == 2 and a.flags.forc and b.flags.forc:
+            return a.T.dot(b)
+        return a.mT @ b
+
+    def column_dots(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] == b.shape[-1] == 1:
+            return self.inner(a, b)
+        return np.einsum("...nk,...nk->...k", a, b)[..., None, :]
+
+    def subtract_row(self, block: Array, row: Array) -> Array:
+        if block.size < 4096:
+            return block - row
+        if not row.any() and block.dtype == row.dtype:
+            return block
+        n, p = block.shape[-2:]
+        if block.ndim == 2 and 1 < p < 64 and n % _TILE == 0 and block.flags.c_contiguous:
+            # Broadcasting pays for each row, which is slow when rows are short.
+            return (block.reshape(-1, _TILE * p) - row.repeat(_TILE, axis=0).ravel()).reshape(n, p)
+        return block - row
+
+    def any_nan(self, block: Array) -> Array:
+        # A product is much faster than `any` along short rows. Squares cannot cancel to NaN.
+        return np.isnan(np.einsum("...p,...p->...", block, block))[..., None]
+
+    def clear_rows(self, block: Array, rows: Array) -> Array:
+        if not rows.any():
+            return block
+        block = block.copy(order="K")
+        block[rows[..., 0]] = 0
+        return block
+
+    def invert_upper(self, matrix: Array) -> Array:
+        # SciPy's triangular solve would wake a second BLAS, whose threads fight NumPy's.
+        p = matrix.shape[-1]
+        if p == 1:
+            return 1 / matrix
+        if p <= 64:
+            return np.linalg.inv(matrix)
+        h = p // 2
+        out = np.zeros_like(matrix)
+        out[..., :h, :h] = top = self.invert_upper(matrix[..., :h, :h])
+        out[..., h:, h:] = bottom = self.invert_upper(matrix[..., h:, h:])
+        out[..., :h, h:] = -(top @ matrix[..., :h, h:]) @ bottom
+        return out
+
+    def qr_r(self, matrix: Array) -> Array:
+        return np.linalg.qr(matrix, mode="r")
+
+    def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
+        # Small jobs do not repay starting threads, and BLAS shares out wide products well.
+        return own_threads() if values >= 1 << 19 and columns <= 512 else nullcontext()
+
+    def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        return thread_map(fn, items)
+
+    def fold_rows(
+        self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
+    ) -> T:
+        n = row_count(arrays)
+        if n <= rows:
+            return fn(*cut_rows(arrays, 0, n))
+        span = rows * math.ceil(n / rows / _GROUPS)
+
+        def fold(start: int) -> T:
+            starts = range(start, min(start + span, n), rows)
+            return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
+
+        return functools.reduce(combine, thread_map(fold, range(0, n, span)))

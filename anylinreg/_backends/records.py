@@ -1,0 +1,70 @@
+"""Records: frozen dataclasses of arrays that transforms and shims can take apart."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+T = TypeVar("T")
+
+STATIC = {"static": True}
+"""Field metadata for a hashable value that holds no array."""
+
+RECORDS: dict[type, frozenset[str]] = {}
+"""Each record class, with the names of its static fields."""
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def record(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass, and a pytree in the libraries that have them."""
+    made: Any = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+    RECORDS[made] = frozenset(f.name for f in fields(made) if f.metadata.get("static"))
+    return made
+
+
+def flatten(obj: Any) -> tuple[list[Any], Any]:
+    """Split a record into its children and a hashable description of the rest."""
+    static, values = RECORDS[type(obj)], vars(obj)
+    names, rest = [], []
+    for name in obj.__dataclass_fields__:
+        value = values[name]
+        if name in static or value is None or type(value) is float:
+            rest.append((name, value))
+        else:
+            names.append(name)
+    return [values[name] for name in names], (type(obj), tuple(names), tuple(rest))
+
+
+def unflatten(description: Any, children: Iterable[Any]) -> Any:
+    """Undo `flatten`, without running `__init__`: transforms pass placeholders."""
+    cls, names, rest = description
+    obj = object.__new__(cls)
+    vars(obj).update(rest, **dict(zip(names, children, strict=True)))
+    return obj
+
+
+def updated(obj: T, **changes: Any) -> T:
+    """A copy of a record with some fields changed, without running `__init__`."""
+    new = object.__new__(type(obj))
+    vars(new).update(vars(obj), **changes)
+    return new
+
+
+def tree_map(fn: Callable[..., Array], tree: T, *others: Any) -> T:
+    """Apply `fn` to the matching arrays of nested records and tuples."""
+    node: Any = tree
+    if type(node) in RECORDS:
+        children, description = flatten(node)
+        groups = zip(children, *(flatten(other)[0] for other in others), strict=True)
+        return unflatten(description, [tree_map(fn, *group) for group in groups])
+    if type(node) is tuple:
+        return tuple(tree_map(fn, *group) for group in zip(node, *others, strict=True))  # type: ignore[return-value]
+    return tree if node is None or type(node) is float else fn(node, *others)
+
+
+def leaves(tree: Any) -> list[Array]:
+    """The arrays of nested records and tuples, in the order that `tree_map` visits them."""
+    found: list[Array] = []
+    tree_map(found.append, tree)
+    return found

@@ -1,0 +1,265 @@
+"""Every shim, in the pure array API standard. Other backends override what they do better."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .records import Array, DType
+
+T = TypeVar("T")
+U = TypeVar("U")
+Blocks = Sequence[Array | None]
+"""Arrays of shape (..., n, columns) that are cut into row blocks together."""
+
+
+def cut_rows(arrays: Blocks, start: int, stop: int) -> list[Array | None]:
+    """Rows `start` to `stop` of each array; the standard forbids a stop past the end."""
+    return [None if a is None else a[..., start : min(stop, a.shape[-2]), :] for a in arrays]
+
+
+class Backend:
+    """An array library on one device."""
+
+    block_bytes = 1 << 21
+    """How much of X to work on at once."""
+    batch_bytes = 1 << 22
+    """How much of a batch of problems to solve at once."""
+    leaf_rows: int | None = 512
+    """How many rows one matrix product may sum. None leaves a block whole."""
+    on_host = True
+    """Whether arrays live in main memory."""
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+        if "cuda" in str(device).lower():
+            self.block_bytes = self.batch_bytes = 1 << 29
+            self.on_host = False
+
+    def describe(self, array: Array) -> str:
+        """Where an array lives, in words. Arrays with the same description can be mixed."""
+        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    # Dtypes
+
+    @functools.cached_property
+    def _dtypes(self) -> dict[str, DType]:
+        return self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    @property
+    def wide(self) -> DType:
+        """The widest float that the device offers."""
+        return self._dtypes.get("float64", self.xp.float32)
+
+    @property
+    def index(self) -> DType:
+        """The widest integer that the device offers."""
+        return self._dtypes.get("int64", self.xp.int32)
+
+    def kind(self, dtype: DType) -> tuple[str, int]:
+        """("float", bits), ("int", bits), or the name of an unusable dtype and 0."""
+        if self.xp.isdtype(dtype, "real floating"):
+            return "float", self.xp.finfo(dtype).bits
+        if self.xp.isdtype(dtype, "integral"):
+            return "int", self.xp.iinfo(dtype).bits
+        return ("int", 1) if self.xp.isdtype(dtype, "bool") else (str(dtype), 0)
+
+    def eps(self, dtype: DType) -> float:
+        """The spacing of float32 or float64 at 1."""
+        return 2.0**-23 if dtype == self.xp.float32 else 2.0**-52
+
+    def tiny(self, dtype: DType) -> float:
+        """The smallest normal float32 or float64."""
+        return 2.0**-126 if dtype == self.xp.float32 else 2.0**-1022
+
+    def product_dtype(self, dtype: DType) -> DType:
+        """The dtype to multiply in, to get at least the full precision of `dtype`."""
+        return dtype
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    # Making and reading arrays
+
+    def adopt(self, array: Array) -> Array:
+        """A caller's array in the plain form that the other shims expect."""
+        return array
+
+    def from_host(self, values: Any, dtype: DType = None) -> Array:
+        """NumPy data or a Python number on this device, narrowed if the device needs it."""
+        values = np.asarray(values)
+        if dtype is None:
+            wanted = {"f": self.wide, "b": self.xp.bool}.get(values.dtype.kind, self.index)
+            dtype = self.xp.float32 if values.dtype == np.float32 else wanted
+        return self.xp.asarray(values.copy(), dtype=dtype, device=self.device)
+
+    def receive(self, array: Array, source: "Backend") -> Array:
+        """Another backend's array on this one."""
+        return self.from_host(source.to_host(array))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """A NumPy array of the same values."""
+        return np.from_dlpack(array, device="cpu")
+
+    def read(self, array: Array) -> np.ndarray | None:
+        """The values of a small array, or None under a transform that hides them."""
+        return self.to_host(array)
+
+    def detach(self, array: Array) -> Array:
+        """The same values, as a constant to autodiff."""
+        return array
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def eye(self, size: int, dtype: DType) -> Array:
+        return self.xp.eye(size, dtype=dtype, device=self.device)
+
+    def arange(self, size: int) -> Array:
+        return self.xp.arange(size, dtype=self.index, device=self.device)
+
+    # Elementwise
+
+    def nonzero(self, values: Array) -> Array:
+        """The values, with 1 in place of 0: safe to divide by."""
+        return self.xp.where(values == 0, 1.0, values)
+
+    def power_of_two(self, sizes: Array) -> Array:
+        """A power of two within a factor of two below each size; for 0, one near 1."""
+        xp, eps = self.xp, self.eps(sizes.dtype)
+        smallest = self.tiny(sizes.dtype) / eps
+        sizes = xp.where(sizes > smallest, sizes, smallest + self.cast(sizes == 0, sizes.dtype))
+        return (xp.nextafter(sizes, sizes + sizes) - sizes) / eps
+
+    # Linear algebra, on stacks of matrices
+
+    def inner(self, a: Array, b: Array) -> Array:
+        """aᵀ b."""
+        return a.mT @ b
+
+    def times(self, a: Array, b: Array) -> Array:
+        """a b, for a block of rows `a`."""
+        return a * b if a.shape[-1] == 1 else a @ b
+
+    def column_dots(self, a: Array, b: Array) -> Array:
+        """The diagonal of aᵀ b, as a row."""
+        return self.xp.sum(a * b, axis=-2, keepdims=True)
+
+    def subtract_row(self, block: Array, row: Array) -> Array:
+        """block - row. The result may be `block` itself."""
+        return block - row
+
+    def any_nan(self, block: Array) -> Array:
+        """Which rows hold a NaN, as a column."""
+        return self.xp.any(self.xp.isnan(block), axis=-1, keepdims=True)
+
+    def clear_rows(self, block: Array, rows: Array) -> Array:
+        """The block with 0 in the flagged rows. The result may be `block` itself."""
+        return self.xp.where(rows, 0.0, block)
+
+    def cholesky(self, matrix: Array) -> Array:
+        """The upper factor. A failure gives NaN, perhaps for the whole stack."""
+        try:
+            return self.xp.linalg.cholesky(matrix).mT
+        except np.linalg.LinAlgError:
+            return matrix * float("nan")
+
+    def invert_upper(self, matrix: Array) -> Array:
+        """The inverse of an upper triangular matrix with no zero on its diagonal."""
+        return self.xp.linalg.inv(matrix)
+
+    def qr_r(self, matrix: Array) -> Array:
+        """The R of a reduced QR decomposition."""
+        return self.xp.linalg.qr(matrix)[1]
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        """The reduced singular value decomposition: U, s, Vᵀ."""
+        U, s, Vt = self.xp.linalg.svd(matrix, full_matrices=False)
+        return U, s, Vt
+
+    # Control flow
+
+    def any(self, flags: Array) -> bool:
+        return bool(self.xp.any(flags))
+
+    def maybe(self, flags: Array) -> bool:
+        """Whether a flag is set, or might be because a transform hides them."""
+        values = self.read(flags)
+        return values is None or bool(values.any())
+
+    def surely(self, flags: Array) -> bool:
+        """Whether a flag is seen to be set. Under a transform nothing can be raised."""
+        values = self.read(flags)
+        return values is not None and bool(values.any())
+
+    def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+        """`step(state)` if any flag is set. The step must be harmless where none is."""
+        return step(state) if self.any(flags) else state
+
+    def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
+        """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
+        for _ in range(limit):
+            if not self.any(flags(state)):
+                break
+            state = step(state)
+        return state
+
+    def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
+        """`fn` as one unit of work. Its keyword-only arguments are static."""
+        return fn
+
+    def call(self, fn: Callable[..., T], *args: Any) -> T:
+        """Run `fn` at full precision, with overflow and NaN passing in silence."""
+        with np.errstate(all="ignore"):
+            return fn(*args)
+
+    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        """`call`, hidden from autodiff, which is given `gradient` instead.
+
+        `gradient(args, result, cotangent)` returns one tree like `args`. A string in its
+        place is the message of the error that differentiating raises.
+        """
+        return self.call(fn, *args)
+
+    # Row blocks
+
+    def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
+        """A scope for a job of this size, within which `map` may use several threads."""
+        return nullcontext()
+
+    def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        """`fn` of each item, in order. A backend may run them side by side."""
+        return map(fn, items)
+
+    def fold_rows(
+        self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
+    ) -> T:
+        """Combine `fn(*block)` over blocks of `rows` rows."""
+        starts = range(0, row_count(arrays), rows)
+        return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
+
+    def map_rows(self, fn: Callable[..., Array], arrays: Blocks, rows: int) -> Array:
+        """Join `fn(*block)` over blocks of `rows` rows, along the row axis."""
+        n = row_count(arrays)
+        first = fn(*cut_rows(arrays, 0, rows))
+        if n <= rows:
+            return first
+        out = self._empty_like(first, (*first.shape[:-2], n, first.shape[-1]))
+        out[..., :rows, :] = first
+
+        def fill(start: int) -> None:
+            out[..., start : min(start + rows, n), :] = fn(*cut_rows(arrays, start, start + rows))
+
+        for _ in self.map(fill, range(rows, n, rows)):
+            pass
+        return out
+
+    def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
+        return self.xp.empty(shape, dtype=like.dtype, device=self.device)
+
+
+def row_count(arrays: Blocks) -> int:
+    return next(a.shape[-2] for a in arrays if a is not None)

@@ -1,0 +1,107 @@
+"""PyTorch: its own linear algebra, and shelter from autograd, autocast and TF32."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.utils._pytree import register_pytree_node
+
+from .records import RECORDS, Array, DType, flatten, unflatten
+from .standard import Backend
+
+T = TypeVar("T")
+
+for _record in RECORDS:
+    register_pytree_node(_record, flatten, lambda children, rest: unflatten(rest, children))
+
+
+class Torch(Backend):
+    block_bytes = 1 << 23
+    batch_bytes = 1 << 24
+
+    @property
+    def wide(self) -> DType:
+        return torch.float32 if self.device.type == "mps" else torch.float64
+
+    @property
+    def index(self) -> DType:
+        return torch.int64
+
+    def kind(self, dtype: DType) -> tuple[str, int]:
+        if dtype.is_complex:
+            return str(dtype), 0
+        bits = 1 if dtype == torch.bool else 8 * dtype.itemsize
+        return "float" if dtype.is_floating_point else "int", bits
+
+    def product_dtype(self, dtype: DType) -> DType:
+        # These settings are process-wide, so they are read and never written.
+        settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
+        return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
+
+    def adopt(self, array: Array) -> Array:
+        if array.layout != torch.strided:
+            raise TypeError("Sparse tensors are not supported. Pass tensor.to_dense().")
+        return array
+
+    def receive(self, array: Array, source: Backend) -> Array:
+        if not isinstance(source, Torch):
+            return super().receive(array, source)
+        return array.to(self.device, self.wide if array.dtype == torch.float64 else None)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def read(self, array: Array) -> np.ndarray | None:
+        if is_functorch_wrapped_tensor(array) or torch.compiler.is_compiling():
+            return None
+        return self.to_host(array)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def any(self, flags: Array) -> bool:
+        return bool(
+            _AnyAcrossMaps.apply(flags) if is_functorch_wrapped_tensor(flags) else flags.any()
+        )
+
+    def cholesky(self, matrix: Array) -> Array:
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        return torch.where(failed[..., None, None] != 0, torch.nan, factor).mT
+
+    def invert_upper(self, matrix: Array) -> Array:
+        identity = self.eye(matrix.shape[-1], matrix.dtype)
+        return torch.linalg.solve_triangular(matrix, identity, upper=True)
+
+    def qr_r(self, matrix: Array) -> Array:
+        return torch.linalg.qr(matrix, mode="r")[1]
+
+    def call(self, fn: Callable[..., T], *args: Any) -> T:
+        if not torch.is_autocast_enabled(self.device.type):
+            return fn(*args)
+        with torch.autocast(self.device.type, enabled=False):
+            return fn(*args)
+
+    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        with torch.no_grad():
+            return self.call(fn, *args)
+
+    def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
+        return like.new_empty(shape)  # under vmap, this carries the mapped axes
+
+
+class _AnyAcrossMaps(torch.autograd.Function):  # type: ignore[misc]
+    """`any`, taken over the axes that `torch.vmap` hides too, so Python can branch on it."""
+
+    @staticmethod
+    def forward(flags: Array) -> Array:
+        return flags.any()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, flags: Array) -> tuple[Array, None]:
+        return _AnyAcrossMaps.apply(flags), None

@@ -1,0 +1,1 @@
+"""The problem, its compressed form and the model: what every solver shares."""

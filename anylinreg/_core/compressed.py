@@ -1,0 +1,214 @@
+"""A data set reduced to a size that does not depend on its rows, and how two of them merge."""
+
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from .._backends import (
+    STATIC,
+    Array,
+    Backend,
+    DType,
+    backend_for,
+    backend_of,
+    kernel,
+    record,
+    tree_map,
+    updated,
+)
+from .arrays import require_together
+from .layout import Layout, per_problem
+from .precision import Pair, add_pairs, column_norms, two_sum
+
+
+@record
+class Compressed:
+    """All that least squares needs to know about some rows. `compress` makes one.
+
+    `a + b` stands for the rows of both, and `sum()` merges along the leading axis. `fit`
+    and `score` take it in place of `X, y`.
+
+    It is itself a small regression problem. For any `coef`, with the best intercept, the
+    weighted mean squared error on the rows is `|targets - factor @ coef|² + leftover²`.
+    """
+
+    factor: Array
+    """(..., m, p), with factorᵀ factor the covariance of X. Upper triangular if m == p."""
+    targets: Array
+    """(..., m, k), with factorᵀ targets the covariance of X with y."""
+    leftover: Array
+    """(..., 1, k): the root mean square of the part of y that X cannot explain."""
+    x_mean: Pair
+    y_mean: Pair
+    count: Pair
+    """The number of rows of positive weight, as floats: int32 would overflow."""
+    weight: Array
+    log_weight: Array
+    """The sum of the logarithms of the positive weights, for the likelihood."""
+    rounding: Array
+    """(..., 1, p): the relative precision of each column as it was stored."""
+    error: Array
+    """(..., 1, 1): an estimate of the relative error of the covariance, in any direction."""
+    single: bool = field(default=False, metadata=STATIC)
+    """Whether results are float32. The state itself is in the widest float."""
+    layout: Layout = field(default=Layout(), metadata=STATIC)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.factor)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of results."""
+        return self.backend.xp.float32 if self.single else self.backend.wide
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return tuple(self.factor.shape[:-2])
+
+    @property
+    def n_rows(self) -> Array:
+        """The number of rows of positive weight, for each problem."""
+        backend = self.backend
+        if backend.wide == backend.xp.float32:
+            high = backend.read(self.count[0])
+            if high is not None and high.max(initial=0) >= 2**31:  # too many for int32
+                return per_problem(
+                    high.astype(np.int64) + backend.to_host(self.count[1]).astype(np.int64)
+                )
+        high, low = (backend.cast(part, backend.index) for part in self.count)
+        return per_problem(high + low)
+
+    def __repr__(self) -> str:
+        p, k = self.factor.shape[-1], self.targets.shape[-1]
+        size = f"batch={self.batch}" if self.batch else f"n_rows={self.n_rows}"
+        return f"Compressed({size}, features={p}, targets={k})"
+
+    def __getitem__(self, index: Any) -> "Compressed":
+        """The problems at `index` along the leading axis."""
+        return select(self, self.batch, index)
+
+    def __add__(self, other: "Compressed") -> "Compressed":
+        if not isinstance(other, Compressed):
+            return NotImplemented
+        _require_alike(self, other)
+        return self.backend.call(merge, self, other)
+
+    def __radd__(self, other: object) -> "Compressed":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+
+    def sum(self) -> "Compressed":
+        """The problems along the leading axis, merged into one."""
+        if not self.batch:
+            raise ValueError("sum() merges along a leading axis, and this Compressed has none.")
+        return self.backend.call(_merge_leading, self)
+
+    def to(self, xp: Any, device: Any = None) -> "Compressed":
+        """The same statistics in another library, or on another device."""
+        source, target = self.backend, backend_for(xp, device)
+
+        def move(array: Array) -> Array:
+            return target.cast(target.receive(array, source), target.wide)
+
+        moved = tree_map(move, self)
+        if target.eps(target.wide) <= source.eps(self.factor.dtype):
+            return moved
+
+        def narrow(pair: Pair) -> Pair:
+            high = source.cast(source.cast(pair[0], source.xp.float32), source.wide)
+            return move(high), move((pair[0] - high) + pair[1])
+
+        pairs = {name: narrow(getattr(self, name)) for name in ("x_mean", "y_mean", "count")}
+        return updated(moved, error=moved.error + target.eps(target.wide), single=True, **pairs)
+
+
+def select(tree: Any, batch: tuple[int, ...], index: Any) -> Any:
+    """Index every array of a record along its leading axis, which has length `batch[0]`."""
+    if not batch:
+        raise IndexError("There is no leading axis to index: this holds a single problem.")
+    indices = index if isinstance(index, tuple) else (index,)
+    if len(indices) > len(batch):
+        raise IndexError(f"Got {len(indices)} indices for leading axes of shape {batch}.")
+    for i, size in zip(indices, batch, strict=False):
+        if isinstance(i, int | np.integer) and not -size <= i < size:  # JAX would clamp it
+            raise IndexError(f"Index {i} is out of range for a leading axis of length {size}.")
+    indices = tuple(int(i) if isinstance(i, np.integer) else i for i in indices)
+    return tree_map(lambda array: array[(*indices, ...)], tree)
+
+
+def _require_alike(a: Compressed, b: Compressed) -> None:
+    require_together(a=a.factor, b=b.factor)
+    shapes = [(*c.batch, c.factor.shape[-1], c.targets.shape[-1]) for c in (a, b)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"Cannot merge data of different shapes: (..., features, targets) is {shapes[0]} "
+            f"and {shapes[1]}. Compress the same columns each time."
+        )
+    if a.layout != b.layout:
+        raise ValueError(
+            f"Cannot merge: {a.layout.difference(b.layout)}. Compress the same columns each time."
+        )
+
+
+def triangular(backend: Backend, X: Array, y: Array, leftover: Array) -> tuple[Array, Array, Array]:
+    """Rotate a small problem to at most p rows. What drops out of y joins the leftover."""
+    m, p = X.shape[-2:]
+    if m < p:
+        return X, y, leftover
+    xp = backend.xp
+    R = backend.qr_r(xp.concat([X, y], axis=-1))
+    if m > p:
+        leftover = column_norms(backend, xp.concat([leftover, R[..., p:, p:]], axis=-2))
+    return R[..., :p, :p], R[..., :p, p:], leftover
+
+
+@kernel
+def merge(a: Compressed, b: Compressed) -> Compressed:
+    """Stack both factors and one row for the gap between the means, and factor again."""
+    backend = a.backend
+    xp = backend.xp
+    weight = a.weight + b.weight
+    share_a, share_b = (part.weight / backend.nonzero(weight) for part in (a, b))
+    root_a, root_b = xp.sqrt(share_a), xp.sqrt(share_b)
+
+    def pool(rows_a: Array, rows_b: Array, mean_a: Pair, mean_b: Pair) -> tuple[Array, Pair]:
+        gap = (mean_b[0] - mean_a[0]) + (mean_b[1] - mean_a[1])
+        # Step from the heavier side, so that a light or empty one cannot blur the mean.
+        high, low = (
+            xp.where(share_a >= share_b, *parts) for parts in zip(mean_a, mean_b, strict=True)
+        )
+        step = gap * xp.where(share_a >= share_b, share_b, -share_a)
+        stack = xp.concat([root_a * rows_a, root_b * rows_b, root_a * root_b * gap], axis=-2)
+        return stack, two_sum(high, low + step)
+
+    X, x_mean = pool(a.factor, b.factor, a.x_mean, b.x_mean)
+    y, y_mean = pool(a.targets, b.targets, a.y_mean, b.y_mean)
+    leftover = xp.hypot(root_a * a.leftover, root_b * b.leftover)
+    return Compressed(
+        *triangular(backend, X, y, leftover),
+        x_mean=x_mean,
+        y_mean=y_mean,
+        count=two_sum(*add_pairs(a.count, b.count)),
+        weight=weight,
+        log_weight=a.log_weight + b.log_weight,
+        rounding=xp.maximum(a.rounding, b.rounding),
+        error=xp.maximum(a.error, b.error),
+        single=a.single and b.single,
+        layout=a.layout,
+    )
+
+
+@kernel
+def _merge_leading(stack: Compressed) -> Compressed:
+    """Merge in a tree, where rounding grows with the depth and not with the length."""
+    odd = []
+    while (size := stack.batch[0]) > 1:
+        if size % 2:
+            odd.append(stack[size - 1])
+        half = size // 2
+        stack = merge(stack[:half], stack[half : 2 * half])
+    total = stack[0]
+    for part in odd:
+        total = merge(total, part)
+    return total

@@ -1,0 +1,51 @@
+"""The warnings and errors that are particular to this package."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+
+from .._backends import Backend
+
+_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with the trailing separator
+
+
+class RankWarning(UserWarning):
+    """The columns of X do not determine the coefficients."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into the package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listed(items: Sequence[object], most: int = 12) -> str:
+    """Items for a message, cut short if there are many."""
+    shown = ", ".join(map(repr, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> None:
+    """Refuse work that needs `size` bytes more than the host has free.
+
+    The system would grant the memory and then kill the process. A GPU's allocator fails
+    at once by itself.
+    """
+    if size < 1 << 28 or not backend.on_host:
+        return
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise MemoryError(
+            f"{purpose} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {remedy}"
+        )

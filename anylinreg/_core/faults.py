@@ -1,0 +1,65 @@
+"""Name the bad values in a problem. This search runs only once a result has shown one."""
+
+from collections.abc import Hashable, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from .._backends import Array
+from .errors import counted
+from .layout import Layout
+from .rows import Rows
+
+
+def raise_bad_values(
+    rows: Rows, layout: Layout, names: tuple[str, str] = ("X", "y"), *, can_drop: bool = True
+) -> NoReturn:
+    """Raise the error for the first column that holds NaN or infinity in a row that counts."""
+    backend = rows.backend
+    xp = backend.xp
+    n, p, _ = rows.sizes
+    step = rows.plan(backend.wide).rows
+    sources = layout.features and [f.name for f in layout.features for _ in f.names]
+    for fault, test in (("NaN", xp.isnan), ("infinity", xp.isinf)):
+
+        def flags(start: int) -> Array:
+            X, y, _ = rows.take(slice(start, min(start + step, n))).whole()
+            return test(backend.detach(xp.concat([X, y], axis=-1)))  # noqa: B023
+
+        def count(start: int) -> np.ndarray:
+            bad = backend.cast(flags(start), backend.index)
+            return backend.to_host(xp.sum(xp.reshape(bad, (-1, bad.shape[-1])), axis=0))
+
+        counts = np.stack([count(start) for start in range(0, n, step)])
+        if not counts.any():
+            continue
+        column = int(np.flatnonzero(counts.any(axis=0))[0])
+        start = int(np.flatnonzero(counts[:, column])[0]) * step
+        *problem, row = np.argwhere(backend.to_host(flags(start)[..., column]))[0].tolist()
+        if column < p:
+            name, place = names[0], _column(sources, column, layout.feature_axis)
+        else:
+            name, place = names[1], _column(layout.target_names, column - p, layout.target_axis)
+        where = f"row {start + row}" + (
+            f" of problem {', '.join(map(str, problem))}" if problem else ""
+        )
+        if fault == "infinity":
+            remedy = "Replace them, or give those rows zero weight."
+        else:
+            remedy = (
+                'Fill them, or pass missing="drop".'
+                if can_drop
+                else "Fill them, or give those rows zero weight."
+            )
+        total = counted(int(counts[:, column].sum()), "row")
+        raise ValueError(f"{name} has {fault}{place} ({total}, first at {where}). {remedy}")
+    raise ValueError(
+        f"{names[0]} or {names[1]} has values so large that their differences overflow. "
+        "Divide them by a constant."
+    )
+
+
+def _column(names: Sequence[Hashable] | None, index: int, has_axis: bool) -> str:
+    if names:
+        return f" in column {names[index]!r}"
+    return f" in column {index}" if has_axis else ""

@@ -1,0 +1,126 @@
+"""Read pandas, Polars and Arrow data through narwhals, a column at a time."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import is_array
+from .arrays import is_plain, not_numeric, objects_as_floats
+from .errors import listed
+
+
+class Column(NamedTuple):
+    """Numbers with NaN for null; or, if there are levels, their codes with -1 for null."""
+
+    name: Hashable
+    values: np.ndarray
+    levels: tuple[Hashable, ...] | None = None
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    is_series: bool
+    labels: Any
+    """The pandas index, if there is one."""
+
+
+def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
+    """The columns of a frame or series (only those `wanted`, in that order), or None if it is neither."""
+    if is_array(data) or is_plain(data) or data is None:
+        return None
+    import narwhals as nw
+
+    if type(data).__name__ == "RecordBatch":  # narwhals reads Arrow tables, not batches
+        data = nw.from_arrow(data, backend="pyarrow")
+    try:
+        frame = nw.from_native(data, pass_through=True, allow_series=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{name} has repeated column names; rename them. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+    if isinstance(frame, nw.Series):
+        return Table([_read_column(frame, name)], True, nw.maybe_get_index(frame))
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    present = frame.columns
+    if absent := [column for column in wanted or () if column not in set(present)]:
+        raise ValueError(
+            f"{name} lacks the columns {listed(absent)}, which the model was fitted on; it has "
+            f"{listed(present)}. Add or rename them, or pass an array to match by position."
+        )
+    columns = [_read_column(frame.get_column(c), f"{name} column {c!r}") for c in wanted or present]
+    return Table(columns, False, nw.maybe_get_index(frame))
+
+
+def _read_column(series: Any, label: str) -> Column:
+    import narwhals as nw
+
+    dtype, name = series.dtype, series.name or (0 if series.name == 0 else None)
+    if dtype.is_float() or dtype.is_integer():
+        values = series.to_numpy()
+        if values.dtype.kind in "fiu":
+            return Column(name, values)
+    if dtype == nw.Categorical or dtype == nw.Enum:
+        return Column(name, *_read_categories(series))
+    null = series.is_null().to_numpy()
+    if dtype == nw.Boolean and not null.any():
+        return Column(name, series.to_numpy())
+    if dtype.is_temporal():
+        raise TypeError(not_numeric(label, "date"))
+    values = np.where(null, None, np.asarray(series.to_numpy(), dtype=object))  # type: ignore[call-overload]
+    if dtype == nw.String and (stray := _first_non_number(values)) is not None:
+        raise TypeError(not_numeric(label, "str", f", such as {values[stray]!r} in row {stray}"))
+    return Column(name, objects_as_floats(values, label))
+
+
+def _first_non_number(values: np.ndarray) -> int | None:
+    """The row of the first text that does not spell a number: the likely culprit."""
+    for row, value in enumerate(values):
+        try:
+            value is None or float(value)
+        except (TypeError, ValueError):
+            return row
+    return None
+
+
+def _read_categories(series: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+    """Codes and levels, in the declared order; sorted where the library declares none."""
+    import narwhals as nw
+
+    native = series.to_native()
+    if series.implementation.is_pandas() and hasattr(native, "cat"):
+        return native.cat.codes.to_numpy(), tuple(native.cat.categories.tolist())
+    if series.implementation.is_polars():
+        ordered = series.dtype == nw.Enum
+        levels = list(series.dtype.categories) if ordered else sorted(native.drop_nulls().unique())
+        codes = native.cast(nw.get_native_namespace(series).Enum(levels)).to_physical()
+        return codes.cast(int).fill_null(-1).to_numpy(), tuple(levels)
+    encoded = series.to_arrow()
+    encoded = encoded.combine_chunks() if hasattr(encoded, "combine_chunks") else encoded
+    declared = encoded.dictionary.to_pylist()
+    levels = declared if encoded.type.ordered else sorted(declared)
+    return recode(encoded.indices.cast("int64").fill_null(-1).to_numpy(), declared, levels), tuple(
+        levels
+    )
+
+
+def recode(codes: np.ndarray, old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
+    """Codes for `old` levels as codes for `new` ones; -1 for null and for a level not in `new`."""
+    position = {level: code for code, level in enumerate(new)}
+    return np.array([*(position.get(level, -1) for level in old), -1], dtype=np.int32)[codes]
+
+
+def require_aligned(**tables: Table | None) -> None:
+    """Refuse pandas inputs whose rows are labelled differently, since rows pair by position."""
+    labelled = [
+        (name, t.labels) for name, t in tables.items() if t is not None and t.labels is not None
+    ]
+    for name, labels in labelled[1:]:
+        first, reference = labelled[0]
+        if len(labels) == len(reference) and not labels.equals(reference):
+            raise ValueError(
+                f"{first} and {name} have different pandas indexes, so their rows may not belong "
+                f"together. Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() "
+                "to pair rows by position."
+            )

@@ -1,0 +1,260 @@
+"""`LinearModel`: what every solver returns and every analysis reads."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from .._backends import (
+    STATIC,
+    Array,
+    backend_for,
+    backend_of,
+    kernel,
+    record,
+    tree_map,
+    updated,
+)
+from .arrays import as_array, is_plain, require_together
+from .compressed import Compressed, select
+from .display import describe_model
+from .errors import counted, require_memory
+from .frames import read_table
+from .layout import Feature, Layout, scalar_if_0d
+from .losses import Loss, Squared
+from .metrics import Line, measure, score_compressed
+from .problem import column_names, design_matrix, home_of, read_problem, result_dtype, table_shape
+
+
+@record
+class Evidence:
+    """What classical inference needs of an unpenalised least-squares fit."""
+
+    compressed: Compressed
+    residual: Array
+    """(..., 1, k): the weighted root mean square of the residuals."""
+
+
+@record
+class LinearModel:
+    """The immutable model `y = X @ coef + intercept`.
+
+    `fit` returns one, and `LinearModel(coef, intercept)` builds one by hand. `coef` is
+    (..., p) or (..., p, k), without the p axis for a model of 1-D x. `intercept` is (...) or
+    (..., k). Leading axes are independent problems; `rank`, `n_rows` and `converged` have
+    their shape, and `model[i]` indexes them.
+    """
+
+    coef: Array
+    intercept: Array
+    rank: Array | None = None
+    """The rank of X, without the intercept. None if the solver did not compute it."""
+    n_rows: Array | None = None
+    """The number of rows of positive weight."""
+    converged: Array | None = None
+    history: Any = None
+    l1: Array | float = 0.0
+    l2: Array | float = 0.0
+    loss: Loss = field(default_factory=Squared)
+    _evidence: Evidence | None = None
+    _layout: Layout = field(default=Layout(), metadata=STATIC)
+    _fit_intercept: bool = field(default=True, metadata=STATIC)
+    _scale_penalty: bool = field(default=False, metadata=STATIC)
+    _missing: str = field(default="raise", metadata=STATIC)
+
+    def __init__(self, coef: Any, intercept: Any = 0.0) -> None:
+        """`coef` is a scalar, (p,) or (p, k); or (k,) with an intercept of shape (k,)."""
+        home = next((home_of(v) for v in (coef, intercept) if not is_plain(v)), None)
+        arrays = as_array(coef, "coef", home), as_array(intercept, "intercept", home)
+        require_together(coef=arrays[0], intercept=arrays[1])
+        backend = backend_of(arrays[0])
+        dtype = result_dtype(
+            backend, *(a.dtype for a in (arrays[:1] * 2 if is_plain(intercept) else arrays))
+        )
+        coef, intercept = (backend.cast(array, dtype) * 1 for array in arrays)  # copies
+        if coef.ndim >= 2 and intercept.ndim == 0:
+            intercept = intercept + backend.xp.zeros_like(coef[..., 0, :])
+        shape = tuple(coef.shape)
+        feature_axis, target_axis = coef.ndim > intercept.ndim, intercept.ndim > 0
+        if tuple(intercept.shape) != (
+            shape[:-2] + shape[-1:] if feature_axis and target_axis else shape[: intercept.ndim]
+        ) or (intercept.ndim > 1 and not feature_axis):
+            raise ValueError(
+                f"coef has shape {shape} and intercept {tuple(intercept.shape)}. Pass coef (p,) "
+                "with one intercept, or coef (..., p, k) with intercept (..., k)."
+            )
+        vars(self).update(vars(new_model(coef, intercept, Layout(feature_axis, target_axis))))
+
+    @property
+    def feature_names(self) -> tuple[Hashable, ...] | None:
+        """The name of each coefficient, if X was a frame."""
+        return self._layout.feature_names
+
+    @property
+    def target_names(self) -> tuple[Hashable, ...] | None:
+        """The name of each target, if y was a frame or a named series."""
+        return self._layout.target_names
+
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        return tuple(self.intercept.shape[: self.intercept.ndim - self._layout.target_axis])
+
+    @property
+    def _line(self) -> Line:
+        return self._layout.canonical_coef(self.coef), self._layout.canonical_per_target(
+            self.intercept
+        )
+
+    def predict(self, X: Any) -> Array:
+        """`X @ coef + intercept`, for X of shape (..., m, p). A row with NaN gives NaN.
+
+        Leading axes broadcast against the model's. A model of 1-D x takes a scalar or
+        (..., m). A frame's columns are matched by name, if the model has names.
+        """
+        backend = backend_of(self.coef)
+        X, has_rows = self._read(X)
+        lead = self._broadcast(tuple(X.shape[:-2]))
+        size = (
+            math.prod(lead)
+            * X.shape[-2]
+            * (self.intercept.shape[-1] if self._layout.target_axis else 1)
+        )
+        require_memory(
+            backend,
+            size * (backend.kind(self.coef.dtype)[1] // 8),
+            "The prediction",
+            "Predict fewer rows at a time.",
+        )
+        layout = self._layout
+        return backend.call(
+            lambda: _predict(self.coef, self.intercept, X, layout=layout, has_rows=has_rows)
+        )
+
+    def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
+        """R² for each problem and target. A `Compressed` may stand for `X, y`."""
+        if isinstance(X, Compressed):
+            if y is not None or weights is not None:
+                raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
+            require_together(model=self.coef, X=X.factor)
+            self._require_columns(X.factor.shape[-1], X.targets.shape[-1])
+            return self._layout.per_target(score_compressed(X, self._line, self._layout))
+        rows, layout = self._read_rows(X, y, weights)
+        return self._layout.per_target(measure("r2", rows, self._line, layout))
+
+    def to(self, xp: Any, device: Any = None) -> "LinearModel":
+        """The same model in another library (`numpy`, `torch`, `jax.numpy`) or on another device."""
+        source, target = backend_of(self.coef), backend_for(xp, device)
+
+        def move(array: Array) -> Array:
+            return scalar_if_0d(target.receive(array, source))
+
+        moved = tree_map(move, updated(self, _evidence=None))
+        if self._evidence is None:
+            return moved
+        compressed, residual = self._evidence.compressed, self._evidence.residual
+        evidence = Evidence(compressed.to(xp, device), target.cast(move(residual), target.wide))
+        return updated(moved, _evidence=evidence)
+
+    def __getitem__(self, index: Any) -> "LinearModel":
+        """The models at `index` along the leading axis."""
+        return tree_map(scalar_if_0d, select(self, self._batch, index))
+
+    def __len__(self) -> int:
+        if not self._batch:
+            raise TypeError("This model has no leading axis, so it has no length.")
+        return self._batch[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return describe_model(self)
+
+    def _read(self, X: Any) -> tuple[Array, bool]:
+        """X as (..., m, p), and whether it came with a row axis."""
+        layout = self._layout
+        table = read_table(X, "X", column_names(layout))
+        if table is None:
+            X = as_array(X, "X", backend_of(self.coef))
+            require_together(model=self.coef, X=X)
+            shape = tuple(X.shape)
+        else:
+            require_together(model=self.coef, X=np.empty(0))
+            shape = table_shape(table)
+            X = design_matrix(
+                table, layout.features or tuple(Feature(c.name) for c in table.columns), None
+            )
+        if table is None and not layout.feature_axis:
+            return X[..., None] if shape else X[None, None], bool(shape)
+        if table is None and len(shape) < 2:
+            raise ValueError(
+                f"X has shape {shape}, but this model needs (m, {self._line[0].shape[-2]}). "
+                "For one row pass X[None, :], and for one column X[:, None]."
+            )
+        self._require_columns(X.shape[-1])
+        return X, True
+
+    def _read_rows(self, X: Any, y: Any, weights: Any) -> Any:
+        """A problem whose columns are this model's."""
+        problem = read_problem(
+            X, y, weights, self._missing, fitted=self._layout, home=backend_of(self.coef)
+        )
+        require_together(model=self.coef, y=problem.rows.y)
+        self._require_columns(*problem.rows.sizes[1:])
+        self._broadcast(problem.rows.batch)
+        return problem
+
+    def _require_columns(self, p: int, k: int | None = None) -> None:
+        layout, shape = self._layout, tuple(self.coef.shape)
+        targets = shape[-1] if layout.target_axis else 1
+        features = shape[-1 - layout.target_axis] if layout.feature_axis else 1
+        for name, got, expected in (("X", p, features), ("y", k, targets)):
+            if got not in (None, expected):
+                raise ValueError(
+                    f"{name} has {counted(got, 'column')}, but the model has {expected}. Pass "
+                    "the columns that it was fitted on, in the same order."
+                )
+
+    def _broadcast(self, batch: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(batch, self._batch) if batch else self._batch
+        except ValueError:
+            raise ValueError(
+                f"X has leading axes {batch}, which do not broadcast against the model's "
+                f"{self._batch}. Pass one X for each problem, or one for all."
+            ) from None
+
+
+def new_model(coef: Array, intercept: Array, layout: Layout, **fields: Any) -> LinearModel:
+    """A model from arrays in the caller's shapes, unchecked."""
+    model = object.__new__(LinearModel)
+    vars(model).update(_DEFAULTS, coef=coef, intercept=intercept, _layout=layout, **fields)
+    return model
+
+
+_DEFAULTS = {name: spec.default for name, spec in vars(LinearModel)["__dataclass_fields__"].items()}
+_DEFAULTS["loss"] = Squared()
+
+
+@kernel
+def _predict(coef: Array, intercept: Array, X: Array, *, layout: Layout, has_rows: bool) -> Array:
+    backend = backend_of(coef)
+    result = (
+        coef.dtype
+        if backend.kind(X.dtype)[0] == "int"
+        else result_dtype(backend, X.dtype, coef.dtype)
+    )
+    dtype = backend.product_dtype(result if backend.kind(X.dtype)[0] == "float" else backend.wide)
+    coef = backend.cast(layout.canonical_coef(coef), dtype)
+    intercept = backend.cast(layout.canonical_per_target(intercept), dtype)
+
+    def on_block(block: Array) -> Array:
+        return backend.cast(backend.times(backend.cast(block, dtype), coef) + intercept, result)
+
+    width = math.prod(X.shape[:-2]) * X.shape[-1] + math.prod(intercept.shape)
+    rows = max(64, backend.block_bytes // (4 * width))
+    with backend.sharing(width * X.shape[-2] // 4, X.shape[-1]):
+        prediction = backend.map_rows(on_block, [X], rows)
+    return layout.per_row(prediction) if has_rows else layout.per_target(prediction)

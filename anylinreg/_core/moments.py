@@ -1,0 +1,253 @@
+"""One pass over the rows: sums of products, and the Cholesky factor of their covariance."""
+
+import math
+from typing import NamedTuple
+
+from .._backends import Array, Backend, DType, kernel, record
+from .compressed import Compressed, triangular
+from .precision import Pair, column_norms, root, two_sum
+from .rows import Block, Rows
+
+
+@record
+class View:
+    """The coordinates in which a pass sees the rows. Good ones make its sums accurate.
+
+    A row x becomes `(x - x_shift) / x_scale @ rotation`, and its target becomes
+    `(y - y_shift - (x - x_shift) @ pilot) / y_scale`. None skips a step.
+    """
+
+    x_shift: Array
+    y_shift: Array
+    pilot: Array | None = None
+    x_scale: Array | None = None
+    y_scale: Array | None = None
+    rotation: Array | None = None
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows. The last three are None when every row has weight 1."""
+
+    xx: Array
+    xy: Array
+    yy: Array
+    x: Array
+    y: Array
+    weight: Array | None = None
+    count: Array | None = None
+    log_weight: Array | None = None
+
+
+@record
+class Attempt:
+    """The result of a pass, and for each problem what the next pass should do better."""
+
+    compressed: Compressed
+    x_scale: Array
+    """The spread of each column, or a bound on it where rounding hid it."""
+    y_scale: Array
+    rescale: Array
+    """Squares may have overflowed or underflowed."""
+    recentre: Array
+    """A better shift, a pilot fit or wider products would be enough."""
+    rotate: Array
+    """The factor is not good enough."""
+
+
+class Goal(NamedTuple):
+    """The relative errors that are allowed in the covariance and in the leftover's square."""
+
+    factor: float
+    leftover: float
+
+
+def summation_noise(backend: Backend, dtype: DType, rows: int) -> float:
+    """The relative error to expect of a matrix product over so many rows."""
+    return backend.eps(dtype) * max(16.0, math.sqrt(rows) / 2)
+
+
+def weight_sums(backend: Backend, weights: Array) -> tuple[Array, Array, Array]:
+    """The sum of the weights, how many are positive, and the sum of their logarithms."""
+    xp = backend.xp
+    return (
+        xp.sum(weights, axis=-2, keepdims=True),
+        xp.sum(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True),
+        xp.sum(xp.log(backend.nonzero(weights)), axis=-2, keepdims=True),
+    )
+
+
+@kernel
+def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
+    """Compress the rows in one pass, with products in `dtype`."""
+    backend = rows.backend
+    xp = backend.xp
+    plan = rows.plan(dtype, leaves=True)
+    pilot = None if view.pilot is None else backend.cast(view.pilot, dtype)
+    if view.x_scale is not None:
+        shrink = 1 / backend.nonzero(view.x_scale)
+
+    def sums_of(block: Block) -> tuple[Array, ...]:
+        X, y, weights = block
+        if pilot is not None:
+            y = y - backend.times(X, pilot)
+        if view.x_scale is not None:
+            X = X * shrink if view.rotation is None else X @ (shrink.mT * view.rotation)
+            y = y / view.y_scale
+        if weights is None:
+            ones, extra = backend.full((*y.shape[:-1], 1), 1.0, dtype), ()
+        else:
+            ones, extra = backend.cast(xp.sqrt(weights), dtype), weight_sums(backend, weights)
+            X, y = X * ones, y * ones
+        # The light products go first: they pull the block into cache for the heavy one.
+        xy, x = backend.inner(y, X).mT, backend.inner(ones, X)
+        return backend.inner(X, X), xy, backend.column_dots(y, y), x, backend.inner(ones, y), *extra
+
+    origins = view.x_shift, view.y_shift
+    sums = Sums(*rows.total(sums_of, dtype, plan, origins, accurate=backend.wide == xp.float32))
+    return from_sums(rows, sums, view, dtype, plan.leaf_rows, goal)
+
+
+def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goal: Goal) -> Attempt:
+    """Factor sums that were taken in `dtype`, `length` rows at a time, and judge the result."""
+    backend = rows.backend
+    xp, wide = backend.xp, backend.wide
+    n, p, _ = rows.sizes
+    noise, eps, tiny = (
+        summation_noise(backend, dtype, length),
+        backend.eps(wide),
+        backend.tiny(wide),
+    )
+
+    weight = n if sums.weight is None else backend.nonzero(sums.weight)
+    xx, xy, yy, x_offset, y_offset = (total / weight for total in sums[:5])
+    x_square = xp.linalg.diagonal(xx)[..., None, :]
+    squares = xp.concat([x_square, yy], axis=-1)
+    finite = xp.isfinite(xp.sum(squares, axis=-1, keepdims=True))
+    # Deviations from a shift of ordinary size are either 0 or too large to underflow.
+    small = backend.tiny(dtype) / backend.eps(dtype) ** 2
+    shifts = xp.abs(xp.concat([view.x_shift, view.y_shift], axis=-1))
+    faint = xp.any((squares < small) & (shifts < small**0.4), axis=-1, keepdims=True)
+
+    # The correlation matrix, with a unit diagonal even where a column shows no variance.
+    variance = x_square - x_offset * x_offset
+    if view.rotation is not None:
+        # Null directions now hold only rounding. A floor at that level keeps them apart.
+        variance = variance + (eps**2 + p * noise * x_offset * x_offset)
+    varies = (variance > noise * x_square) & finite
+    spread = xp.sqrt(xp.where(varies, variance, 1.0))
+    shrink = backend.cast(varies, wide) / spread
+    correlation = (xx - x_offset.mT * x_offset) * shrink * shrink.mT
+    cross = xp.where(finite, (xy - x_offset.mT * y_offset) * shrink.mT, 0.0)
+    identity = backend.eye(p, wide)
+    upper = _cholesky(backend, xp.where((identity == 0) & finite, correlation, identity))
+    inverse = backend.invert_upper(upper)
+    targets = inverse.mT @ cross
+    explained = backend.column_dots(targets, targets)
+    leftover = root(backend, yy - y_offset * y_offset - explained)
+
+    # The eigenvalues of a correlation matrix sum to p, so this bounds 1 / the smallest.
+    amplification = xp.sum(inverse * inverse, axis=(-2, -1), keepdims=True) + (2 - p)
+    coef = inverse @ targets
+    doubt = xp.sqrt(noise * (yy + backend.column_dots(coef, coef)))  # of the leftover
+    spread = spread * backend.cast(varies, wide)
+    factor, x_scale, y_reach = (
+        upper * spread,
+        xp.sqrt(spread * spread + noise * x_square),
+        xp.sqrt(yy),
+    )
+    x_inflation = x_square / (x_scale * x_scale + tiny)
+
+    # Back to the caller's units.
+    allowed: Array = goal.factor
+    if view.rotation is not None:
+        condition = xp.max(spread, axis=-1, keepdims=True) / backend.nonzero(
+            xp.min(spread, axis=-1, keepdims=True)
+        )
+        allowed = xp.clip(
+            eps * condition, goal.factor, max(goal.factor, 1e-2)
+        )  # what QR would lose
+        factor, x_offset = factor @ view.rotation.mT, x_offset @ view.rotation.mT
+        x_scale, x_inflation = xp.ones_like(spread), xp.ones_like(spread)
+    if view.x_scale is not None:
+        factor, x_offset, x_scale = (v * view.x_scale for v in (factor, x_offset, x_scale))
+        targets, leftover, y_offset, y_reach, doubt = (
+            v * view.y_scale for v in (targets, leftover, y_offset, y_reach, doubt)
+        )
+    if view.pilot is not None:
+        targets, y_offset = targets + factor @ view.pilot, y_offset + x_offset @ view.pilot
+    if view.rotation is not None:
+        factor, targets, leftover = triangular(backend, factor, targets, leftover)
+    y_scale = column_norms(
+        backend, xp.concat([targets, leftover, math.sqrt(noise) * y_reach], axis=-2)
+    )
+
+    # A shift far from the mean inflates the squares, and the errors with them.
+    y_inflation = (y_reach / (y_scale + tiny)) ** 2
+    inflation = xp.max(xp.concat([x_inflation, y_inflation], axis=-1), axis=-1, keepdims=True)
+    error = noise * amplification * xp.where(inflation > 1, inflation, 1.0)
+    unsure = doubt > math.sqrt(goal.leftover) * leftover + 64 * backend.eps(rows.dtype) * y_scale
+    failed = (~(error <= allowed) | xp.any(unsure, axis=-1, keepdims=True)) & finite
+    mild = amplification <= goal.factor / summation_noise(backend, wide, length) / 2
+
+    y_offset = xp.where(finite, y_offset, xp.nan)  # the mark of unusable values
+    means = two_sum(view.x_shift, x_offset), two_sum(view.y_shift, y_offset)
+    return Attempt(
+        assemble(rows, (factor, targets, leftover), means, sums[5:], error),
+        x_scale,
+        y_scale,
+        rescale=faint | ~finite,
+        recentre=(failed & mild) | ((inflation > 16) & finite),
+        rotate=failed,
+    )
+
+
+def _cholesky(backend: Backend, correlation: Array) -> Array:
+    """The upper factor. Matrices that are singular to rounding get a lift on the diagonal."""
+    xp = backend.xp
+    p = correlation.shape[-1]
+    if p == 1:
+        return correlation
+
+    def lifted(_: Array) -> Array:
+        least = xp.min(xp.linalg.eigvalsh(correlation), axis=-1)[..., None, None]
+        floor = 4 * p * backend.eps(correlation.dtype)
+        lift = xp.where(least < floor, floor + 2 * xp.abs(least), 0.0)
+        return backend.cholesky(correlation + lift * backend.eye(p, correlation.dtype))
+
+    upper = backend.cholesky(correlation)
+    return backend.when(xp.isnan(upper[..., -1, -1]), lifted, upper)
+
+
+def assemble(
+    rows: Rows,
+    small_problem: tuple[Array, Array, Array],
+    means: tuple[Pair, Pair],
+    weights: tuple[Array | None, ...],
+    error: Array,
+) -> Compressed:
+    """A `Compressed` from its parts. `weights` holds the results of `weight_sums`, or None."""
+    backend = rows.backend
+    wide = backend.wide
+    zero = backend.full(error.shape, 0.0, wide)
+    weight, count, log_weight = weights
+    if count is None:
+        count = rows.sizes[0]
+        pair = zero + (count - count % 4096), zero + count % 4096
+        weight, log_weight = zero + count, zero
+    else:
+        pair = backend.cast(count - count % 4096, wide), backend.cast(count % 4096, wide)
+    pair = two_sum(*pair)
+    if rows.weight_unit is not None:
+        weight = weight * rows.weight_unit
+        log_weight = log_weight + pair[0] * backend.xp.log(rows.weight_unit)
+    rounding = zero + backend.from_host(rows.rounding, wide)
+    return Compressed(
+        *small_problem,
+        *means,
+        count=pair,
+        weight=weight,
+        log_weight=log_weight,
+        rounding=rounding + backend.full(means[0][0].shape, 0.0, wide),
+        error=error,
+        single=rows.dtype == backend.xp.float32,
+    )

@@ -1,0 +1,49 @@
+"""The options that every kind of fit shares, checked."""
+
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from .._backends import STATIC, Array, backend_of, record
+from .arrays import as_array, require_together
+
+
+@record
+class Options:
+    """Penalties are None where they are zero, and else (1, 1) or (1, k) in the widest float."""
+
+    l1: Array | None = None
+    l2: Array | None = None
+    intercept: bool = field(default=True, metadata=STATIC)
+    scale_penalty: bool = field(default=False, metadata=STATIC)
+
+
+def require_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def read_penalty(value: Any, name: str, like: Array, targets: int | None) -> Array | None:
+    """A penalty as a row on the device of `like`. With `targets=None`, any length will do."""
+    backend = backend_of(like)
+    if isinstance(value, int | float) and value == 0:
+        return None
+    array = as_array(value, name)
+    source = backend_of(array)
+    if array.ndim > 1 or (array.ndim == 1 and targets not in (None, array.shape[0])):
+        raise ValueError(
+            f"{name} has shape {tuple(array.shape)}, but must be one number, or one for each "
+            f"target ({targets}). To try a grid of penalties, use fit_path."
+        )
+    known = source.read(array)
+    if known is not None and not ((known >= 0) & np.isfinite(known)).all():
+        raise ValueError(
+            f"{name} must be finite and not negative; got {known}. Use 0 for no penalty."
+        )
+    if isinstance(array, np.ndarray):  # settings from the host suit any backend
+        array = backend.from_host(array.astype(np.float64).reshape(1, -1), backend.wide)
+        return array
+    require_together(X=like, **{name: array})
+    return backend.xp.reshape(backend.cast(array, backend.wide), (1, -1))

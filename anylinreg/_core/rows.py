@@ -1,0 +1,200 @@
+"""The rows of a problem, and passes over them that never copy more than a block."""
+
+import math
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import field
+from typing import Any, NamedTuple
+
+from .._backends import STATIC, Array, Backend, DType, backend_of, record, tree_map, updated
+from .precision import accurate_sum, add_pairs
+
+Sums = tuple[Array, ...]
+
+_LOW_BITS = 2047
+"""Without these bits, any int64 is exact in float64 and any int32 in float32."""
+
+
+class Plan(NamedTuple):
+    """How a pass cuts the rows: into blocks, and each block into leaves that are summed apart."""
+
+    rows: int
+    leaves: int = 1
+
+    @property
+    def leaf_rows(self) -> int:
+        return self.rows // self.leaves
+
+
+class Block(NamedTuple):
+    """Some rows as floats. Deleted rows hold finite values, and have weight 0."""
+
+    X: Array
+    y: Array
+    weights: Array | None
+
+
+@record
+class Rows:
+    """X (..., n, p), y (..., n, k) and weights (..., n, 1), in their own dtypes."""
+
+    X: Array
+    y: Array
+    weights: Array | None = None
+    weight_unit: Array | None = None
+    """A power of two near the largest weight. Blocks hold weights in this unit."""
+    dtype: DType = field(default=None, metadata=STATIC)
+    """The dtype of results."""
+    rounding: float | tuple[float, ...] = field(default=0.0, metadata=STATIC)
+    """The relative precision of X as stored, or of each column; 0 for integers."""
+    drop_missing: bool = field(default=False, metadata=STATIC)
+    has_zero_weights: bool = field(default=False, metadata=STATIC)
+    large_integers: tuple[bool, bool] = field(default=(False, False), metadata=STATIC)
+    """Whether X, and y, hold integers that the widest float would round."""
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.y)
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return tuple(self.y.shape[:-2])
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """n, p and k."""
+        return self.y.shape[-2], self.X.shape[-1], self.y.shape[-1]
+
+    @property
+    def values(self) -> int:
+        """How many numbers X and y hold."""
+        n, p, k = self.sizes
+        return math.prod(self.batch) * n * (p + k)
+
+    def sharing(self) -> AbstractContextManager[None]:
+        """The scope in which passes over these rows may share blocks out among threads."""
+        return self.backend.sharing(self.values, self.X.shape[-1])
+
+    def take(self, rows: slice) -> "Rows":
+        weights = None if self.weights is None else self.weights[..., rows, :]
+        return updated(self, X=self.X[..., rows, :], y=self.y[..., rows, :], weights=weights)
+
+    def sample(self, count: int) -> "Rows":
+        """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
+        stride = self.sizes[0] // count
+        return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
+
+    def plan(self, dtype: DType, *, shrink: int = 1, leaves: bool = False) -> Plan:
+        """Blocks that suit the device; `shrink` them for a pass with many temporaries."""
+        backend = self.backend
+        n, p, _ = self.sizes
+        row_bytes = self.values // n * (4 if dtype == backend.xp.float32 else 8)
+        # Each block yields a p × (p + k) matrix, so it must be tall enough to pay for one.
+        rows = max(
+            backend.block_bytes // shrink // max(row_bytes, 1), min(4 * p, 4096) // shrink, 1
+        )
+        if not (leaves and backend.leaf_rows):
+            return Plan(n if n <= rows else rows - rows % 64 or rows)
+        blocks = math.ceil(n / rows)
+        count = math.ceil(n / blocks / max(backend.leaf_rows, 4 * p))
+        return Plan(n // (blocks * count) * count, count)
+
+    def load(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        dtype: DType,
+        origins: tuple[Array | None, Array | None] = (None, None),
+    ) -> Block:
+        """Cast a block, measured from the origins of X and y, with deleted rows cleared."""
+        backend = self.backend
+        xp = backend.xp
+        X = self._measure(X, origins[0], dtype, self.large_integers[0])
+        y = self._measure(y, origins[1], dtype, self.large_integers[1])
+        if weights is not None:
+            weights = backend.cast(weights, backend.wide) / self.weight_unit
+        if self.drop_missing:
+            missing = backend.any_nan(X) | backend.any_nan(y)
+            weights = (
+                xp.where(missing, 0.0, weights)
+                if weights is not None
+                else backend.cast(~missing, backend.wide)
+            )
+        if self.drop_missing or self.has_zero_weights:
+            # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
+            X, y = backend.clear_rows(X, weights == 0), backend.clear_rows(y, weights == 0)
+        return Block(X, y, weights)
+
+    def _measure(self, values: Array, origin: Array | None, dtype: DType, large: bool) -> Array:
+        backend = self.backend
+        if origin is None:
+            return backend.cast(values, dtype)
+        if large:
+            low = values & _LOW_BITS
+            high = backend.cast(values - low, backend.wide) - origin
+            return backend.cast(high + backend.cast(low, backend.wide), dtype)
+        exact = (
+            dtype
+            if dtype == backend.wide or backend.kind(values.dtype)[0] == "float"
+            else backend.wide
+        )
+        moved = backend.subtract_row(backend.cast(values, exact), backend.cast(origin, exact))
+        return backend.cast(moved, dtype)
+
+    def whole(self, origins: tuple[Array | None, Array | None] = (None, None)) -> Block:
+        """Every row as one block, in the widest float."""
+        return self.load(self.X[..., :, :], self.y, self.weights, self.backend.wide, origins)
+
+    def fold(
+        self,
+        fn: Callable[[Block], Any],
+        combine: Callable[[Any, Any], Any],
+        dtype: DType,
+        plan: Plan,
+        origins: tuple[Array | None, Array | None] = (None, None),
+    ) -> Any:
+        """Combine the tuples `fn(block)`, item by item. Zero must be neutral to `combine`."""
+        return self.backend.fold_rows(
+            lambda *raw: fn(self.load(*raw, dtype, origins)),  # type: ignore[call-arg]
+            lambda a, b: tuple(map(combine, a, b)),
+            (self.X, self.y, self.weights),
+            plan.rows,
+        )
+
+    def total(
+        self,
+        fn: Callable[[Block], Sums],
+        dtype: DType,
+        plan: Plan,
+        origins: tuple[Array | None, Array | None] = (None, None),
+        *,
+        accurate: bool = False,
+    ) -> Sums:
+        """Sum `fn(block)` in the widest float; if `accurate`, with one rounding in all."""
+        backend = self.backend
+        xp = backend.xp
+        accurate = accurate and plan.leaf_rows < self.sizes[0]
+
+        def widen(values: Array) -> Array:
+            return backend.cast(values, backend.wide) if values.dtype == dtype else values
+
+        def as_leaves(values: Array) -> Array:
+            *batch, _, columns = values.shape
+            shape = (*batch, plan.leaves, plan.leaf_rows, columns)
+            return xp.moveaxis(xp.reshape(values, shape), -3, 0)
+
+        def on_block(block: Block) -> tuple[Any, ...]:
+            if plan.leaves == 1 or block.y.shape[-2] != plan.rows:
+                sums = [widen(value) for value in fn(block)]
+                return tuple((s, xp.zeros_like(s)) for s in sums) if accurate else tuple(sums)
+            stacks = [widen(s) for s in fn(Block(*tree_map(as_leaves, tuple(block))))]
+            if not accurate:
+                return tuple(xp.sum(stack, axis=0) for stack in stacks)
+            return tuple(
+                tree_map(lambda s: s[0, ...], accurate_sum(backend, stack, 0)) for stack in stacks
+            )
+
+        totals = self.fold(on_block, add_pairs if accurate else operator.add, dtype, plan, origins)
+        return tuple(high + low for high, low in totals) if accurate else totals

@@ -1,0 +1,1 @@
+"""The entry points: they check what the caller gave, call a solver and report."""

@@ -1,0 +1,88 @@
+"""What a caller asked for, checked: the way into every kind of fit, and the way back out."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Backend, updated
+from .._core.compressed import Compressed
+from .._core.errors import require_memory
+from .._core.faults import raise_bad_values
+from .._core.layout import Layout
+from .._core.model import LinearModel
+from .._core.options import Options, read_penalty, require_flag
+from .._core.problem import read_problem
+from .._core.rows import Rows
+from .._solvers.exact import Solution
+from .report import check_rank, shape_model
+
+
+class Request(NamedTuple):
+    data: Rows | Compressed
+    layout: Layout
+    options: Options
+    missing: str
+    plain_penalties: dict[str, float]
+    """The penalties that came as single numbers, which the model reports as they came."""
+
+    @property
+    def backend(self) -> Backend:
+        return self.data.backend
+
+    def model(self, solution: Solution) -> LinearModel:
+        """Raise or warn as the solution demands, and give it the caller's shapes."""
+        self.require_valid(solution.valid)
+        check_rank(solution, self.options, self.layout)
+        return self.unchecked_model(solution)
+
+    def require_valid(self, valid: Any) -> None:
+        known = self.backend.read(valid)
+        if known is not None and not known.all() and isinstance(self.data, Rows):
+            raise_bad_values(self.data, self.layout)
+
+    def unchecked_model(self, solution: Solution) -> LinearModel:
+        model = shape_model(solution, self.options, layout=self.layout, dtype=self.data.dtype)
+        return updated(model, _missing=self.missing, **self.plain_penalties)
+
+
+def read_request(
+    X: Any,
+    y: Any,
+    weights: Any,
+    fit_intercept: Any,
+    l1: Any,
+    l2: Any,
+    scale_penalty: Any,
+    missing: str,
+) -> Request:
+    intercept = require_flag(fit_intercept, "fit_intercept")
+    data: Rows | Compressed
+    if isinstance(X, Compressed):
+        if y is not None or weights is not None:
+            raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
+        data, layout, like = X, X.layout, X.targets
+    else:
+        data, layout = read_problem(X, y, weights, missing, intercept=intercept)
+        like = data.y
+        require_room(data)
+    given = {"l1": l1, "l2": l2}
+    options = Options(
+        *(read_penalty(value, name, like, like.shape[-1]) for name, value in given.items()),
+        intercept=intercept,
+        scale_penalty=require_flag(scale_penalty, "scale_penalty"),
+    )
+    plain = {
+        name: float(value)
+        for name, value in given.items()
+        if isinstance(value, (int, float, np.generic))
+    }
+    return Request(data, layout, options, missing, plain)
+
+
+def require_room(rows: Rows) -> None:
+    """Refuse a problem whose factor would not fit in memory."""
+    n, p, k = rows.sizes
+    size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
+    remedy = "Use fewer columns, targets or problems at a time."
+    require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)

@@ -1,0 +1,1 @@
+"""The solvers, written once against the array API standard."""

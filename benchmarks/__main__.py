@@ -1,0 +1,31 @@
+"""Time anylinreg beside its peers, check every answer, and print Markdown tables."""
+
+import argparse
+import importlib
+import os
+
+from .harness import Bench
+
+SUITES = ["exact"]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; default: all"
+    )
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--only", default="", help="run only the cases whose name has this text")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"unknown suites {sorted(unknown)}")
+    if any(name.startswith("OPENBLAS_") for name in os.environ):
+        print("OPENBLAS_* variables are set, and may slow NumPy. Unset them for fair figures.")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    for suite in arguments.suites or SUITES:
+        print(f"\n## {suite}, {arguments.device}\n")
+        importlib.import_module(f"benchmarks.{suite}").run(Bench(arguments.device, arguments.only))
+
+
+if __name__ == "__main__":
+    main()

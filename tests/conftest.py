@@ -1,0 +1,49 @@
+"""The `xp` fixture: every array library, device and dtype that the package supports."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import settings
+from libraries import CASES, Library
+
+# One GPU serves several libraries here, and JAX would reserve most of it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Most of the suite's time is XLA generating CPU code. Its rewrites of the arithmetic stay on.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "xp(*words): run on the cases whose name has one of these words"
+    )
+    if os.environ.get("CI"):
+        missing = [name for name in ("torch", "jax", "array_api_strict") if not find_spec(name)]
+        if missing:
+            raise pytest.UsageError(f"CI must test every backend, but lacks {missing}.")
+
+
+def pytest_generate_tests(metafunc):
+    if "xp" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("xp")
+        names = [
+            name for name in CASES() if not marker or any(word in name for word in marker.args)
+        ]
+        if (
+            metafunc.module.__name__ != "test_accuracy"
+        ):  # its route is torch's, at JAX's compile time
+            names = [name for name in names if name not in ("jax-cpu-float32", "jax-cuda-float32")]
+        metafunc.parametrize("xp", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def xp(request):
+    library = Library(request.param)
+    with library.scope():
+        yield library

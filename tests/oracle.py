@@ -1,0 +1,107 @@
+"""Right answers that owe nothing to the package: exact rational arithmetic, and test data."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+rational = np.vectorize(
+    lambda value: Fraction(value.item() if hasattr(value, "item") else value), otypes=[object]
+)
+
+
+def exact(X, y, weights=None, *, intercept=True, l2=0.0, metric=None):
+    """The minimiser of the documented objective for one target, rounded once at the end.
+
+    A tiny `l2`, such as 1e-200, gives the minimum-norm solution of exactly dependent columns.
+    """
+    X, y = rational(np.asarray(X).reshape(len(y), -1)), rational(y)
+    w = rational(np.ones(len(y)) if weights is None else weights)
+    total, p = w.sum(), X.shape[1]
+    x_mean, y_mean = (w @ X / total, w @ y / total) if intercept else (0 * X[0], 0)
+    A = (X.T * w) @ X / total - np.outer(x_mean, x_mean)
+    b = (X.T * w) @ y / total - x_mean * y_mean
+    A[range(p), range(p)] += (
+        Fraction(float(l2)) * rational(np.ones(p) if metric is None else metric) ** 2
+    )
+    for j in range(p):
+        for i in range(p):
+            if i != j:
+                ratio = A[i, j] / A[j, j]
+                A[i], b[i] = A[i] - ratio * A[j], b[i] - ratio * b[j]
+    coef = b / A.diagonal()
+    return coef.astype(float), float(y_mean - x_mean @ coef)
+
+
+def normwise(coef, right, X):
+    """The error of coefficients, with columns scaled to unit spread."""
+    spread = np.std(np.reshape(X, (len(X), -1)), axis=0)
+    return np.linalg.norm((coef - right) * spread) / np.linalg.norm(right * spread)
+
+
+def problem(n=60, p=4, k=None, seed=0, batch=()):
+    """Well-conditioned columns in mixed units, off centre, and noisy targets."""
+    rng = np.random.default_rng(seed)
+    scale = np.resize([1.0, 10.0, 0.1, 3.0], p)
+    X = (rng.normal(size=(*batch, n, p)) + rng.normal(size=p)) * scale
+    y = (
+        X @ (rng.normal(size=(*batch, p, k or 1)) / scale[:, None])
+        + 5
+        + rng.normal(size=(*batch, n, k or 1))
+    )
+    return X, y if k else y[..., 0]
+
+
+def conditioned(condition, n=200, p=6, noise=1.0, seed=0):
+    """Columns with this condition number, and a residual orthogonal to them: the hard case."""
+    rng = np.random.default_rng(seed)
+    U = np.linalg.qr(np.column_stack([np.ones(n), rng.normal(size=(n, p + 1))]))[0][:, 1:] * n**0.5
+    V = np.linalg.qr(rng.normal(size=(p, p)))[0]
+    X = U[:, :p] * np.geomspace(1, 1 / condition, p) @ V
+    y = X @ rng.normal(size=p) + noise * U[:, p] + 2
+    return (X + rng.normal(size=p)) * 2.0 ** rng.integers(-8, 8, p), y
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"the reference data {name} is not beside this checkout")
+    return SHARED / name
+
+
+def table(name, **options):
+    return pytest.importorskip("pandas").read_csv(shared(f"tables/{name}.csv"), **options)
+
+
+NIST = [
+    "Norris",
+    "Pontius",
+    "NoInt1",
+    "NoInt2",
+    "Filip",
+    "Longley",
+    *(f"Wampler{i}" for i in range(1, 6)),
+]
+
+
+def nist(name):
+    """X, y, whether there is an intercept, and the certified values."""
+    data = json.loads(shared("nist/strd.json").read_text())[name]
+    X, model = np.array(data["x"], dtype=float).T, data["model"]
+    if model["kind"] == "polynomial":
+        X = np.column_stack([X[:, 0] ** power for power in range(1, model["degree"] + 1)])
+    return X, np.array(data["y"], dtype=float), model["intercept"], data["certified"]
+
+
+def digits(estimate, certified):
+    """The correct digits of the worst entry."""
+    return -np.log10(
+        max(1e-15, np.abs(np.asarray(estimate) / np.array(certified, dtype=float) - 1).max())
+    )
+
+
+def parameters(model, intercept=True):
+    model = model.to(np)
+    return np.r_[[model.intercept] if intercept else [], model.coef]

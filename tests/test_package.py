@@ -1,0 +1,43 @@
+"""The public names, what importing costs, and `python -m anylinreg`."""
+
+import subprocess
+import sys
+
+import anylinreg as alr
+
+
+def python(*arguments):
+    return subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_public_names():
+    assert sorted(alr.__all__) == sorted(
+        name for name in vars(alr) if name[0] != "_" and name not in ("data", "plot", "sklearn")
+    )
+
+
+def test_a_numpy_fit_loads_no_other_library():
+    loaded = python(
+        "-c", "import sys, anylinreg; anylinreg.fit([1, 2, 3], [2, 4, 7]); print(*sys.modules)"
+    ).split()
+    heavy = {
+        "torch",
+        "jax",
+        "dask",
+        "sklearn",
+        "matplotlib",
+        "pandas",
+        "polars",
+        "pyarrow",
+        "scipy",
+        "narwhals",
+    }
+    assert not heavy & set(loaded)
+
+
+def test_the_demo_fits_on_each_backend():
+    rows = [line.split() for line in python("-m", "anylinreg").splitlines()[3:]]
+    assert {"numpy", "torch", "jax"} <= {row[0] for row in rows}
+    assert all(any(cell.startswith("2.99157") for cell in row) for row in rows)
