@@ -14,7 +14,7 @@ def python(*arguments):
 
 def test_public_names():
     assert sorted(alr.__all__) == sorted(
-        name for name in vars(alr) if name[0] != "_" and name not in ("data", "plot", "sklearn")
+        name for name in vars(alr) if name[0] != "_" and name not in ("plot", "sklearn")
     )
 
 

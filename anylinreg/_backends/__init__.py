@@ -1,6 +1,7 @@
 """The shims: what the array API standard lacks, for each library. No regression lives here."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +23,7 @@ __all__ = [
     "is_array",
     "kernel",
     "leaves",
+    "public",
     "record",
     "tree_map",
     "updated",
@@ -84,5 +86,17 @@ def kernel(fn: Callable[P, T]) -> Callable[P, T]:
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         backend = getattr(args[0], "backend", None) or backend_of(args[0])
         return backend.compile(fn)(*args, **kwargs)
+
+    return run
+
+
+def public(fn: Callable[P, T]) -> Callable[P, T]:
+    """Mark an entry point. `torch.compile` runs it as it is, and does not trace into it."""
+
+    @functools.wraps(fn)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        torch = sys.modules.get("torch")
+        compiling = torch is not None and torch.compiler.is_compiling()
+        return (torch.compiler.disable(fn) if compiling else fn)(*args, **kwargs)  # type: ignore[union-attr]
 
     return run

@@ -12,10 +12,11 @@ from jax import lax
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
 
-from .records import RECORDS, Array, DType, flatten, unflatten
-from .standard import Backend, Blocks, cut_rows, row_count
+from .records import RECORDS, Array, DType, flatten, leaves, unflatten, with_leaves
+from .standard import HIGHER_ORDER, Backend, Blocks, cut_rows, no_gradient, row_count
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 for _record in RECORDS:
     jax.tree_util.register_pytree_node(_record, flatten, unflatten)
@@ -26,6 +27,7 @@ class Jax(Backend):
 
     block_bytes = 1 << 22
     batch_bytes = 1 << 25
+    size_growth = 4.0  # each size is compiled anew
 
     def __init__(self, device: Any = None) -> None:
         super().__init__(jnp, device)
@@ -47,7 +49,8 @@ class Jax(Backend):
         return jnp.int64 if jax.config.jax_enable_x64 else jnp.int32
 
     def from_host(self, values: Any, dtype: DType = None) -> Array:
-        return jax.device_put(np.array(values, dtype=dtype), self.device)
+        with jax.ensure_compile_time_eval():  # constants stay readable under jit
+            return jax.device_put(np.array(values, dtype=dtype), self.device)
 
     def receive(self, array: Array, source: Backend) -> Array:
         if not isinstance(source, Jax):
@@ -90,12 +93,91 @@ class Jax(Backend):
             (0, state),
         )[1]
 
+    def iterate(
+        self,
+        flags: Callable[[T], Array],
+        step: Callable[[T], T],
+        state: T,
+        limit: int,
+        observe: Callable[[T], U],
+    ) -> tuple[T, U]:
+        def advance(at: Any) -> Any:
+            count, state, seen = at
+            state = step(state)
+            return (
+                count + 1,
+                state,
+                jax.tree.map(lambda all, new: all.at[count].set(new), seen, observe(state)),
+            )
+
+        empty = jax.tree.map(
+            lambda like: jnp.zeros((limit, *like.shape), like.dtype), observe(state)
+        )
+        return self.loop(lambda at: flags(at[1]), advance, (0, state, empty), limit)[1:]
+
+    def host_indices(self, fn: Callable[[int], np.ndarray], argument: Array, size: int) -> Array:
+        like = jax.ShapeDtypeStruct((size,), jnp.int32)
+        return jax.pure_callback(
+            lambda value: fn(int(value)).astype(np.int32), like, argument, vmap_method="sequential"
+        )
+
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
         return _jit(fn)
 
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         with jax.default_matmul_precision("highest"):
             return fn(*args)
+
+    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        arrays = leaves(args)
+        traced = [i for i, array in enumerate(arrays) if isinstance(array, Tracer)]
+        if not traced:
+            return self.call(fn, *args)
+
+        def rebuild(tracers: Any) -> Any:
+            """The arguments. Concrete arrays bypass the rules, and so stay readable."""
+            new = dict(zip(traced, tracers, strict=True))
+            return with_leaves(args, (new.get(i, array) for i, array in enumerate(arrays)))
+
+        def refuse(*_: Any) -> Any:
+            raise no_gradient(HIGHER_ORDER if callable(gradient) else gradient)
+
+        run = opaque = jax.custom_jvp(lambda *tracers: self.call(fn, *rebuild(tracers)))
+        opaque.defjvp(refuse)
+        if callable(gradient):
+
+            def forward(*tracers: Array) -> Any:
+                result = opaque(*tracers)
+                return result, (tracers, result)
+
+            def backward(saved: Any, cotangent: Any) -> tuple[Array | None, ...]:
+                tracers, result = saved
+                filled = jax.tree.map(
+                    lambda given, value: given if _is_float(value) else value, cotangent, result
+                )
+                found = leaves(
+                    self.solve(gradient, rebuild(tracers), result, filled, gradient=HIGHER_ORDER)
+                )
+                return tuple(found[i] if _is_float(arrays[i]) else None for i in traced)
+
+            run = jax.custom_vjp(opaque)
+            run.defvjp(forward, backward)
+        return run(*(arrays[i] for i in traced))
+
+    def scan_batches(
+        self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
+    ) -> T:
+        def on_batch(state: T, rows: Array) -> tuple[T, None]:
+            return step(
+                state, *(None if a is None else self.take_rows(a, rows) for a in arrays)
+            ), None
+
+        whole = order.shape[0] // size * size
+        state = lax.scan(on_batch, state, order[:whole].reshape(-1, size))[0]
+        return on_batch(state, order[whole:])[0] if whole < order.shape[0] else state
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        return jnp.take(array, rows, axis=-2, mode="clip")
 
     def fold_rows(
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
@@ -129,6 +211,10 @@ class Jax(Backend):
 
         out = jnp.zeros((*like.shape[:-2], n, like.shape[-1]), like.dtype)
         return lax.fori_loop(0, -(-n // rows), fill, out)
+
+
+def _is_float(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:

@@ -38,7 +38,9 @@ class NumPy(Backend):
         direct = {
             name: functools.partial(ufunc.reduce, axis=None) for name, ufunc in reductions.items()
         }
-        super().__init__(SimpleNamespace(**vars(np) | direct), "cpu")
+        super().__init__(
+            SimpleNamespace(**vars(np) | direct | {"float32": np.dtype(np.float32)}), "cpu"
+        )
 
     def describe(self, array: Array) -> str:
         return "numpy"
@@ -84,12 +86,27 @@ class NumPy(Backend):
         # matmul keeps the GIL when its result is small. dot does not, but copies strided input.
         if a.ndim == b.ndim == 2 and a.flags.forc and b.flags.forc:
             return a.T.dot(b)
-        return a.mT @ b
+        return super().inner(a, b)
 
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == b.shape[-1] == 1:
             return self.inner(a, b)
         return np.einsum("...nk,...nk->...k", a, b)[..., None, :]
+
+    def column_norms(self, matrix: Array) -> Array:
+        if matrix.shape[-2] > 1:
+            squares = self.column_dots(matrix, matrix)
+            if float(squares.min()) > 1e-280 and squares.max() < np.inf:
+                return np.sqrt(squares)
+        return super().column_norms(matrix)
+
+    def median(self, block: Array) -> Array:
+        n = block.shape[-2]
+        parted = np.partition(block, n // 2, axis=-2)  # np.median's two pivots are far slower
+        upper = parted[..., n // 2, None, :]
+        return (
+            upper if n % 2 else (upper + parted[..., : n // 2, :].max(axis=-2, keepdims=True)) / 2
+        )
 
     def subtract_row(self, block: Array, row: Array) -> Array:
         if block.size < 4096:
@@ -129,6 +146,11 @@ class NumPy(Backend):
 
     def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        # take is the faster, but first copies the whole of an array that is not in C order.
+        in_order = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        return array.take(rows, axis=-2) if in_order else array[..., rows, :]
 
     def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
         # Small jobs do not repay starting threads, and BLAS shares out wide products well.

@@ -1,7 +1,7 @@
 """Records: frozen dataclasses of arrays that transforms and shims can take apart."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 Array: TypeAlias = Any
@@ -18,22 +18,24 @@ RECORDS: dict[type, frozenset[str]] = {}
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass, and a pytree in the libraries that have them."""
-    made: Any = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+    made: Any = cls
+    if not is_dataclass(cls):  # arrays have no plain equality, so by default records have none
+        made = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
     RECORDS[made] = frozenset(f.name for f in fields(made) if f.metadata.get("static"))
     return made
 
 
 def flatten(obj: Any) -> tuple[list[Any], Any]:
     """Split a record into its children and a hashable description of the rest."""
-    static, values = RECORDS[type(obj)], vars(obj)
-    names, rest = [], []
-    for name in obj.__dataclass_fields__:
-        value = values[name]
+    static = RECORDS[type(obj)]
+    children, names, rest = [], [], []
+    for name, value in sorted(vars(obj).items()):
         if name in static or value is None or type(value) is float:
             rest.append((name, value))
         else:
+            children.append(value)
             names.append(name)
-    return [values[name] for name in names], (type(obj), tuple(names), tuple(rest))
+    return children, (type(obj), tuple(names), tuple(rest))
 
 
 def unflatten(description: Any, children: Iterable[Any]) -> Any:
@@ -60,7 +62,7 @@ def tree_map(fn: Callable[..., Array], tree: T, *others: Any) -> T:
         return unflatten(description, [tree_map(fn, *group) for group in groups])
     if type(node) is tuple:
         return tuple(tree_map(fn, *group) for group in zip(node, *others, strict=True))  # type: ignore[return-value]
-    return tree if node is None or type(node) is float else fn(node, *others)
+    return tree if node is None or type(node) in (float, int) else fn(node, *others)
 
 
 def leaves(tree: Any) -> list[Array]:
@@ -68,3 +70,9 @@ def leaves(tree: Any) -> list[Array]:
     found: list[Array] = []
     tree_map(found.append, tree)
     return found
+
+
+def with_leaves(tree: T, arrays: Iterable[Array]) -> T:
+    """`tree` with its arrays replaced, in the order of `leaves`."""
+    remaining = iter(arrays)
+    return tree_map(lambda _: next(remaining), tree)

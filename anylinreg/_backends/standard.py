@@ -1,13 +1,15 @@
 """Every shim, in the pure array API standard. Other backends override what they do better."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .records import Array, DType
+from .records import Array, DType, tree_map
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -29,6 +31,8 @@ class Backend:
     """How much of a batch of problems to solve at once."""
     leaf_rows: int | None = 512
     """How many rows one matrix product may sum. None leaves a block whole."""
+    size_growth = 1.3
+    """The ratio between the sizes that uneven problems are padded to."""
     on_host = True
     """Whether arrays live in main memory."""
 
@@ -37,7 +41,7 @@ class Backend:
         self.device = device
         if "cuda" in str(device).lower():
             self.block_bytes = self.batch_bytes = 1 << 29
-            self.on_host = False
+            self.on_host, self.size_growth = False, 2.0
 
     def describe(self, array: Array) -> str:
         """Where an array lives, in words. Arrays with the same description can be mixed."""
@@ -127,6 +131,12 @@ class Backend:
         """The values, with 1 in place of 0: safe to divide by."""
         return self.xp.where(values == 0, 1.0, values)
 
+    def clamp(self, values: Array, limit: Array | float) -> Array:
+        """The values, kept between -limit and limit."""
+        if isinstance(limit, float):
+            return self.xp.clip(values, -limit, limit)
+        return self.xp.minimum(self.xp.maximum(values, -limit), limit)
+
     def power_of_two(self, sizes: Array) -> Array:
         """A power of two within a factor of two below each size; for 0, one near 1."""
         xp, eps = self.xp, self.eps(sizes.dtype)
@@ -138,7 +148,7 @@ class Backend:
 
     def inner(self, a: Array, b: Array) -> Array:
         """aᵀ b."""
-        return a.mT @ b
+        return a.mT * b if a.shape[-2] == 1 else a.mT @ b
 
     def times(self, a: Array, b: Array) -> Array:
         """a b, for a block of rows `a`."""
@@ -147,6 +157,24 @@ class Backend:
     def column_dots(self, a: Array, b: Array) -> Array:
         """The diagonal of aᵀ b, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
+
+    def column_norms(self, matrix: Array) -> Array:
+        """The Euclidean norm of each column, as a row, even where squares would overflow."""
+        xp = self.xp
+        if matrix.shape[-2] == 1:
+            return xp.abs(matrix)
+        largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
+        scaled = matrix / self.nonzero(largest)
+        return largest * xp.sqrt(self.column_dots(scaled, scaled))
+
+    def append_sum(self, matrix: Array, block: Array) -> Array:
+        """`matrix` with one more row: the sum of the rows of `block`."""
+        return self.xp.concat([matrix, self.xp.sum(block, axis=-2, keepdims=True)], axis=-2)
+
+    def median(self, block: Array) -> Array:
+        """The median of each column, as a row."""
+        n, ranked = block.shape[-2], self.xp.sort(block, axis=-2, stable=False)
+        return (ranked[..., (n - 1) // 2, None, :] + ranked[..., n // 2, None, :]) / 2
 
     def subtract_row(self, block: Array, row: Array) -> Array:
         """block - row. The result may be `block` itself."""
@@ -180,6 +208,9 @@ class Backend:
         U, s, Vt = self.xp.linalg.svd(matrix, full_matrices=False)
         return U, s, Vt
 
+    def singular_values(self, matrix: Array) -> Array:
+        return self.xp.linalg.svdvals(matrix)
+
     # Control flow
 
     def any(self, flags: Array) -> bool:
@@ -207,6 +238,27 @@ class Backend:
             state = step(state)
         return state
 
+    def iterate(
+        self,
+        flags: Callable[[T], Array],
+        step: Callable[[T], T],
+        state: T,
+        limit: int,
+        observe: Callable[[T], U],
+    ) -> tuple[T, U]:
+        """`loop`, stacking `observe(state)` after each step. Entries past the end are junk."""
+        seen = []
+        for count in range(1, limit + 1):
+            state = step(state)
+            seen.append(observe(state))
+            if (self.on_host or count % 16 == 0) and not self.any(flags(state)):
+                break
+        return state, tree_map(lambda *entries: self.xp.stack(entries), *seen)
+
+    def host_indices(self, fn: Callable[[int], np.ndarray], argument: Array, size: int) -> Array:
+        """The `size` integers that `fn` computes on the host from an integer on the device."""
+        return self.from_host(fn(int(argument)))
+
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
         """`fn` as one unit of work. Its keyword-only arguments are static."""
         return fn
@@ -219,8 +271,8 @@ class Backend:
     def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         """`call`, hidden from autodiff, which is given `gradient` instead.
 
-        `gradient(args, result, cotangent)` returns one tree like `args`. A string in its
-        place is the message of the error that differentiating raises.
+        `gradient(args, result, cotangent)` returns one tree like `args`. Where there is no
+        rule, a string names the function in the error that differentiating it raises.
         """
         return self.call(fn, *args)
 
@@ -257,9 +309,44 @@ class Backend:
             pass
         return out
 
+    def scan_batches(
+        self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
+    ) -> T:
+        """Fold `step(state, *batch)` over the rows in `order`, `size` at a time."""
+        n = order.shape[0]
+        row_bytes = 8 * sum(math.prod(a.shape) for a in arrays if a is not None) // n
+        span = size * max(1, self.block_bytes // 4 // (size * row_bytes))
+        for start in range(0, n, span):  # one gather serves many batches
+            rows = order[start : min(start + span, n)]
+            gathered = [None if a is None else self.take_rows(a, rows) for a in arrays]
+            for batch in zip(
+                *(self._split(a, size, rows.shape[0]) for a in gathered), strict=False
+            ):
+                state = step(state, *batch)
+        return state
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        """The rows at some indices, which are not negative."""
+        return self.xp.take(array, rows, axis=-2)
+
+    def _split(self, array: Array | None, size: int, n: int) -> Iterable[Array | None]:
+        if array is None:
+            return itertools.repeat(None)
+        return [array[..., start : min(start + size, n), :] for start in range(0, n, size)]
+
     def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.empty(shape, dtype=like.dtype, device=self.device)
 
 
 def row_count(arrays: Blocks) -> int:
     return next(a.shape[-2] for a in arrays if a is not None)
+
+
+HIGHER_ORDER = "the gradient of a fit"
+
+
+def no_gradient(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"anylinreg cannot differentiate {name}. Only the closed form of fit has a gradient, "
+        "of first order and in reverse mode. Detach the inputs to treat them as constants."
+    )

@@ -19,7 +19,8 @@ from .._backends import (
 )
 from .arrays import require_together
 from .layout import Layout, per_problem
-from .precision import Pair, add_pairs, column_norms, two_sum
+from .precision import Pair, add_pairs, two_sum
+from .triangular import triangular
 
 
 @record
@@ -123,8 +124,15 @@ class Compressed:
         return updated(moved, error=moved.error + target.eps(target.wide), single=True, **pairs)
 
 
-def select(tree: Any, batch: tuple[int, ...], index: Any) -> Any:
-    """Index every array of a record along its leading axis, which has length `batch[0]`."""
+def best_intercept(compressed: Compressed, coef: Array, fitted: bool = True) -> Array:
+    """The intercept that suits `coef`, (..., p, k); 0 unless it is `fitted`."""
+    (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
+    best = (y_high - x_high @ coef) + (y_low - x_low @ coef)
+    return best if fitted else compressed.backend.xp.zeros_like(best)
+
+
+def select(tree: Any, batch: tuple[int, ...], index: Any, skip: int = 0) -> Any:
+    """Index every array of a record along the axes `batch`, which follow `skip` others."""
     if not batch:
         raise IndexError("There is no leading axis to index: this holds a single problem.")
     indices = index if isinstance(index, tuple) else (index,)
@@ -134,7 +142,7 @@ def select(tree: Any, batch: tuple[int, ...], index: Any) -> Any:
         if isinstance(i, int | np.integer) and not -size <= i < size:  # JAX would clamp it
             raise IndexError(f"Index {i} is out of range for a leading axis of length {size}.")
     indices = tuple(int(i) if isinstance(i, np.integer) else i for i in indices)
-    return tree_map(lambda array: array[(*indices, ...)], tree)
+    return tree_map(lambda array: array[(*[slice(None)] * skip, *indices, ...)], tree)
 
 
 def _require_alike(a: Compressed, b: Compressed) -> None:
@@ -149,18 +157,6 @@ def _require_alike(a: Compressed, b: Compressed) -> None:
         raise ValueError(
             f"Cannot merge: {a.layout.difference(b.layout)}. Compress the same columns each time."
         )
-
-
-def triangular(backend: Backend, X: Array, y: Array, leftover: Array) -> tuple[Array, Array, Array]:
-    """Rotate a small problem to at most p rows. What drops out of y joins the leftover."""
-    m, p = X.shape[-2:]
-    if m < p:
-        return X, y, leftover
-    xp = backend.xp
-    R = backend.qr_r(xp.concat([X, y], axis=-1))
-    if m > p:
-        leftover = column_norms(backend, xp.concat([leftover, R[..., p:, p:]], axis=-2))
-    return R[..., :p, :p], R[..., :p, p:], leftover
 
 
 @kernel

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from .._backends import Backend
 
@@ -13,6 +14,18 @@ _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with the trailing separa
 
 class RankWarning(UserWarning):
     """The columns of X do not determine the coefficients."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative solver stopped before it reached the minimum."""
+
+
+class DivergenceError(ArithmeticError):
+    """Descent blew up. It holds the `history` so far, and the largest `stable_rate`."""
+
+    def __init__(self, message: str, history: Any = None, stable_rate: float | None = None) -> None:
+        super().__init__(message)
+        self.history, self.stable_rate = history, stable_rate
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -31,7 +44,7 @@ def listed(items: Sequence[object], most: int = 12) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" + ("" if count == 1 else "s")
 
 
 def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> None:

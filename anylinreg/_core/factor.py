@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .._backends import Array, Backend, DType, kernel, tree_map, updated
-from .compressed import Compressed, triangular
+from .compressed import Compressed
 from .moments import Attempt, Goal, View, assemble, attempt, summation_noise, weight_sums
-from .precision import column_norms, snap, two_sum
+from .precision import snap, two_sum
 from .rows import Rows
+from .triangular import triangular
 
 T = TypeVar("T")
 
@@ -22,9 +23,10 @@ _TALL = 1 << 14
 """From this many rows on, a close look at a sample costs nothing."""
 
 
-def strict_goal(rows: Rows) -> Goal:
-    """The accuracy of QR, for a factor that will never see its rows again."""
-    return Goal(1e-4, 1e-3) if rows.dtype == rows.backend.xp.float32 else Goal(1e-12, 1e-10)
+def compress_strictly(rows: Rows) -> Compressed:
+    """Compress to the accuracy of QR, for a factor that will never see its rows again."""
+    goal = Goal(1e-4, 1e-3) if rows.dtype == rows.backend.xp.float32 else Goal(1e-12, 1e-10)
+    return in_chunks(lambda some: compress_rows(some, goal), rows)
 
 
 def compress_rows(rows: Rows, goal: Goal) -> Compressed:
@@ -93,14 +95,14 @@ def _first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Array | 
     pilot = _pilot(backend, X, y, dtype)
     # Subtracting the explained sum of squares cancels when the fit is close.
     closeness = math.sqrt(64 * summation_noise(backend, dtype, 4096) / goal.leftover)
-    close = column_norms(backend, y - X @ pilot) < closeness * column_norms(backend, y)
+    close = backend.column_norms(y - X @ pilot) < closeness * backend.column_norms(y)
     return View(x_shift, y_shift, pilot), close
 
 
 def _pilot(backend: Backend, X: Array, y: Array, dtype: DType) -> Array:
     """Rough coefficients, exact in `dtype`, with just enough ridge to keep them tame."""
     p = X.shape[-1]
-    scale = backend.nonzero(column_norms(backend, X))
+    scale = backend.nonzero(backend.column_norms(X))
     X = X / scale
     ridge = backend.eps(dtype) * max(1024, 8 * p) * backend.eye(p, X.dtype)
     inverse = backend.invert_upper(backend.cholesky(backend.inner(X, X) + ridge))

@@ -124,3 +124,30 @@ def require_aligned(**tables: Table | None) -> None:
                 f"together. Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() "
                 "to pair rows by position."
             )
+
+
+def read_labels(labels: Any, name: str, index: Any) -> np.ndarray:
+    """A list or series of labels as a NumPy array, with None for null."""
+    if is_plain(labels):
+        values = np.asarray(labels)
+        # NumPy would turn a stray number or NaN among text into text.
+        return (
+            np.asarray(labels, dtype=object)
+            if values.dtype.kind == "U" and set(map(type, labels)) - {str, np.str_}
+            else values
+        )
+    import narwhals as nw
+
+    series = nw.from_native(labels, pass_through=True, allow_series=True)
+    if not isinstance(series, nw.Series):
+        return np.asarray(labels)
+    require_aligned(
+        X=Table([], False, index), **{name: Table([], True, nw.maybe_get_index(series))}
+    )
+    values, null = series.to_numpy(), series.is_null().to_numpy()
+    return np.where(null, None, values.astype(object)) if null.any() else values  # type: ignore[call-overload]
+
+
+def pandas_index(*data: Any) -> Any:
+    """The index of the first of these that has one."""
+    return next((d.index for d in data if hasattr(d, "iloc")), None)

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-from .._backends import Array, Backend, backend_of, kernel, updated
+from .._backends import Array, Backend, backend_of, kernel, public, updated
 from .arrays import is_plain, require_together
-from .compressed import Compressed
+from .compressed import Compressed, best_intercept
 from .errors import warn
 from .faults import raise_bad_values
 from .frames import read_table, require_aligned
 from .layout import Layout
-from .precision import column_norms
 from .problem import home_of, make_rows, numeric, weights_column
 from .rows import Block, Rows
 
@@ -18,21 +17,25 @@ Line = tuple[Array, Array]
 """A coef (..., p, k) and an intercept (..., 1, k)."""
 
 
+@public
 def mse(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
     """The weighted mean squared error along `axis`, the axis of the rows."""
     return _metric("mse", y_true, y_pred, weights, axis)
 
 
+@public
 def rmse(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
     """The square root of `mse`, in the units of y."""
     return _metric("rmse", y_true, y_pred, weights, axis)
 
 
+@public
 def mae(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
     """The weighted mean absolute error along `axis`, the axis of the rows."""
     return _metric("mae", y_true, y_pred, weights, axis)
 
 
+@public
 def r2(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
     """1 - mse / the variance of `y_true`. A constant target gives NaN, with a warning."""
     return _metric("r2", y_true, y_pred, weights, axis)
@@ -133,7 +136,7 @@ def _measure(rows: Rows, line: Line | None, *, metric: str) -> tuple[Array, Arra
             squares(deviation),
         )
 
-    weight, loss, *moments = rows.total(sums, wide, plan, accurate=wide == xp.float32)
+    weight, loss, *moments = rows.total(sums, wide, plan)
     value, constant = loss / weight, None
     if metric == "rmse":
         value = xp.sqrt(value) * scale
@@ -162,9 +165,7 @@ def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
             backend.inner(column, xp.abs(y)),
         )
 
-    weight, *totals = rows.total(
-        sums, wide, rows.plan(wide, leaves=True), accurate=wide == xp.float32
-    )
+    weight, *totals = rows.total(sums, wide, rows.plan(wide, leaves=True))
     centre, size = (backend.detach(total / backend.nonzero(weight)) for total in totals)
     return centre, backend.power_of_two(size)
 
@@ -188,7 +189,7 @@ def score_compressed(compressed: Compressed, line: Line, fitted: Layout) -> Arra
 def _score_compressed(compressed: Compressed, line: Line) -> tuple[Array, Array]:
     backend = compressed.backend
     xp = backend.xp
-    spread = xp.hypot(column_norms(backend, compressed.targets), compressed.leftover)
+    spread = xp.hypot(backend.column_norms(compressed.targets), compressed.leftover)
     constant = spread <= backend.eps(backend.wide) ** 2 * xp.abs(compressed.y_mean[0])
     value = 1 - (compressed_rmse(compressed, line) / backend.nonzero(spread)) ** 2
     return backend.cast(xp.where(constant, xp.nan, value), compressed.dtype), constant
@@ -199,7 +200,6 @@ def compressed_rmse(compressed: Compressed, line: Line) -> Array:
     backend = compressed.backend
     hypot = backend.xp.hypot
     coef, intercept = (backend.cast(part, backend.wide) for part in line)
-    (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
-    bias = ((y_high - intercept) - x_high @ coef) + (y_low - x_low @ coef)
-    misfit = column_norms(backend, compressed.targets - compressed.factor @ coef)
+    bias = best_intercept(compressed, coef) - intercept
+    misfit = backend.column_norms(compressed.targets - compressed.factor @ coef)
     return hypot(hypot(misfit, compressed.leftover), bias)

@@ -13,6 +13,7 @@ from .._backends import (
     backend_for,
     backend_of,
     kernel,
+    public,
     record,
     tree_map,
     updated,
@@ -38,6 +39,17 @@ class Evidence:
 
 
 @record
+class History:
+    """The course of a descent, epoch axis first. Entry 0 is the start."""
+
+    loss: Array
+    """The whole objective, penalties included, for each problem and target."""
+    n_epochs: Any
+    coef: Array | None = None
+    intercept: Array | None = None
+
+
+@record
 class LinearModel:
     """The immutable model `y = X @ coef + intercept`.
 
@@ -54,7 +66,7 @@ class LinearModel:
     n_rows: Array | None = None
     """The number of rows of positive weight."""
     converged: Array | None = None
-    history: Any = None
+    history: History | None = None
     l1: Array | float = 0.0
     l2: Array | float = 0.0
     loss: Loss = field(default_factory=Squared)
@@ -107,6 +119,7 @@ class LinearModel:
             self.intercept
         )
 
+    @public
     def predict(self, X: Any) -> Array:
         """`X @ coef + intercept`, for X of shape (..., m, p). A row with NaN gives NaN.
 
@@ -132,6 +145,7 @@ class LinearModel:
             lambda: _predict(self.coef, self.intercept, X, layout=layout, has_rows=has_rows)
         )
 
+    @public
     def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
         """R² for each problem and target. A `Compressed` may stand for `X, y`."""
         if isinstance(X, Compressed):
@@ -159,7 +173,9 @@ class LinearModel:
 
     def __getitem__(self, index: Any) -> "LinearModel":
         """The models at `index` along the leading axis."""
-        return tree_map(scalar_if_0d, select(self, self._batch, index))
+        model = select(updated(self, history=None), self._batch, index)
+        history = self.history and select(self.history, self._batch, index, skip=1)
+        return tree_map(scalar_if_0d, updated(model, history=history))
 
     def __len__(self) -> int:
         if not self._batch:

@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from .._backends import Array, Backend, DType, kernel, record
-from .compressed import Compressed, triangular
-from .precision import Pair, column_norms, root, two_sum
+from .compressed import Compressed
+from .precision import Pair, root, two_sum
 from .rows import Block, Rows
+from .triangular import amplification_of, triangular
 
 
 @record
@@ -76,34 +77,42 @@ def weight_sums(backend: Backend, weights: Array) -> tuple[Array, Array, Array]:
     )
 
 
+def sums_of_block(backend: Backend, X: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:
+    """The fields of `Sums` for some rows."""
+    extra: tuple[Array, ...] = ()
+    if weights is None:
+        roots = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)
+    else:
+        roots, extra = (
+            backend.cast(backend.xp.sqrt(weights), y.dtype),
+            weight_sums(backend, weights),
+        )
+        X, y = X * roots, y * roots
+    # The light products go first: they pull the block into cache for the heavy one.
+    xy, x = backend.inner(y, X).mT, backend.inner(roots, X)
+    return backend.inner(X, X), xy, backend.column_dots(y, y), x, backend.inner(roots, y), *extra
+
+
 @kernel
 def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
     """Compress the rows in one pass, with products in `dtype`."""
     backend = rows.backend
-    xp = backend.xp
     plan = rows.plan(dtype, leaves=True)
     pilot = None if view.pilot is None else backend.cast(view.pilot, dtype)
     if view.x_scale is not None:
         shrink = 1 / backend.nonzero(view.x_scale)
 
-    def sums_of(block: Block) -> tuple[Array, ...]:
+    def on_block(block: Block) -> tuple[Array, ...]:
         X, y, weights = block
         if pilot is not None:
             y = y - backend.times(X, pilot)
         if view.x_scale is not None:
             X = X * shrink if view.rotation is None else X @ (shrink.mT * view.rotation)
             y = y / view.y_scale
-        if weights is None:
-            ones, extra = backend.full((*y.shape[:-1], 1), 1.0, dtype), ()
-        else:
-            ones, extra = backend.cast(xp.sqrt(weights), dtype), weight_sums(backend, weights)
-            X, y = X * ones, y * ones
-        # The light products go first: they pull the block into cache for the heavy one.
-        xy, x = backend.inner(y, X).mT, backend.inner(ones, X)
-        return backend.inner(X, X), xy, backend.column_dots(y, y), x, backend.inner(ones, y), *extra
+        return sums_of_block(backend, X, y, weights)
 
     origins = view.x_shift, view.y_shift
-    sums = Sums(*rows.total(sums_of, dtype, plan, origins, accurate=backend.wide == xp.float32))
+    sums = Sums(*rows.total(on_block, dtype, plan, origins))
     return from_sums(rows, sums, view, dtype, plan.leaf_rows, goal)
 
 
@@ -145,8 +154,7 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
     explained = backend.column_dots(targets, targets)
     leftover = root(backend, yy - y_offset * y_offset - explained)
 
-    # The eigenvalues of a correlation matrix sum to p, so this bounds 1 / the smallest.
-    amplification = xp.sum(inverse * inverse, axis=(-2, -1), keepdims=True) + (2 - p)
+    amplification = amplification_of(backend, inverse)
     coef = inverse @ targets
     doubt = xp.sqrt(noise * (yy + backend.column_dots(coef, coef)))  # of the leftover
     spread = spread * backend.cast(varies, wide)
@@ -177,8 +185,8 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
         targets, y_offset = targets + factor @ view.pilot, y_offset + x_offset @ view.pilot
     if view.rotation is not None:
         factor, targets, leftover = triangular(backend, factor, targets, leftover)
-    y_scale = column_norms(
-        backend, xp.concat([targets, leftover, math.sqrt(noise) * y_reach], axis=-2)
+    y_scale = backend.column_norms(
+        xp.concat([targets, leftover, math.sqrt(noise) * y_reach], axis=-2)
     )
 
     # A shift far from the mean inflates the squares, and the errors with them.

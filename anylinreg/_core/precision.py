@@ -70,16 +70,6 @@ def sliced_product(
     return terms
 
 
-def column_norms(backend: Backend, matrix: Array) -> Array:
-    """The Euclidean norm of each column, as a row, even where squares would overflow."""
-    xp = backend.xp
-    if matrix.shape[-2] == 1:
-        return xp.abs(matrix)
-    largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
-    scaled = matrix / backend.nonzero(largest)
-    return largest * xp.sqrt(backend.column_dots(scaled, scaled))
-
-
 def root(backend: Backend, squares: Array) -> Array:
     """The square root of what rounding may have pushed below zero."""
     return backend.xp.sqrt(backend.xp.where(squares < 0, 0.0, squares))

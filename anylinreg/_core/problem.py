@@ -67,7 +67,9 @@ def read_problem(
     layout = Layout(
         feature_axis=len(shape) > 1,
         target_axis=target_axis,
-        features=features if (features and features[0].name is not None) or len(shape) > 1 else None,
+        features=features
+        if (features and features[0].name is not None) or len(shape) > 1
+        else None,
         target_names=tuple(c.name for c in y_table.columns) if y_table and named else None,
     )
     return Problem(make_rows(X, y, weights, missing == "drop", allow_empty), layout)

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._backends import STATIC, Array, Backend, DType, backend_of, record, tree_map, updated
 from .precision import accurate_sum, add_pairs
 
@@ -80,6 +82,27 @@ class Rows:
         weights = None if self.weights is None else self.weights[..., rows, :]
         return updated(self, X=self.X[..., rows, :], y=self.y[..., rows, :], weights=weights)
 
+    def gather(self, index: np.ndarray, present: np.ndarray | None = None) -> "Rows":
+        """Copies of the rows of one problem. A 2-D `index` makes a batch, in which the
+        entries that are not `present` are padding and get weight 0."""
+        backend = self.backend
+        flat = backend.from_host(index.ravel())
+
+        def pick(array: Array) -> Array:
+            return backend.xp.reshape(
+                backend.take_rows(array, flat), (*index.shape, array.shape[-1])
+            )
+
+        weights, unit = tree_map(pick, self.weights), self.weight_unit
+        if present is not None:
+            mask = backend.from_host(present[..., None], backend.wide)
+            weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
+        if weights is not None:
+            unit = backend.full((*index.shape[:-1], 1, 1), 1.0, backend.wide) * (
+                1.0 if unit is None else unit
+            )
+        return updated(self, X=pick(self.X), y=pick(self.y), weights=weights, weight_unit=unit)
+
     def sample(self, count: int) -> "Rows":
         """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
         stride = self.sizes[0] // count
@@ -143,9 +166,12 @@ class Rows:
         moved = backend.subtract_row(backend.cast(values, exact), backend.cast(origin, exact))
         return backend.cast(moved, dtype)
 
-    def whole(self, origins: tuple[Array | None, Array | None] = (None, None)) -> Block:
-        """Every row as one block, in the widest float."""
-        return self.load(self.X[..., :, :], self.y, self.weights, self.backend.wide, origins)
+    def whole(
+        self, origins: tuple[Array | None, Array | None] = (None, None), dtype: DType = None
+    ) -> Block:
+        """Every row as one block, by default in the widest float."""
+        dtype = self.backend.wide if dtype is None else dtype
+        return self.load(self.X[..., :, :], self.y, self.weights, dtype, origins)
 
     def fold(
         self,
@@ -170,12 +196,13 @@ class Rows:
         plan: Plan,
         origins: tuple[Array | None, Array | None] = (None, None),
         *,
-        accurate: bool = False,
+        exact: bool = False,
     ) -> Sums:
-        """Sum `fn(block)` in the widest float; if `accurate`, with one rounding in all."""
+        """Sum `fn(block)` in the widest float; if `exact`, with one rounding in all."""
         backend = self.backend
         xp = backend.xp
-        accurate = accurate and plan.leaf_rows < self.sizes[0]
+        # Thousands of blocks would cost float32 its last digits, so their sum is compensated.
+        paired = (exact or backend.wide == xp.float32) and plan.leaf_rows < self.sizes[0]
 
         def widen(values: Array) -> Array:
             return backend.cast(values, backend.wide) if values.dtype == dtype else values
@@ -187,14 +214,14 @@ class Rows:
 
         def on_block(block: Block) -> tuple[Any, ...]:
             if plan.leaves == 1 or block.y.shape[-2] != plan.rows:
-                sums = [widen(value) for value in fn(block)]
-                return tuple((s, xp.zeros_like(s)) for s in sums) if accurate else tuple(sums)
-            stacks = [widen(s) for s in fn(Block(*tree_map(as_leaves, tuple(block))))]
-            if not accurate:
-                return tuple(xp.sum(stack, axis=0) for stack in stacks)
-            return tuple(
-                tree_map(lambda s: s[0, ...], accurate_sum(backend, stack, 0)) for stack in stacks
-            )
+                sums = tree_map(widen, fn(block))
+            else:
+                stacks = tree_map(widen, fn(Block(*tree_map(as_leaves, tuple(block)))))
+                if exact:
+                    pairs = tuple(accurate_sum(backend, stack, 0) for stack in stacks)
+                    return tree_map(lambda part: part[0, ...], pairs)
+                sums = tuple(xp.sum(stack, axis=0) for stack in stacks)
+            return tuple((part, xp.zeros_like(part)) for part in sums) if paired else sums
 
-        totals = self.fold(on_block, add_pairs if accurate else operator.add, dtype, plan, origins)
-        return tuple(high + low for high, low in totals) if accurate else totals
+        totals = self.fold(on_block, add_pairs if paired else operator.add, dtype, plan, origins)
+        return tuple(high + low for high, low in totals) if paired else totals

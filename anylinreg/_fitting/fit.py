@@ -1,29 +1,91 @@
-"""`fit` and `compress`."""
+"""`fit`: choose the solver that the objective calls for."""
 
 from typing import Any
 
+from .._backends import public
 from .._core.compressed import Compressed
+from .._core.losses import Loss, Quantile, Squared
 from .._core.model import LinearModel
+from .._solvers.descent.settings import GradientDescent
 from .._solvers.exact import solve_compressed, solve_exact
+from .._solvers.gradient import exact_gradient
+from .._solvers.robust import solve_robust
+from .descent import fit_by_descent
 from .request import read_request
 
 
+@public
 def fit(
     X: Any,
     y: Any = None,
     *,
     weights: Any = None,
     fit_intercept: bool = True,
+    l1: Any = 0,
     l2: Any = 0,
     scale_penalty: bool = False,
     missing: str = "raise",
+    loss: Loss = Squared(),
+    solver: GradientDescent | None = None,
+    progress: bool = False,
 ) -> LinearModel:
     """Fit `y = X @ coef + intercept`, in the library and on the device of the data.
 
-    With residual r, this minimises `sum(w * r**2) / sum(w) + l2 * sum(coef**2)`.
+    With residual `r = y - X @ coef - intercept`, this minimises
+
+        sum(w * loss(r)) / sum(w)  +  l1 * sum(|coef|)  +  l2 * sum(coef**2)
+
+    Args:
+        X: (n,) or (..., n, p): an array, a list or a frame; or a `Compressed`, without y.
+            Leading axes are independent problems.
+        y: (..., n), or (..., n, k) for k targets.
+        weights: (n,) or (..., n): relative precisions. A row of weight 0 is deleted.
+        fit_intercept: If false, nothing is centred and the intercept is 0.
+        l1: A number, or one for each target. scikit-learn's Lasso `alpha` is `l1 / 2`.
+        l2: A number, or one for each target. scikit-learn's Ridge `alpha` is `l2 * sum(w)`.
+        scale_penalty: Penalise the coefficients of standardised columns, not of the given ones.
+        missing: "raise", or "drop" to delete each row with a NaN or null in X or y.
+        loss: `Squared()`, `Huber()` or `Quantile()`.
+        solver: None for the best solver of this objective, or a `GradientDescent`.
+        progress: Show a bar while a descent runs.
+
+    Returns:
+        A `LinearModel`. If the columns of X are dependent and there is no penalty, the
+        closed form gives the coefficients of least norm, with a `RankWarning`.
+
+    >>> model = fit([0, 1, 2, 3], [1, 3, 5, 7])
+    >>> float(model.coef), float(model.intercept)
+    (2.0, 1.0)
     """
-    request = read_request(X, y, weights, fit_intercept, 0, l2, scale_penalty, missing)
-    solver = solve_compressed if isinstance(request.data, Compressed) else solve_exact
-    return request.model(
-        request.backend.solve(solver, request.data, request.options, gradient=None)
-    )
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be Squared(), Huber() or Quantile(); got {loss!r}.")
+    if not isinstance(solver, GradientDescent | None):
+        raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
+    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    data, options, backend = request.data, request.options, request.backend
+    if isinstance(data, Compressed) and not isinstance(loss, Squared):
+        raise ValueError(
+            f"{type(loss).__name__} loss needs the rows, which a Compressed does not keep. Pass X and y."
+        )
+    if (
+        solver is None
+        and isinstance(loss, Quantile)
+        and (options.l1 is not None or options.l2 is not None)
+    ):
+        raise ValueError(
+            "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
+            "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
+        )
+    if solver is not None or options.l1 is not None:
+        return fit_by_descent(request, loss, solver or GradientDescent(), progress)
+    if not isinstance(loss, Squared):
+        request.require_copies(3)
+        solution = backend.solve(
+            solve_robust, data, options, loss, gradient=f"a fit with {type(loss).__name__} loss"
+        )
+        return request.iterated_model(solution)
+    if isinstance(data, Compressed):
+        return request.model(
+            backend.solve(solve_compressed, data, options, gradient="a fit of a Compressed")
+        )
+    return request.model(backend.solve(solve_exact, data, options, gradient=exact_gradient))

@@ -1,14 +1,13 @@
 """Turn a solver's `Solution` into the caller's `LinearModel`, with any error or warning."""
 
-
 import numpy as np
 
-from .._backends import Array, DType, kernel, updated
-from .._core.errors import RankWarning, counted, listed, warn
+from .._backends import Array, DType, kernel, tree_map, updated
+from .._core.errors import ConvergenceWarning, RankWarning, counted, listed, warn
 from .._core.layout import Layout, per_problem
 from .._core.model import LinearModel, new_model
 from .._core.options import Options
-from .._solvers.exact import Solution
+from .._solvers.solution import Solution
 
 NO_ROWS = "No rows are left: each has a missing value or zero weight. Fill the gaps, or leave out the emptiest columns."
 
@@ -32,14 +31,14 @@ def shape_model(
             values if values.shape[:-2] == batch else xp.broadcast_to(values, (*batch, 1, 1))
         )
 
+    def per_target(values: Array) -> Array:
+        return layout.per_target(xp.broadcast_to(backend.cast(values, dtype), intercept.shape))
+
     def penalty(values: Array | None) -> Array | float:
         if values is None:
             return 0.0
-        values = backend.cast(values, dtype)
         return (
-            per_model(values)
-            if values.shape[-1] == 1
-            else layout.per_target(xp.broadcast_to(values, intercept.shape))
+            per_model(backend.cast(values, dtype)) if values.shape[-1] == 1 else per_target(values)
         )
 
     evidence = solution.evidence
@@ -51,7 +50,12 @@ def shape_model(
         layout,
         rank=None if solution.rank is None else per_model(solution.rank),
         n_rows=per_model(solution.n_rows),
-        converged=per_model(solved),
+        converged=per_model(
+            solved
+            if solution.converged is None
+            else solved & xp.all(solution.converged, axis=-1, keepdims=True)
+        ),
+        loss=tree_map(per_target, solution.loss),
         l1=penalty(options.l1),
         l2=penalty(options.l2),
         _evidence=evidence,
@@ -75,8 +79,10 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str =
     penalised = bool(penalties) and (
         any(v is None for v in penalties) or np.all(sum(penalties) > 0)
     )
-    rank = None if solution.rank is None or penalised else backend.to_host(solution.rank)
+    rank = None if solution.involved is None or penalised else backend.to_host(solution.rank)
     failed = n_rows == 0 if rank is None else rank < p
+    if unit == "window":  # those with too few rows are NaN by design
+        failed &= backend.to_host(solution.valid)
     if not failed.any():
         return
     where, first = "X", tuple(np.argwhere(failed)[0][:-2].tolist())
@@ -101,3 +107,14 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str =
         "equally well. Remove the redundant columns, or pass l2.",
         RankWarning,
     )
+
+
+def warn_if_unconverged(solution: Solution) -> None:
+    if solution.converged is not None and solution.backend.surely(
+        ~solution.converged & (solution.n_rows > 0)
+    ):
+        warn(
+            "The solver ran out of iterations; see model.converged. Nearly collinear columns are "
+            "the usual cause: remove one, raise the penalty, or add l2.",
+            ConvergenceWarning,
+        )

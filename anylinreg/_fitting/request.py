@@ -14,8 +14,8 @@ from .._core.model import LinearModel
 from .._core.options import Options, read_penalty, require_flag
 from .._core.problem import read_problem
 from .._core.rows import Rows
-from .._solvers.exact import Solution
-from .report import check_rank, shape_model
+from .._solvers.solution import Solution
+from .report import check_rank, shape_model, warn_if_unconverged
 
 
 class Request(NamedTuple):
@@ -30,20 +30,59 @@ class Request(NamedTuple):
     def backend(self) -> Backend:
         return self.data.backend
 
-    def model(self, solution: Solution) -> LinearModel:
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """p and k."""
+        data = self.data
+        return (
+            data.sizes[1:]
+            if isinstance(data, Rows)
+            else (data.factor.shape[-1], data.targets.shape[-1])
+        )
+
+    def require_copies(self, count: int) -> None:
+        """Refuse a solver that would copy the rows more often than memory allows."""
+        if isinstance(self.data, Rows):
+            size = count * self.data.values * self.backend.kind(self.data.dtype)[1] // 8
+            require_memory(
+                self.backend,
+                size,
+                "This solver's copy of the rows",
+                "Fit a sample, or use squared loss on all rows at once.",
+            )
+
+    def model(self, solution: Solution, unit: str = "problem") -> LinearModel:
         """Raise or warn as the solution demands, and give it the caller's shapes."""
-        self.require_valid(solution.valid)
-        check_rank(solution, self.options, self.layout)
-        return self.unchecked_model(solution)
+        if unit != "window":
+            self.require_valid(solution.valid)
+        check_rank(solution, self.options, self.layout, unit)
+        model = self.backend.call(
+            lambda: shape_model(solution, self.options, layout=self.layout, dtype=self.data.dtype)
+        )
+        return updated(model, _missing=self.missing, **self.plain_penalties)
+
+    def iterated_model(self, solution: Solution, unit: str = "problem") -> LinearModel:
+        """`model`, with a warning if a default solver ran out of iterations."""
+        model = self.model(solution, unit)
+        warn_if_unconverged(solution)
+        return model
+
+    def require_single(self, name: str) -> Rows:
+        """The rows, for a function that needs those of one problem."""
+        if not isinstance(self.data, Rows):
+            raise TypeError(
+                f"{name} needs the rows, which a Compressed does not keep. Pass X and y."
+            )
+        if self.data.batch:
+            raise ValueError(
+                f"{name} takes one problem, but X has leading axes {self.data.batch}. Call it on each."
+            )
+        return self.data
 
     def require_valid(self, valid: Any) -> None:
         known = self.backend.read(valid)
         if known is not None and not known.all() and isinstance(self.data, Rows):
             raise_bad_values(self.data, self.layout)
-
-    def unchecked_model(self, solution: Solution) -> LinearModel:
-        model = shape_model(solution, self.options, layout=self.layout, dtype=self.data.dtype)
-        return updated(model, _missing=self.missing, **self.plain_penalties)
 
 
 def read_request(

@@ -1,44 +1,21 @@
 """The closed form: compress the rows, solve the small problem, and refine if need be."""
 
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
-import numpy as np
-
-from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
-from .._core.compressed import Compressed
+from .._backends import Array, kernel
+from .._core.compressed import Compressed, best_intercept
 from .._core.factor import compress_rows, in_chunks
 from .._core.model import Evidence
 from .._core.moments import Goal
 from .._core.options import Options
 from .._core.rows import Rows
-from .inverse import invert
+from .inverse import Inverse, invert
 from .refine import first_estimate, refine, tolerance
-
-T = TypeVar("T")
+from .ridge import by_band
+from .solution import Solution, census
 
 _SMALL = 1 << 13
 """Up to this many values, the last digits cost almost nothing."""
-
-
-@record
-class Solution:
-    """What a solver found, in canonical shapes and the widest float."""
-
-    coef: Array
-    intercept: Array
-    n_rows: Array
-    valid: Array
-    """(..., 1, 1): false where the data held NaN or infinity."""
-    rank: Array | None = None
-    involved: Array | None = None
-    """(..., 1, p): the columns whose coefficients the data do not determine."""
-    evidence: Evidence | None = None
-
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.coef)
 
 
 def solve_exact(rows: Rows, options: Options) -> Solution:
@@ -81,56 +58,24 @@ def solve_compressed(
     return Solution(coef, intercept, *census(compressed), rank, involved, evidence)
 
 
+def ridge_path(compressed: Compressed, options: Options) -> Solution:
+    """The solutions for a stack of penalties `options.l2`, along a new first axis."""
+    stack = options.l2
+
+    def solve(options: Options) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        _, inverse = invert(compressed, options, tolerance(compressed.single))
+        return _stacked_line(compressed, inverse, options, stack), (inverse.rank, inverse.involved)
+
+    line, ranks = by_band(solve, options, compressed.backend)
+    return Solution(*line, *census(compressed), *ranks)
+
+
 @kernel
-def census(compressed: Compressed) -> tuple[Array, Array]:
-    """For each problem, the number of rows, and whether their values were usable."""
-    backend = compressed.backend
-    high, low = (backend.cast(part, backend.index) for part in compressed.count)
-    return high + low, backend.xp.isfinite(compressed.y_mean[0][..., :1])
-
-
-def by_band(
-    solve: Callable[[Options], tuple[T, T]], options: Options, backend: Backend
-) -> tuple[T, T]:
-    """Solve for penalties that may differ by many orders, a band of like sizes at a time.
-
-    One decomposition serves a band, at a cost in accuracy of the root of its range. `solve`
-    returns what depends on the penalty, and what does not.
-    """
-    known = None if options.l2 is None else backend.read(options.l2)
-    if known is None:
-        return solve(options)
-    if not known.any():
-        return (
-            solve(updated(options, l2=None))
-            if known.ndim == 2
-            else _unpenalised(solve, options, backend)
-        )
-    decades = 4 if backend.wide == backend.xp.float32 else 8
-    positive = np.where(known > 0, known, np.nan)
-    bands = np.nan_to_num((np.log10(positive) - np.log10(np.nanmin(positive))) // decades, nan=-1)
-    if not bands.any():
-        return solve(options)
-    found = None
-    for band in np.unique(bands):
-        members = known[bands == band]
-        l2 = (
-            backend.xp.clip(options.l2, float(members.min()), float(members.max()))
-            if band >= 0
-            else None
-        )
-        varying, shared = solve(updated(options, l2=l2))
-        inside = backend.from_host(bands == band)
-        found = (
-            varying
-            if found is None
-            else tree_map(lambda new, old: backend.xp.where(inside, new, old), varying, found)
-        )
-    return found, shared  # type: ignore[return-value]
-
-
-def _unpenalised(
-    solve: Callable[[Options], tuple[T, T]], options: Options, backend: Backend
-) -> tuple[T, T]:
-    varying, shared = solve(updated(options, l2=None))
-    return tree_map(lambda values: values + options.l2, varying), shared
+def _stacked_line(
+    compressed: Compressed, inverse: Inverse, options: Options, stack: Array
+) -> tuple[Array, Array]:
+    coef = inverse.coef(options.l2)
+    coef = compressed.backend.xp.broadcast_to(
+        coef, (stack.shape[0], *compressed.batch, *coef.shape[-2:])
+    )
+    return coef, best_intercept(compressed, coef, options.intercept)

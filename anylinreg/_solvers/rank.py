@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from .._backends import Array, Backend
-from .._core.precision import column_norms
 from .small import SmallProblem
 
 
@@ -44,7 +43,7 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
     dtype, p = problem.X.dtype, problem.X.shape[-1]
     kept = svd.values > 1
     # Noise of size 1 moves entry j of a null vector by up to row j of the pseudo-inverse.
-    blur = column_norms(backend, xp.where(kept, svd.right / backend.nonzero(svd.values), 0.0))
+    blur = backend.column_norms(xp.where(kept, svd.right / backend.nonzero(svd.values), 0.0))
     blur = xp.clip(blur, 16 * backend.eps(dtype), 0.1 / math.sqrt(p))
     preference = xp.log(metric) - xp.log(problem.noise)
     constants = xp.sum(backend.cast(problem.constant, backend.index), axis=-1, keepdims=True)
@@ -74,7 +73,7 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
     _, relations, _ = backend.loop(lambda state: state[2] > 0, eliminate, start, p)
     pivots = xp.linalg.diagonal(relations)[..., None, :] > 0.5
     real = xp.abs(relations) > xp.clip(
-        blur * column_norms(backend, relations.mT).mT, None, 0.1 / math.sqrt(p)
+        blur * backend.column_norms(relations.mT).mT, None, 0.1 / math.sqrt(p)
     )
     return xp.where(pivots, identity, xp.where(real, relations, 0.0)), pivots
 

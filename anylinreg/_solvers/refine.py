@@ -8,12 +8,11 @@ product of the leading slices is exact.
 import math
 
 from .._backends import Array, Backend, backend_of, kernel, record
-from .._core.compressed import Compressed
+from .._core.compressed import Compressed, best_intercept
 from .._core.moments import summation_noise
 from .._core.options import Options
 from .._core.precision import (
     accurate_sum,
-    column_norms,
     root,
     sliced_product,
     slices,
@@ -52,10 +51,8 @@ def tolerance(single: bool) -> float:
 def coef_size(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
     """The norms of y, and of the coefficients of columns with unit spread."""
     backend = problem.backend
-    y_size = backend.xp.hypot(column_norms(backend, problem.y), problem.leftover)
-    return y_size, column_norms(backend, coef * problem.spread.mT) + backend.eps(
-        coef.dtype
-    ) * y_size
+    y_size = backend.xp.hypot(backend.column_norms(problem.y), problem.leftover)
+    return y_size, backend.column_norms(coef * problem.spread.mT) + backend.eps(coef.dtype) * y_size
 
 
 @kernel
@@ -73,11 +70,10 @@ def first_estimate(
     """
     backend = compressed.backend
     xp = backend.xp
-    coef = inverse.coef()
-    (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
-    intercept = (y_high - x_high @ coef) + (y_low - x_low @ coef)
+    coef = inverse.coef(options.l2)
+    intercept = best_intercept(compressed, coef, options.intercept)
     y_size, size = coef_size(problem, coef)
-    residual = xp.hypot(problem.leftover, column_norms(backend, problem.y - problem.X @ coef))
+    residual = xp.hypot(problem.leftover, backend.column_norms(problem.y - problem.X @ coef))
     allowed = tolerance(compressed.single) * size
     cancellation = backend.eps(backend.wide) * inverse.amplification
     rough = inverse.error * (size + residual / 8) + cancellation * residual > allowed
@@ -87,15 +83,15 @@ def first_estimate(
         rough = rough | (y_size > 30 * residual)
         if options.intercept:
             rough = rough | (
-                xp.abs(y_high) + xp.abs(x_high) @ xp.abs(coef) + y_size / 8
+                xp.abs(compressed.y_mean[0])
+                + xp.abs(compressed.x_mean[0]) @ xp.abs(coef)
+                + y_size / 8
                 > 100 / inverse.amplification * xp.abs(intercept)
             )
     needs = (
         cancellation * (residual + size / xp.sqrt(inverse.amplification)) / backend.nonzero(allowed)
     )
-    return Estimate(
-        coef, intercept if options.intercept else xp.zeros_like(intercept), residual, rough, needs
-    )
+    return Estimate(coef, intercept, residual, rough, needs)
 
 
 def refine(
@@ -165,8 +161,8 @@ def _step(
     )
     if options.l2 is not None:
         slope = slope - options.l2 * inverse.metric.mT * (inverse.metric.mT * coef)
-    change = inverse.apply(slope)
-    moved = column_norms(backend, change * problem.spread.mT) * unit
+    change = inverse.apply(slope, options.l2)
+    moved = backend.column_norms(change * problem.spread.mT) * unit
     usable = xp.isfinite(moved) & (inverse.error < 0.5)
     residual = root(backend, square - backend.column_dots(slope, change))
     return Estimate(
@@ -252,9 +248,7 @@ def _gradient(
             *sliced_product(lambda x, r: backend.inner(r, x).mT, x_slices, r_slices, r_tails),
         )
 
-    weight, square, *terms = rows.total(
-        sums, wide, plan, origins, accurate=parts > 1 or wide == xp.float32
-    )
+    weight, square, *terms = rows.total(sums, wide, plan, origins, exact=parts > 1)
     weight = backend.nonzero(weight)
     mean, slope = (sum(some[1:], some[0]) / weight for some in (terms[:parts], terms[parts:]))
     if not centred:

@@ -1,8 +1,9 @@
 """The small problem that a `Compressed` stands for, and how precise its columns are."""
 
 from .._backends import Array, Backend, backend_of, record
-from .._core.compressed import Compressed, triangular
-from .._core.precision import column_norms
+from .._core.compressed import Compressed
+from .._core.options import Options
+from .._core.triangular import triangular
 
 
 @record
@@ -24,6 +25,12 @@ class SmallProblem:
     def backend(self) -> Backend:
         return backend_of(self.X)
 
+    def metric(self, options: Options) -> Array:
+        """(..., 1, p): the units in which coefficients are penalised, or else kept small."""
+        if options.scale_penalty and (options.l1 is not None or options.l2 is not None):
+            return self.backend.xp.where(self.constant, 1.0, self.spread)
+        return self.backend.xp.ones_like(self.spread)
+
 
 def small_problem(compressed: Compressed, intercept: bool) -> SmallProblem:
     """With an intercept, the centred factor. Without, the means join it as one more row."""
@@ -34,7 +41,7 @@ def small_problem(compressed: Compressed, intercept: bool) -> SmallProblem:
     if not intercept:
         X, y = xp.concat([mean, X], axis=-2), xp.concat([compressed.y_mean[0], y], axis=-2)
         X, y, leftover = triangular(backend, X, y, leftover)
-    spread = column_norms(backend, X)
+    spread = backend.column_norms(X)
     # Storing a column rounded it relative to its size, which its mean may dominate. The
     # second term allows for the arithmetic since, and for columns that were computed.
     stored = compressed.rounding * (xp.hypot(spread, mean) if intercept else spread)

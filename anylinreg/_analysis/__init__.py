@@ -1,0 +1,1 @@
+"""What is learnt from fits: inference, cross-validation and sweeps."""

@@ -1,0 +1,128 @@
+"""Leave-one-out errors of ridge regression, from leverages and without refitting."""
+
+import numpy as np
+
+from .._backends import Array, kernel, tree_map, updated
+from .._core.compressed import Compressed
+from .._core.factor import compress_strictly
+from .._core.options import Options
+from .._core.rows import Block, Plan, Rows
+from .._solvers.inverse import Inverse, invert
+from .._solvers.refine import tolerance
+from .._solvers.ridge import bands_of
+
+
+def leave_one_out(rows: Rows, compressed: Compressed, options: Options, grid: np.ndarray) -> Array:
+    """The weighted mean squared error, (g, 1, k), of predicting each row from all the others."""
+    backend = rows.backend
+    wide = rows.sizes[0] <= rows.sizes[1] + 1
+    if wide:
+        compressed = _with_unit_targets(rows, compressed)
+
+    def factor(least: float) -> Inverse:
+        both = backend.from_host(
+            [[[least]], [[2 * least + 1]]], backend.wide
+        )  # two ask for the SVD
+        return invert(compressed, updated(options, l2=both), tolerance(compressed.single))[1]
+
+    # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
+    unpenalised = factor(0.0)
+    stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
+    light = np.sqrt(grid) * stiffest <= (1e2 if backend.wide == backend.xp.float32 else 1e5)
+    bands = bands_of(np.where(light, 0, grid), backend)
+    grid = np.maximum(grid, (backend.eps(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
+    errors = {}
+    for band in np.unique(bands):
+        members = np.flatnonzero(bands == band)
+        inverse = unpenalised if band < 0 else factor(grid[members].min())
+        penalties = backend.from_host(grid[members], backend.wide)
+        with rows.sharing():
+            found = _errors(
+                rows,
+                compressed,
+                inverse,
+                penalties,
+                intercept=options.intercept,
+                snap=bool(band < 0),
+                wide=wide,
+            )
+        errors.update({i: found[j, ...] for j, i in enumerate(members)})
+    return backend.xp.stack([errors[i] for i in range(len(grid))])
+
+
+def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
+    """Append a target for each row, 1 there and 0 elsewhere.
+
+    Solving rotates these into the rows' own coordinates in the solver's basis. Multiplying
+    wide rows by that basis would lose the narrow columns beside the broad ones.
+    """
+    backend, n = rows.backend, rows.sizes[0]
+    weights = rows.whole().weights
+    unit = None if weights is None else backend.full((1, 1), 1.0, backend.wide)
+    units = updated(
+        rows, y=backend.eye(n, backend.wide), large_integers=(rows.large_integers[0], False)
+    )
+    extra = compress_strictly(updated(units, weights=weights, weight_unit=unit))
+
+    def join(*parts: Array) -> Array:
+        return backend.xp.concat(parts, axis=-1)
+
+    names = "targets", "leftover", "y_mean"
+    return updated(
+        compressed,
+        **{name: tree_map(join, getattr(compressed, name), getattr(extra, name)) for name in names},
+    )
+
+
+@kernel
+def _errors(
+    rows: Rows,
+    compressed: Compressed,
+    inverse: Inverse,
+    grid: Array,
+    *,
+    intercept: bool,
+    snap: bool,
+    wide: bool,
+) -> Array:
+    backend, ridge = rows.backend, inverse.ridge
+    xp, (n, _, k) = backend.xp, rows.sizes
+    total = compressed.weight if rows.weight_unit is None else compressed.weight / rows.weight_unit
+    rotated, (y_mean, y_low) = ridge.rotated[:, :k], (part[:, :k] for part in compressed.y_mean)
+
+    def on_block(block: Block) -> tuple[Array, ...]:
+        X, y, weights = block
+        share = 1 / total if weights is None else weights / total
+        if wide:
+            Q = ridge.rotated[:, k:].mT / backend.nonzero(share)
+        else:
+            Q = inverse.project(X - compressed.x_mean[1] if intercept else X)
+        squares, residual = Q * Q, (y - y_low if intercept else y) - Q @ rotated
+        gap = 1 - share * (
+            xp.sum(squares, axis=-1, keepdims=True) + float(intercept)
+        )  # 1 - leverage
+        if snap:  # a row that the fit passes through
+            through = gap < 16 * inverse.error + 64 * backend.eps(backend.wide)
+            gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
+
+        def error(l2: Array) -> Array:
+            # The mean loss of the other rows meets the same l2, so the sum's penalty is smaller.
+            extra = ridge.extra(l2 * (1 - share.mT)).mT
+            lost = extra / (1 + extra)
+            if weights is None:
+                held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
+            else:
+                held_out, lifted = (
+                    (Q * lost) @ rotated,
+                    xp.sum(squares * lost, axis=-1, keepdims=True),
+                )
+            held_out += residual
+            held_out *= xp.sqrt(share) / (gap + share * lifted)
+            return backend.column_dots(held_out, held_out)
+
+        return (xp.stack([error(grid[i]) for i in range(grid.shape[0])]),)
+
+    origins = (compressed.x_mean[0], y_mean) if intercept else (None, None)
+    return rows.total(
+        on_block, backend.wide, Plan(n) if wide else rows.plan(backend.wide, shrink=2), origins
+    )[0]

@@ -1,0 +1,81 @@
+"""`sweep_learning_rates`: many rates in one batched descent."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, backend_of, public, record
+from .._core.arrays import as_array
+from .._core.losses import Squared
+from .._fitting.descent import Descent, surveyed_plan
+from .._fitting.request import read_request
+from .._solvers.descent.plan import choose
+from .._solvers.descent.settings import GradientDescent
+
+
+@record
+class Sweep:
+    """How descent fared at each rate."""
+
+    rates: Array
+    loss: Array
+    """The objective by epoch and rate, then by problem and target. Infinite once it ran away."""
+    diverged: Array
+    """By rate, then by problem."""
+    best_rate: Array
+    """For each problem, the rate with the least final loss; NaN if all diverged."""
+
+
+@public
+def sweep_learning_rates(
+    X: Any,
+    y: Any = None,
+    rates: Any = None,
+    *,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    l1: Any = 0,
+    l2: Any = 0,
+    scale_penalty: bool = False,
+    missing: str = "raise",
+    solver: GradientDescent | None = None,
+    progress: bool = False,
+) -> Sweep:
+    """Run the same descent at several learning rates. Rates that diverge are marked.
+
+    By default the rates span four decades up to just past the largest stable one. `solver`
+    gives the other settings; unless it says otherwise, each rate runs 100 epochs. The options
+    are those of `fit`.
+    """
+    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    backend, dtype, solver = request.backend, request.data.dtype, solver or GradientDescent()
+    epochs = 100 if solver.max_epochs is None else solver.max_epochs
+    solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)
+    if rates is None:
+        choices, knobs = choose(solver, request.data, Squared())
+        stable = backend.to_host(
+            surveyed_plan(request, Squared(), knobs, choices).stable_rate
+        ).min()
+        rates = 0.9 * stable * 10 ** (np.arange(-11, 2) / 3)
+    rates = as_array(rates, "rates")
+    rates = backend_of(rates).to_host(rates).astype(np.float64)
+    if rates.ndim != 1 or not (rates.size and np.isfinite(rates).all() and (rates > 0).all()):
+        raise ValueError(f"rates must be a list of positive numbers; got {rates}.")
+
+    stacked = rates.reshape(-1, *[1] * (len(request.data.batch) + 2))
+    run = Descent(request, Squared(), solver, progress, backend.from_host(stacked, backend.wide))
+    failed, loss = run.diverged(), run.host(run.outcome.history.loss)
+    assert failed is not None
+    # A run that blew up was halted there, and its loss repeats.
+    halted = run.host(run.outcome.blown) & ~(loss < loss[-1])
+    loss = np.where(halted & (np.cumsum(halted, axis=0) > 1) | np.isnan(loss), np.inf, loss)
+    diverged = failed.any(axis=(-2, -1))
+    final = np.where(diverged, np.inf, loss[-1].sum(axis=(-2, -1)))
+    best = np.where(diverged.all(axis=0), np.nan, rates[final.argmin(axis=0)])
+    return Sweep(
+        backend.from_host(rates, backend.wide),
+        request.layout.per_target(backend.from_host(loss, dtype)),
+        backend.from_host(diverged),
+        backend.from_host(best, backend.wide)[()],
+    )

@@ -1,0 +1,14 @@
+"""Progress bars, which cost nothing unless asked for."""
+
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+
+def progress_bar(shown: bool, **options: Any) -> AbstractContextManager[Any]:
+    """A tqdm bar with these options, or a stand-in whose `update` does nothing."""
+    if not shown:
+        return nullcontext(SimpleNamespace(update=lambda _: None))
+    from tqdm.auto import tqdm
+
+    return tqdm(**options)

@@ -1,0 +1,77 @@
+"""`fit_groups`: one fit for each label."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backends import public, tree_map, updated
+from .._core.errors import require_memory
+from .._core.frames import pandas_index
+from .._core.labels import factorize, padded_groups
+from .._core.model import LinearModel
+from .._core.options import Options
+from .._core.progress import progress_bar
+from .._core.rows import Rows
+from .._solvers.solution import Solution, keeps_evidence
+from .._solvers.squared import solve_squared
+from .request import read_request
+
+
+@public
+def fit_groups(
+    X: Any,
+    y: Any,
+    groups: Any,
+    *,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    l1: Any = 0,
+    l2: Any = 0,
+    scale_penalty: bool = False,
+    missing: str = "raise",
+    progress: bool = False,
+) -> tuple[np.ndarray, LinearModel]:
+    """Fit the rows of each group on their own. The options are those of `fit`.
+
+    `groups` has a label for each row, in any order. Returns the sorted labels, and a model
+    whose first axis follows them. A group that is too small or degenerate shows in `rank`.
+    """
+    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    rows = request.require_single("fit_groups")
+    backend, (n, p, k) = rows.backend, rows.sizes
+    labels = factorize(groups, "groups", n, pandas_index(X, y))
+    order, sizes = labels.members()
+    require_memory(
+        backend,
+        24 * len(sizes) * p * k,
+        f"A fit of {len(sizes):,} groups",
+        "Fit fewer groups at a time.",
+    )
+    # Inference needs a square factor of every group, so short ones are padded to be tall.
+    tall = sizes.max() > p + 1 and keeps_evidence(rows, len(sizes))
+    pieces = [
+        (groups[start:][:step], index[start:][:step], present[start:][:step])
+        for groups, index, present in padded_groups(
+            order, sizes, p + 2 if tall else 1, backend.size_growth
+        )
+        for step in [math.ceil(backend.batch_bytes / (8 * (p + k) * index.shape[1]))]
+        for start in range(0, len(groups), step)
+    ]
+
+    def solve(rows: Rows, options: Options) -> Solution:
+        def solve_piece(piece: tuple[np.ndarray, ...]) -> Solution:
+            solution = solve_squared(rows.gather(*piece[1:]), options)
+            bar.update(len(piece[0]))
+            return solution if tall else updated(solution, evidence=None)
+
+        with rows.sharing(), progress_bar(progress, total=len(sizes), unit="group") as bar:
+            solutions = list(backend.map(solve_piece, pieces))
+        places = backend.from_host(np.argsort(np.concatenate([piece[0] for piece in pieces])))
+        return tree_map(
+            lambda *parts: backend.xp.take(backend.xp.concat(parts, axis=0), places, axis=0),
+            *solutions,
+        )
+
+    solution = backend.solve(solve, rows, request.options, gradient="fit_groups")
+    return labels.values, request.iterated_model(solution, "group")

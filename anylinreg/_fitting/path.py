@@ -1,0 +1,95 @@
+"""`fit_path`: a whole grid of penalties at once."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends import backend_of, public, updated
+from .._core.arrays import as_array
+from .._core.compressed import Compressed
+from .._core.errors import require_memory
+from .._core.factor import compress_strictly
+from .._core.model import LinearModel
+from .._core.options import Options
+from .._core.rows import Rows
+from .._solvers.solution import Solution
+from .._solvers.squared import solve_path
+from .request import read_request
+
+
+@public
+def fit_path(
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    l1: Any = 0,
+    l2: Any = 0,
+    scale_penalty: bool = False,
+    missing: str = "raise",
+    progress: bool = False,
+) -> LinearModel:
+    """Fit for each value in a grid of `l1` or of `l2`, reading the rows once.
+
+    The grid becomes the model's first axis, in the order given: `path[i]` is the fit for value
+    i, and `path.score(X_val, y_val)` compares them all. The options are those of `fit`.
+    """
+    name, others = split_penalties(l1, l2)
+    if name is None:
+        raise ValueError(
+            "fit_path needs a grid: pass a list of values as l1 or as l2. For one value, use fit."
+        )
+    grid = read_grid({"l1": l1, "l2": l2}[name], name)
+    request = read_request(X, y, weights, fit_intercept, *others, scale_penalty, missing)
+    backend, (p, k), batch = request.backend, request.sizes, request.data.batch
+    size = 8 * len(grid) * p * k * int(np.prod(batch))
+    require_memory(
+        backend,
+        3 * size,
+        f"A path of {len(grid)} fits",
+        "Use a shorter grid, or fit_cv, which keeps no path.",
+    )
+
+    def solve(data: Rows | Compressed, options: Options) -> Solution:
+        return solve_path(
+            data if isinstance(data, Compressed) else compress_strictly(data),
+            options,
+            name,
+            grid,
+            progress,
+        )
+
+    solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
+    stack = backend.from_host(grid.reshape(-1, *[1] * (len(batch) + 2)), backend.wide)
+    plain = {key: value for key, value in request.plain_penalties.items() if key != name}
+    return request._replace(
+        options=updated(request.options, **{name: stack}), plain_penalties=plain
+    ).iterated_model(solution)
+
+
+def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:
+    """Which penalty is a grid (or "auto"), and both penalties with 0 in its place."""
+    grids = [
+        isinstance(value, str) or as_array(value, name).ndim > 0
+        for name, value in (("l1", l1), ("l2", l2))
+    ]
+    if all(grids):
+        raise ValueError("Only one of l1 and l2 can be a grid. Give the other one number.")
+    return ("l1", (0, l2)) if grids[0] else ("l2", (l1, 0)) if grids[1] else (None, (l1, l2))
+
+
+def read_grid(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, str):
+        raise ValueError(f'{name} must be a list of numbers, or in fit_cv "auto"; got {values!r}.')
+    array = as_array(values, name)
+    grid = backend_of(array).read(array)
+    if (
+        grid is None
+        or grid.ndim != 1
+        or not (grid.size and np.isfinite(grid).all() and (grid >= 0).all())
+    ):
+        raise ValueError(
+            f"The grid of {name} must be a list of finite, known values that are not negative; got {values}."
+        )
+    return grid.astype(np.float64)

@@ -1,0 +1,238 @@
+"""One step and one loop, for plain descent, momentum, mini-batches, lasso and every loss."""
+
+from dataclasses import field
+
+import numpy as np
+
+from ..._backends import STATIC, Array, Backend, kernel, record, updated
+from ..._core.losses import Huber, Loss
+from .objective import Objective
+
+_BLOWN = 1e8
+"""A loss this many times the one at the start will not come back."""
+
+
+@record
+class Gauge:
+    """Bounds the distance to the minimum, |gradient| / curvature, on standardised columns."""
+
+    scale: Array
+    """Takes the entries of a gradient to standardised columns."""
+    centre: Array | None
+    """The means of the columns, if the descent does not centre them itself."""
+    curvature: Array
+    """The smallest nonzero eigenvalue of the Hessian."""
+    patience: Array
+    """How many epochs the slowest direction needs to shrink many times over."""
+
+
+@record
+class Method:
+    """The settings of a descent, with every automatic choice made."""
+
+    rate: Array
+    momentum: Array | None
+    y_size: Array
+    gauge: Gauge | None
+    tol: Array
+    max_epochs: Array
+    accelerate: bool = field(metadata=STATIC)
+    reduce_variance: bool = field(metadata=STATIC)
+    tune_loss: bool = field(metadata=STATIC)
+    intercept: bool = field(metadata=STATIC)
+    batch_size: int | None = field(metadata=STATIC)
+    seed: int = field(metadata=STATIC)
+
+
+@record
+class State:
+    """A point and what is known there. Flags and counts are (..., 1, k)."""
+
+    point: Array
+    velocity: Array
+    loss: Loss
+    value: Array
+    gradient: Array
+    epoch: Array
+    age: Array
+    """Epochs since the momentum last restarted."""
+    stalled: Array
+    """Epochs spent with the gradient at the level of rounding."""
+    ceiling: Array
+    converged: Array
+    running: Array
+
+
+def step(
+    point: Array,
+    velocity: Array,
+    gradient: Array,
+    rate: Array,
+    momentum: Array | None,
+    nesterov: bool = False,
+) -> tuple[Array, Array]:
+    """v = m v + g, then move against v; or, for Nesterov, against g + m v."""
+    if momentum is None:
+        return point - rate * gradient, velocity
+    velocity = momentum * velocity + gradient
+    return point - rate * (gradient + momentum * velocity if nesterov else velocity), velocity
+
+
+def proximal(objective: Objective, point: Array, gradient: Array, rate: Array) -> Array:
+    """The gradient with the pull of l1, which stops at zero: a step along it soft-thresholds."""
+    if objective.l1 is None:
+        return gradient
+    return gradient + objective.backend.clamp(point / rate - gradient, objective.l1)
+
+
+def epoch(objective: Objective, method: Method, state: State) -> State:
+    """One pass over the rows."""
+    backend = objective.backend
+    xp = backend.xp
+    point, velocity, rate, age = state.point, state.velocity, method.rate, state.age
+    if method.batch_size is None:
+        gradient = proximal(objective, point, state.gradient, rate)
+    else:
+        end, velocity = _mini_batches(objective, method, state)
+        # Momentum between epochs sees a whole epoch as one gradient step.
+        gradient = -end / rate if method.reduce_variance else None
+
+    if gradient is None:
+        point = end
+    elif method.accelerate:
+        # Restart when the momentum leads uphill.
+        age = xp.where(backend.column_dots(gradient * rate, state.velocity) < 0, 0.0, age)
+        point, velocity = step(
+            point, state.velocity, gradient, rate, age / (age + 3), nesterov=True
+        )
+    elif method.batch_size is None:
+        point, velocity = step(point, velocity, gradient, rate, method.momentum)
+    else:
+        point = point + end
+    moved = updated(
+        state, point=xp.where(state.running, point, state.point), velocity=velocity, age=age + 1
+    )
+    moved = evaluate(objective, method, moved)
+    if method.accelerate and method.batch_size is not None:
+        moved = updated(moved, age=xp.where(moved.value > state.value * (1 + 1e-5), 0.0, moved.age))
+    count = state.epoch + backend.cast(xp.any(state.running), state.epoch.dtype)
+    return updated(moved, epoch=count, running=moved.running & (count < method.max_epochs))
+
+
+def _mini_batches(objective: Objective, method: Method, state: State) -> tuple[Array, Array]:
+    """A step for each batch of shuffled rows. Returns where they end, and the velocity.
+
+    With variance reduction (SVRG), each batch only corrects the full gradient at the start of
+    the epoch, so the noise vanishes at the minimum. The result is then the change of the point.
+    """
+    backend = objective.backend
+    start, loss, rate, size = state.point, state.loss, method.rate, method.batch_size
+    assert size is not None
+    momentum = None if method.accelerate else method.momentum
+
+    def plain(
+        at: tuple[Array, Array], X: Array, y: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        point, velocity = at
+        slope = loss.derivative(objective.residual(point, X, y))
+        gradient = objective.gradient(point, X, slope, weights, X.shape[-2])
+        return step(point, velocity, proximal(objective, point, gradient, rate), rate, momentum)
+
+    def corrected(
+        at: tuple[Array, Array], X: Array, y: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        change, velocity = at
+        before = objective.residual(start, X, y)
+        slope = loss.derivative(objective.residual(change, X, before)) - loss.derivative(before)
+        # Over the full size, so that a short last batch cannot overshoot.
+        gradient = objective.gradient(change, X, slope, weights, size) + state.gradient
+        return step(
+            change, velocity, proximal(objective, start + change, gradient, rate), rate, momentum
+        )
+
+    def shuffle(epoch: int) -> np.ndarray:
+        return np.random.default_rng([method.seed, epoch]).permutation(objective.count)
+
+    order = backend.host_indices(shuffle, state.epoch, objective.count)
+    on_batch, first = (
+        (corrected, backend.xp.zeros_like(start)) if method.reduce_variance else (plain, start)
+    )
+    arrays = objective.X, objective.y, objective.weights
+    return backend.scan_batches(on_batch, (first, state.velocity), arrays, order, size)
+
+
+def evaluate(objective: Objective, method: Method, state: State) -> State:
+    """Find the objective and its gradient at the point, and whether to go on."""
+    backend, point, loss = objective.backend, state.point, state.loss
+    residual = objective.residual(point, objective.X, objective.y)
+    if method.tune_loss and isinstance(loss, Huber):
+        loss = loss.tuned(residual, objective.weights, backend.eps(point.dtype) * method.y_size)
+    value, gradient = objective.value(point, residual, loss), state.gradient
+    if method.batch_size is None or method.gauge is not None or method.reduce_variance:
+        gradient = objective.gradient(
+            point, objective.X, loss.derivative(residual), objective.weights, objective.count
+        )
+    state = updated(
+        state,
+        loss=loss,
+        value=value,
+        gradient=gradient,
+        running=state.running & (value <= state.ceiling),
+    )
+    return (
+        state
+        if method.gauge is None
+        else _judge(
+            backend, method, method.gauge, state, proximal(objective, point, gradient, method.rate)
+        )
+    )
+
+
+def _judge(backend: Backend, method: Method, gauge: Gauge, state: State, gradient: Array) -> State:
+    """Converged means close to the minimum, or as close as rounding lets the steps get."""
+    xp, point = backend.xp, state.point
+
+    def norm(values: Array) -> Array:
+        return xp.sqrt(backend.column_dots(values, values))
+
+    standard = gradient if gauge.centre is None else gradient - gauge.centre * gradient[..., -1:, :]
+    coef = (point / gauge.scale)[..., : -1 if method.intercept else None, :]
+    close = norm(standard * gauge.scale) <= method.tol * gauge.curvature * norm(coef)
+    rounding = (
+        8
+        * backend.eps(point.dtype)
+        * (norm(point) + method.y_size * xp.max(method.rate, axis=-2, keepdims=True))
+    )
+    stalled = state.stalled + backend.cast(norm(gradient * method.rate) <= rounding, point.dtype)
+    converged = state.converged | (state.running & (close | (stalled > gauge.patience)))
+    return updated(state, stalled=stalled, converged=converged, running=state.running & ~converged)
+
+
+@kernel
+def begin(objective: Objective, method: Method, loss: Loss, point: Array) -> State:
+    """The state at the starting point."""
+    backend = objective.backend
+    xp = backend.xp
+    point = point + 0 * method.rate  # a stack of rates starts a stack of points
+    zero, still = xp.zeros_like(point[..., :1, :]), xp.zeros_like(point)
+    epoch = xp.zeros_like(method.max_epochs)
+    state = State(
+        point, still, loss, zero, still, epoch, zero, zero, zero + xp.inf, zero != 0, zero == 0
+    )
+    state = evaluate(objective, method, state)
+    ceiling = _BLOWN * (state.value + method.y_size * (method.y_size if loss.curvature else 1.0))
+    return updated(state, ceiling=ceiling, running=state.running & (method.max_epochs > 0))
+
+
+@kernel
+def run(
+    objective: Objective, method: Method, state: State, *, epochs: int, keep_path: bool
+) -> tuple[State, tuple[Array, Array | None]]:
+    """Up to `epochs` more epochs, with the objective and perhaps the point after each."""
+    return objective.backend.iterate(
+        lambda state: state.running,
+        lambda state: epoch(objective, method, state),
+        state,
+        epochs,
+        lambda state: (state.value, state.point if keep_path else None),
+    )

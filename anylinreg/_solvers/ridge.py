@@ -1,0 +1,118 @@
+"""Ridge regression on a square problem, for one penalty or for many from one decomposition."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from .._backends import Array, Backend, backend_of, record, tree_map, updated
+from .._core.options import Options
+from .._core.triangular import triangular
+
+T = TypeVar("T")
+
+
+@record
+class Ridge:
+    """A basis B in which XᵀX + least · metric² is the identity, and metric² is `stiffness²`."""
+
+    basis: Array
+    rotated: Array
+    """Bᵀ Xᵀ y."""
+    stiffness: Array | None = None
+    """(..., r, 1), descending. None if the basis serves only one penalty."""
+    least: Array | None = None
+
+    def extra(self, l2: Array) -> Array:
+        """What raising the penalty from `least` to `l2` adds to the diagonal."""
+        return (l2 - self.least) * self.stiffness * self.stiffness
+
+    def shrunk(self, rotated: Array, l2: Array | None) -> Array:
+        return rotated if self.stiffness is None else rotated / (1 + self.extra(l2))
+
+
+def invert_patched(backend: Backend, upper: Array) -> tuple[Array, Array]:
+    """The inverse, and where a zero on the diagonal had to be passed over."""
+    xp = backend.xp
+    zeros = xp.linalg.diagonal(upper)[..., None, :] == 0
+    patch = backend.eye(upper.shape[-1], upper.dtype) * backend.cast(zeros, upper.dtype)
+    return backend.invert_upper(upper + patch), xp.any(zeros, axis=-1, keepdims=True)
+
+
+def factor_ridge(
+    X: Array,
+    y: Array,
+    metric: Array,
+    l2: Array | None,
+    unused: Array | None = None,
+    subspace: Array | None = None,
+) -> Ridge:
+    """Factor a square problem, with coefficients kept to a subspace whose `unused` columns are 0.
+
+    The penalty enters as extra rows of the problem, which mixed units do not harm. With several
+    penalties those rows hold the least, and one SVD serves the rest.
+    """
+    backend = backend_of(X)
+    xp = backend.xp
+    identity, least = backend.eye(X.shape[-1], X.dtype), 0.0 if l2 is None else xp.min(l2)
+    penalty = identity * metric if subspace is None else metric.mT * subspace
+    extra = least**0.5 * penalty
+    if unused is not None:  # a unit row holds each unused coefficient at zero
+        X = X @ subspace
+        extra = xp.concat([extra, identity * backend.cast(unused, X.dtype)], axis=-2)
+    blank = backend.full((*extra.shape[:-1], y.shape[-1]), 0.0, X.dtype)
+    upper, rotated, _ = triangular(
+        backend, xp.concat([extra, X], axis=-2), xp.concat([blank, y], axis=-2), blank[..., :1, :]
+    )
+    ridge = Ridge(invert_patched(backend, upper)[0], rotated)
+    if l2 is not None and math.prod(l2.shape) > 1:
+        penalised = penalty @ ridge.basis
+        _, values, turn = backend.svd(xp.where(xp.isfinite(penalised), penalised, 0.0))
+        ridge = Ridge(
+            ridge.basis @ turn.mT,
+            turn @ rotated,
+            values[..., None],
+            least + 0 * values[..., :1, None],
+        )
+    return ridge if subspace is None else updated(ridge, basis=subspace @ ridge.basis)
+
+
+def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
+    """Number the bands of like sizes, from 0; a penalty of zero is in band -1.
+
+    One decomposition serves a band, at a cost in accuracy of the root of its range.
+    """
+    decades = 4 if backend.wide == backend.xp.float32 else 8
+    logs = np.log10(np.where(penalties > 0, penalties, np.inf), dtype=np.float64)
+    return np.where(penalties > 0, (np.minimum(logs, 400) - min(logs.min(), 400)) // decades, -1)
+
+
+def by_band(
+    solve: Callable[[Options], tuple[T, T]], options: Options, backend: Backend
+) -> tuple[T, T]:
+    """Solve for penalties that may differ by many orders, a band at a time.
+
+    `solve` returns what depends on the penalty, and what does not.
+    """
+    known = None if options.l2 is None else backend.read(options.l2)
+    if known is None or (known.size == 1 and known.all()):
+        return solve(options)
+    bands = bands_of(known, backend)
+
+    def solve_band(band: int) -> tuple[T, T]:
+        members = known[bands == band]
+        l2 = (
+            backend.xp.clip(options.l2, float(members.min()), float(members.max()))
+            if band >= 0
+            else None
+        )
+        return solve(updated(options, l2=l2))
+
+    first, *others = np.unique(bands)
+    found, shared = solve_band(first)
+    for band in others:
+        choose = functools.partial(backend.xp.where, backend.from_host(bands == band))
+        found = tree_map(choose, solve_band(band)[0], found)
+    return found, shared

@@ -1,0 +1,45 @@
+"""What every solver returns."""
+
+from dataclasses import field
+
+from .._backends import Array, Backend, backend_of, kernel, record
+from .._core.compressed import Compressed
+from .._core.losses import Loss, Squared
+from .._core.model import Evidence
+from .._core.rows import Rows
+
+
+@record
+class Solution:
+    """What a solver found, in canonical shapes."""
+
+    coef: Array
+    intercept: Array
+    n_rows: Array
+    valid: Array
+    """(..., 1, 1): false where the data held NaN or infinity."""
+    rank: Array | None = None
+    involved: Array | None = None
+    """(..., 1, p): the columns whose coefficients the data do not determine."""
+    evidence: Evidence | None = None
+    converged: Array | None = None
+    """(..., 1, k), from an iterative solver."""
+    loss: Loss = field(default_factory=Squared)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.coef)
+
+
+@kernel
+def census(compressed: Compressed) -> tuple[Array, Array]:
+    """For each problem, the number of rows, and whether their values were usable."""
+    backend = compressed.backend
+    high, low = (backend.cast(part, backend.index) for part in compressed.count)
+    return high + low, backend.xp.isfinite(compressed.y_mean[0][..., :1])
+
+
+def keeps_evidence(rows: Rows, fits: int) -> bool:
+    """Whether to keep a factor for each of many fits: up to 512 MB, or four times the rows."""
+    _, p, k = rows.sizes
+    return fits * p * (p + k) <= max(1 << 26, 4 * rows.values)

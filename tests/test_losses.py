@@ -1,0 +1,178 @@
+"""Lasso, Huber and quantile fits, against optimality conditions and other solvers."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+from oracle import problem
+
+import anylinreg as alr
+from anylinreg import GradientDescent, Huber, Quantile
+
+
+def with_outliers(n=60, p=4, k=None):
+    X, y = problem(n, p, k)
+    y[::9] += 40
+    return X, y
+
+
+def lasso_violation(X, y, model, l1, l2=0.0, w=None):
+    """How far the subgradient is from zero, relative to l1."""
+    model = model.to(np)
+    pull = 2 * np.average(X.T * (y - X @ model.coef - model.intercept), 1, w) - 2 * l2 * model.coef
+    return (
+        np.where(
+            model.coef == 0, np.maximum(abs(pull) - l1, 0), abs(pull - l1 * np.sign(model.coef))
+        ).max()
+        / l1
+    )
+
+
+def linear_program(X, y, q, w):
+    n, design = len(y), np.column_stack([X, np.ones(len(y))])
+    cost, bounds = (
+        np.r_[np.zeros(design.shape[1]), q * w, (1 - q) * w] / w.sum(),
+        [(None, None)] * design.shape[1] + [(0, None)] * 2 * n,
+    )
+    return scipy.optimize.linprog(
+        cost, A_eq=np.hstack([design, np.eye(n), -np.eye(n)]), b_eq=y, bounds=bounds
+    ).fun
+
+
+@pytest.mark.parametrize("l2", [0, 0.05])
+def test_lasso(xp, l2):
+    X, y = map(xp.stored, problem())
+    model = alr.fit(xp(X), xp(y), l1=0.5, l2=l2)
+    assert 0 < (xp.host(model.coef) == 0).sum() < 4
+    assert lasso_violation(X, y, model, 0.5, l2) < (1e-3 if xp.single else 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(300, 30), (30, 200)], ids=["correlated", "wide"])
+def test_lasso_on_hard_data(shape):
+    X, y, _ = alr.data.simulate(*shape, correlation=0.98)
+    w = np.linspace(0, 1, len(y))
+    assert lasso_violation(X, y, alr.fit(X, y, l1=0.02, weights=w), 0.02, w=w) < 1e-7
+
+
+def test_a_lasso_path(xp):
+    X, y = map(xp.stored, problem())
+    grid = [0.5, 1e3, 0.01]
+    path = alr.fit_path(xp(X), xp(y), l1=grid)
+    assert not xp.host(path[1].coef).any()
+    assert max(lasso_violation(X, y, path[i], grid[i]) for i in (0, 2)) < (
+        1e-2 if xp.single else 1e-6
+    )
+
+
+def test_lasso_everywhere():
+    X, y = problem()
+    single = alr.fit(X[:30], y[:30], l1=0.3, l2=0.01, scale_penalty=True)
+    options = {"l1": 0.3, "l2": 0.01, "scale_penalty": True}
+    standard = alr.fit(X[:30] / X[:30].std(0), y[:30], l1=0.3, l2=0.01).coef / X[:30].std(0)
+    for coef in (
+        standard,
+        alr.fit_path(X[:30], y[:30], **options | {"l2": [1, 0.01]}).coef[1],
+        alr.fit_groups(X, y, np.arange(60) // 30, **options)[1].coef[0],
+        alr.fit_rolling(X, y, 30, **options).coef[29],
+        alr.fit(X[:30], y[:30], solver=GradientDescent(batch_size=8), **options).coef,
+    ):
+        np.testing.assert_allclose(coef, single.coef, rtol=1e-7)
+
+
+def test_lasso_cross_validation():
+    X, y = problem(40, 12)
+    result = alr.fit_cv(X, y, l1="auto", folds=2)
+    assert result.grid[0] < result.best < result.grid[-1]
+    halves = [(slice(20), slice(20, 40)), (slice(20, 40), slice(20))]
+    errors = [
+        alr.mse(y[held], alr.fit(X[train], y[train], l1=result.best).predict(X[held]))
+        for train, held in halves
+    ]
+    assert result.errors.min() == pytest.approx(np.mean(errors), rel=1e-7)
+
+
+@pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["newton", "descent"])
+def test_huber_agrees_with_statsmodels(xp, solver):
+    sm = pytest.importorskip("statsmodels.api")
+    X, y = map(xp.stored, with_outliers(k=2))
+    y[:, 1] *= 2.0**-20
+    model = alr.fit(xp(X), xp(y), loss=Huber(), solver=solver)
+    for j in range(2):
+        peer = sm.RLM(y[:, j], sm.add_constant(X)).fit(
+            conv="coefs", tol=1e-14 * y[:, j].std(), maxiter=500
+        )
+        xp.close(model.coef[:, j], peer.params[1:], max(xp.tol, 1e-8))
+        xp.close(model.loss.delta[j], 1.345 * peer.scale, max(xp.tol, 1e-8))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"l2": 0.1}, {"fit_intercept": False}, {"l2": 0.1, "scale_penalty": True}]
+)
+@pytest.mark.parametrize("delta", [1e-4, 1, 1e3])
+def test_huber_with_a_given_delta(delta, options):
+    (X, y), w = with_outliers(), np.linspace(0, 2, 60)
+    X[1] *= 100
+    model = alr.fit(X, y, weights=w, loss=Huber(delta), **options)
+    spread = np.cov(X.T, aweights=w, ddof=0).diagonal() if options.get("scale_penalty") else 1
+    pull = (
+        np.average(X.T * np.clip(y - model.predict(X), -delta, delta), 1, w)
+        - options.get("l2", 0) * spread * model.coef
+    )
+    assert model.loss == Huber(delta)
+    assert abs(pull / X.std(axis=0)).max() < 1e-8 * min(delta, 1)
+
+
+def test_integer_weights_repeat_rows_in_huber():
+    (X, y), counts = with_outliers(), np.arange(60) % 3
+    repeated = alr.fit(np.repeat(X, counts, 0), np.repeat(y, counts), loss=Huber())
+    np.testing.assert_allclose(
+        alr.fit(X, y, weights=counts, loss=Huber()).coef, repeated.coef, rtol=1e-8
+    )
+
+
+@pytest.mark.parametrize("q", [0.5, 0.05])
+def test_quantile_matches_a_linear_program(xp, q):
+    X, y = map(xp.stored, with_outliers())
+    w = xp.stored(np.linspace(0, 2, 60))
+    model = alr.fit(xp(X), xp(y), weights=xp(w), loss=Quantile(q)).to(np)
+    reached = np.average(Quantile(q).value(y - X @ model.coef - model.intercept), weights=w)
+    assert reached == pytest.approx(linear_program(X, y, q, w), rel=1e-5 if xp.single else 1e-9)
+
+
+@pytest.mark.parametrize("loss", [Huber(), Quantile()])
+@pytest.mark.parametrize(
+    "kind", ["exact", "huge outlier", "offset", "batch", "constant y", "collinear"]
+)
+def test_robust_fits_on_degenerate_data(kind, loss, recwarn):
+    X, _ = problem(61, 2)
+    y = X @ [1, 2] + 3 if kind != "constant y" else np.full(61, 3.0)
+    right = y.copy()
+    y[::10] += {"exact": 0, "huge outlier": 1e12}.get(kind, 50)
+    X = {"offset": X + 1e6, "collinear": X[:, [0, 1, 1]], "batch": np.stack([X, 2 * X])}.get(
+        kind, X
+    )
+    model = alr.fit(X, np.stack([y, y]) if kind == "batch" else y, loss=loss)
+    assert [w.category for w in recwarn] == [alr.RankWarning] * (kind == "collinear")
+    assert abs(model.predict(X) - right).max() < 1e-7
+
+
+def test_subgradient_steps_approach_the_median():
+    X, y = with_outliers()
+    solver = GradientDescent(learning_rate=0.05, standardize=True, max_epochs=3000)
+    assert alr.fit(X, y, loss=Quantile(), solver=solver).history.loss[-1] == pytest.approx(
+        linear_program(X, y, 0.5, np.ones(60)), rel=1e-2
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X, y: alr.fit(X, y, loss=Quantile(), l1=1), "Quantile loss takes no l1"),
+        (lambda X, y: alr.fit(X, y, loss=Quantile(), solver=GradientDescent()), "learning_rate"),
+        (lambda X, y: alr.fit(alr.compress(X, y), loss=Huber()), "needs the rows"),
+        (lambda X, y: Quantile(1), "between 0 and 1"),
+        (lambda X, y: Huber(0), "positive"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(*problem())
