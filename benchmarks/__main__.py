@@ -6,7 +6,7 @@ import os
 
 from .harness import Bench
 
-SUITES = ["exact"]
+SUITES = ["exact", "descent", "many", "inference", "losses", "streams", "interfaces", "accuracy"]
 
 
 def main():

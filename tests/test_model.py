@@ -63,8 +63,8 @@ def test_repr():
     model = alr.fit(pd.DataFrame({"size\n": [0, 1, 2, 3], "age": [1, 0, 0, 1]}), [1, 3, 5, 7], l2=0)
     assert repr(model).splitlines()[:3] == [
         "LinearModel(numpy, float64, n_rows=4, rank=2)",
-        "           coef",
-        "intercept     1",
+        "           y",
+        "intercept  1",
     ]
     assert r"size\n" in repr(model)
     assert "batch=(4,)" in repr(alr.fit(*problem(batch=(4,))))

@@ -40,4 +40,4 @@ def test_a_numpy_fit_loads_no_other_library():
 def test_the_demo_fits_on_each_backend():
     rows = [line.split() for line in python("-m", "anylinreg").splitlines()[3:]]
     assert {"numpy", "torch", "jax"} <= {row[0] for row in rows}
-    assert all(any(cell.startswith("2.99157") for cell in row) for row in rows)
+    assert all(row.count("2.99157") == 2 for row in rows)

@@ -142,4 +142,7 @@ def test_no_gradient_is_silently_wrong(xp):
     with pytest.raises(NotImplementedError, match="gradient descent"):
         grad(lambda scale: total(scale, solver=alr.GradientDescent()))(xp(1))
     X[:, 1] = X[:, 0]
-    assert np.isnan(xp.host(jit(grad(total))(xp(1))))
+    with pytest.raises(ValueError, match="rank-deficient"):
+        grad(total)(xp(1))
+    if xp.name == "jax":
+        assert np.isnan(xp.host(jit(grad(total))(xp(1))))

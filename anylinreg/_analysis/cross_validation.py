@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, kernel, public, record, updated
-from .._core.compressed import Compressed, merge
+from .._core.compressed import Compressed, merge_all
 from .._core.errors import counted, warn
 from .._core.factor import compress_strictly
 from .._core.frames import pandas_index
@@ -93,7 +93,7 @@ def fit_cv(
             compress_strictly(rows.take(m) if isinstance(m, slice) else rows.gather(m))
             for m in members
         ]
-        total = _merge_all(parts)
+        total = merge_all(parts)
         request.require_valid(census(total)[1])
         parts = [part for part in parts if backend.surely(part.weight > 0)]
         if (int(total.n_rows) if by_leverage else len(parts)) < 2:
@@ -152,11 +152,6 @@ def _members(folds: Any, n: int, shuffle: bool, seed: int, index: Any) -> list[A
     ]
 
 
-def _merge_all(parts: Sequence[Compressed]) -> Compressed:
-    half = len(parts) // 2
-    return merge(_merge_all(parts[:half]), _merge_all(parts[half:])) if half else parts[0]
-
-
 def _leave_each_out(
     parts: Sequence[Compressed], outside: Compressed | None
 ) -> Iterator[tuple[Compressed, Compressed]]:
@@ -167,7 +162,7 @@ def _leave_each_out(
         yield outside, parts[0]
         return
     for inside, rest in ((parts[:half], parts[half:]), (parts[half:], parts[:half])):
-        yield from _leave_each_out(inside, _merge_all([*rest, outside] if outside else rest))
+        yield from _leave_each_out(inside, merge_all([*rest, outside] if outside else rest))
 
 
 def _errors(

@@ -12,8 +12,13 @@ from .._solvers.refine import tolerance
 from .._solvers.ridge import bands_of
 
 
-def leave_one_out(rows: Rows, compressed: Compressed, options: Options, grid: np.ndarray) -> Array:
-    """The weighted mean squared error, (g, 1, k), of predicting each row from all the others."""
+def leave_one_out(
+    rows: Rows, compressed: Compressed, options: Options, grid: np.ndarray, fixed_sum: bool = False
+) -> Array:
+    """The weighted mean squared error, (g, 1, k), of predicting each row from all the others.
+
+    The other rows meet the same l2; or, with `fixed_sum`, the same l2 * sum(weights).
+    """
     backend = rows.backend
     wide = rows.sizes[0] <= rows.sizes[1] + 1
     if wide:
@@ -45,6 +50,7 @@ def leave_one_out(rows: Rows, compressed: Compressed, options: Options, grid: np
                 intercept=options.intercept,
                 snap=bool(band < 0),
                 wide=wide,
+                fixed_sum=fixed_sum,
             )
         errors.update({i: found[j, ...] for j, i in enumerate(members)})
     return backend.xp.stack([errors[i] for i in range(len(grid))])
@@ -84,6 +90,7 @@ def _errors(
     intercept: bool,
     snap: bool,
     wide: bool,
+    fixed_sum: bool,
 ) -> Array:
     backend, ridge = rows.backend, inverse.ridge
     xp, (n, _, k) = backend.xp, rows.sizes
@@ -106,8 +113,7 @@ def _errors(
             gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
 
         def error(l2: Array) -> Array:
-            # The mean loss of the other rows meets the same l2, so the sum's penalty is smaller.
-            extra = ridge.extra(l2 * (1 - share.mT)).mT
+            extra = ridge.extra(l2 if fixed_sum else l2 * (1 - share.mT)).mT
             lost = extra / (1 + extra)
             if weights is None:
                 held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT

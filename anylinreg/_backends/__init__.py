@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from .dask import is_dask
 from .numpy import NumPy
 from .records import STATIC, Array, DType, leaves, record, tree_map, updated
 from .standard import Backend
@@ -21,6 +22,7 @@ __all__ = [
     "backend_for",
     "backend_of",
     "is_array",
+    "is_dask",
     "kernel",
     "leaves",
     "public",
@@ -39,7 +41,7 @@ _KNOWN: dict[tuple[Any, str], Backend] = {}
 
 def is_array(obj: object) -> bool:
     """Whether `obj` is an array of a library that follows the standard."""
-    return isinstance(obj, _NUMPY_TYPES) or compat.is_array_api_obj(obj)
+    return isinstance(obj, _NUMPY_TYPES) or (compat.is_array_api_obj(obj) and not is_dask(obj))
 
 
 def backend_of(array: Array) -> Backend:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
+from jax.sharding import NamedSharding, PartitionSpec
 
 from .records import RECORDS, Array, DType, flatten, leaves, unflatten, with_leaves
 from .standard import HIGHER_ORDER, Backend, Blocks, cut_rows, no_gradient, row_count
@@ -176,6 +178,35 @@ class Jax(Backend):
         state = lax.scan(on_batch, state, order[:whole].reshape(-1, size))[0]
         return on_batch(state, order[whole:])[0] if whole < order.shape[0] else state
 
+    def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
+        return _write_rows(buffer, start, block)
+
+    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+        sums = jnp.zeros((*rows.shape[:-2], count, rows.shape[-1]), rows.dtype)
+        return sums.at[..., codes, :].add(rows)
+
+    def row_shards(self, array: Array) -> int:
+        if array.ndim not in (1, 2):
+            return 1
+        if not isinstance(array, Tracer):
+            return array.shape[0] // max(1, array.sharding.shard_shape(array.shape)[0]) or 1
+        sharding = jax.typeof(array).sharding
+        axes = _row_axes(array)
+        size = math.prod(sharding.mesh.shape[axis] for axis in axes)
+        return size if array.shape[0] % size == 0 else 1
+
+    def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
+        first = arrays[0]
+        mesh = (jax.typeof(first) if isinstance(first, Tracer) else first).sharding.mesh
+        axes = _row_axes(first)
+        if mesh.explicit_axes or not isinstance(first, Tracer):
+            place = jax.sharding.reshard if isinstance(first, Tracer) else jax.device_put
+            arrays = [
+                None if a is None else place(a, NamedSharding(mesh, PartitionSpec(axes)))
+                for a in arrays
+            ]
+        return _on_shards(fn, mesh, axes)(*arrays)
+
     def take_rows(self, array: Array, rows: Array) -> Array:
         return jnp.take(array, rows, axis=-2, mode="clip")
 
@@ -201,7 +232,7 @@ class Jax(Backend):
 
     def map_rows(self, fn: Callable[..., Array], arrays: Blocks, rows: int) -> Array:
         n = row_count(arrays)
-        if n <= rows:
+        if n <= rows or self.row_shards(arrays[0]) > 1:  # slicing would gather the shards
             return fn(*arrays)
         like = jax.eval_shape(fn, *cut_rows(arrays, 0, rows))
 
@@ -211,6 +242,36 @@ class Jax(Backend):
 
         out = jnp.zeros((*like.shape[:-2], n, like.shape[-1]), like.dtype)
         return lax.fori_loop(0, -(-n // rows), fill, out)
+
+
+def _row_axes(array: Array) -> tuple[Any, ...]:
+    """The axes of the mesh that the rows are spread over."""
+    sharding = jax.typeof(array).sharding if isinstance(array, Tracer) else array.sharding
+    named = sharding.spec[0] if len(sharding.spec) else None
+    axes = named if isinstance(named, tuple) else (named,) if named else ()
+    # A trace does not know how an automatic mesh has been used. Rows are the likely choice.
+    return axes or (tuple(sharding.mesh.auto_axes) if isinstance(array, Tracer) else ())
+
+
+@functools.lru_cache(maxsize=64)
+def _on_shards(fn: Callable[..., T], mesh: Any, axes: tuple[Any, ...]) -> Callable[..., T]:
+    def share(*blocks: Array) -> T:
+        return jax.tree.map(lambda small: lax.all_gather(small, axes), fn(*blocks))
+
+    return jax.jit(
+        jax.shard_map(
+            share,
+            mesh=mesh,
+            in_specs=PartitionSpec(axes),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )
+    )
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write_rows(buffer: Array, start: Array, block: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(buffer, block, start, -2)
 
 
 def _is_float(array: Array) -> bool:

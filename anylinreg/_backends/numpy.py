@@ -147,6 +147,14 @@ class NumPy(Backend):
     def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
 
+    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+        if rows.ndim > 2:
+            return super().sum_by_label(rows, codes, count)
+        from scipy.sparse import csc_array
+
+        n = len(codes)
+        return csc_array((np.ones(n), codes, np.arange(n + 1)), shape=(count, n)) @ rows
+
     def take_rows(self, array: Array, rows: Array) -> Array:
         # take is the faster, but first copies the whole of an array that is not in C order.
         in_order = isinstance(array, np.ndarray) and array.flags.c_contiguous

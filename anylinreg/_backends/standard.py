@@ -325,6 +325,28 @@ class Backend:
                 state = step(state, *batch)
         return state
 
+    def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
+        """The buffer with `block` at row `start`. The old buffer must not be used again."""
+        buffer[..., start : start + block.shape[-2], :] = block
+        return buffer
+
+    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+        """For each of `count` labels, the sum of the rows that have it."""
+        xp = self.xp
+        ranked = self.take_rows(rows, self.from_host(np.argsort(codes, kind="stable")))
+        edges = np.cumsum(np.bincount(codes + 1, minlength=count + 1))
+        running = xp.cumulative_sum(ranked, axis=-2, include_initial=True)
+        running = self.take_rows(running, self.from_host(edges))
+        return running[..., 1:, :] - running[..., :-1, :]
+
+    def row_shards(self, array: Array) -> int:
+        """Over how many devices the rows of an array are spread."""
+        return 1
+
+    def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
+        """`fn` of the rows that each device holds, stacked along a new first axis."""
+        raise NotImplementedError
+
     def take_rows(self, array: Array, rows: Array) -> Array:
         """The rows at some indices, which are not negative."""
         return self.xp.take(array, rows, axis=-2)

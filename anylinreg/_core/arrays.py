@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend, backend_of, is_array
+from .._backends import Array, Backend, backend_of, is_array, is_dask
 
 
 def is_plain(values: object) -> bool:
@@ -33,6 +33,10 @@ def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
 
 
 def _from_python(values: Any, name: str) -> np.ndarray:
+    if is_dask(values):
+        raise TypeError(
+            f"{name} is a Dask collection, but this needs the rows in memory. Pass {name}.compute()."
+        )
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
     if not (is_plain(values) or hasattr(values, "__array__")):

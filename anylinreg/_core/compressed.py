@@ -1,5 +1,6 @@
 """A data set reduced to a size that does not depend on its rows, and how two of them merge."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
@@ -49,6 +50,8 @@ class Compressed:
     """The sum of the logarithms of the positive weights, for the likelihood."""
     rounding: Array
     """(..., 1, p): the relative precision of each column as it was stored."""
+    eps: Array
+    """(..., 1, 1): that of the coarsest float that this state has been held in."""
     error: Array
     """(..., 1, 1): an estimate of the relative error of the covariance, in any direction."""
     single: bool = field(default=False, metadata=STATIC)
@@ -121,7 +124,8 @@ class Compressed:
             return move(high), move((pair[0] - high) + pair[1])
 
         pairs = {name: narrow(getattr(self, name)) for name in ("x_mean", "y_mean", "count")}
-        return updated(moved, error=moved.error + target.eps(target.wide), single=True, **pairs)
+        eps = target.full(moved.eps.shape, target.eps(target.wide), target.wide)
+        return updated(moved, eps=eps, error=moved.error + eps, single=True, **pairs)
 
 
 def best_intercept(compressed: Compressed, coef: Array, fitted: bool = True) -> Array:
@@ -189,10 +193,16 @@ def merge(a: Compressed, b: Compressed) -> Compressed:
         weight=weight,
         log_weight=a.log_weight + b.log_weight,
         rounding=xp.maximum(a.rounding, b.rounding),
+        eps=xp.maximum(a.eps, b.eps),
         error=xp.maximum(a.error, b.error),
         single=a.single and b.single,
         layout=a.layout,
     )
+
+
+def merge_all(parts: Sequence[Compressed]) -> Compressed:
+    half = len(parts) // 2
+    return merge(merge_all(parts[:half]), merge_all(parts[half:])) if half else parts[0]
 
 
 @kernel

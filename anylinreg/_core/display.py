@@ -48,12 +48,8 @@ def describe_model(model: Any) -> str:
         facts.append("not converged")
 
     p, k = coef.shape
-    names = model.feature_names or (
-        [f"x{j}" for j in range(p)] if model._layout.feature_axis else ["x"]
-    )
-    targets = model.target_names or (
-        [f"y{j}" for j in range(k)] if model._layout.target_axis else ["coef"]
-    )
+    layout = model._layout
+    names, targets = layout.column_labels(p), layout.target_labels(k)
     lines = [["", *map(label, targets[:_MOST_TARGETS])]]
     for name, values in zip(
         ["intercept", *names], [*intercept, *coef[:_MOST_FEATURES]], strict=False

@@ -11,6 +11,11 @@ from .._backends import Backend
 
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with the trailing separator
 
+NO_ROWS = (
+    "No rows are left: each has a missing value or zero weight. Fill the gaps, or leave out the "
+    "emptiest columns."
+)
+
 
 class RankWarning(UserWarning):
     """The columns of X do not determine the coefficients."""

@@ -23,9 +23,12 @@ _TALL = 1 << 14
 """From this many rows on, a close look at a sample costs nothing."""
 
 
-def compress_strictly(rows: Rows) -> Compressed:
-    """Compress to the accuracy of QR, for a factor that will never see its rows again."""
-    goal = Goal(1e-4, 1e-3) if rows.dtype == rows.backend.xp.float32 else Goal(1e-12, 1e-10)
+def compress_strictly(rows: Rows, error: float = 1e-11) -> Compressed:
+    """Compress for a caller that will not refine: by default to the accuracy of QR.
+
+    `error` bounds the estimate, which is cautious, for float64 results.
+    """
+    goal = Goal(1e-4, 1e-3) if rows.dtype == rows.backend.xp.float32 else Goal(error, 1e-9)
     return in_chunks(lambda some: compress_rows(some, goal), rows)
 
 

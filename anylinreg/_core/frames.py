@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import is_array
+from .._backends import is_array, is_dask
 from .arrays import is_plain, not_numeric, objects_as_floats
 from .errors import listed
 
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
     """The columns of a frame or series (only those `wanted`, in that order), or None if it is neither."""
-    if is_array(data) or is_plain(data) or data is None:
+    if is_array(data) or is_plain(data) or data is None or is_dask(data):
         return None
     import narwhals as nw
 
@@ -62,7 +62,11 @@ def _read_column(series: Any, label: str) -> Column:
         if values.dtype.kind in "fiu":
             return Column(name, values)
     if dtype == nw.Categorical or dtype == nw.Enum:
-        return Column(name, *_read_categories(series))
+        codes, levels = _read_categories(series)
+        # Intervals and dates become text, which can be matched anywhere and saved.
+        return Column(
+            name, codes, tuple(v if isinstance(v, str | int | float) else str(v) for v in levels)
+        )
     null = series.is_null().to_numpy()
     if dtype == nw.Boolean and not null.any():
         return Column(name, series.to_numpy())

@@ -41,6 +41,24 @@ class Layout:
             return None
         return tuple(name for feature in self.features for name in feature.names)
 
+    def column_labels(self, p: int) -> tuple[Hashable, ...]:
+        """The names of the features, made up if there are none."""
+        return self.feature_names or (
+            tuple(f"x{j}" for j in range(p)) if self.feature_axis else ("x",)
+        )
+
+    def target_labels(self, k: int) -> tuple[Hashable, ...]:
+        return self.target_names or (
+            tuple(f"y{j}" for j in range(k)) if self.target_axis else ("y",)
+        )
+
+    def same_but_for_order(self, other: "Layout") -> bool:
+        def contents(layout: Layout) -> tuple[object, ...]:
+            columns = {f.name: f.levels and set(f.levels) for f in layout.features or ()}
+            return layout.feature_axis, layout.target_axis, columns, set(layout.target_names or ())
+
+        return contents(self) == contents(other)
+
     def difference(self, other: "Layout") -> str:
         """How two unequal layouts differ, in words."""
         names = [[f.name for f in layout.features or ()] for layout in (self, other)]

@@ -170,16 +170,9 @@ def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
     return centre, backend.power_of_two(size)
 
 
-def score_compressed(compressed: Compressed, line: Line, fitted: Layout) -> Array:
+def score_compressed(compressed: Compressed, line: Line) -> Array:
     """R² of a line on rows that are known only by their statistics."""
-    backend, given = compressed.backend, compressed.layout
-    if any(
-        a and b and a != b
-        for a, b in ((fitted.features, given.features), (fitted.target_names, given.target_names))
-    ):
-        raise ValueError(
-            f"The model and the Compressed differ: {fitted.difference(given)}. Compress the model's columns, in its order."
-        )
+    backend = compressed.backend
     value, constant = backend.call(_score_compressed, compressed, line)
     warn_if_constant(backend, constant)
     return value

@@ -12,21 +12,25 @@ from .._backends import (
     Array,
     backend_for,
     backend_of,
+    is_dask,
     kernel,
     public,
     record,
     tree_map,
     updated,
 )
+from .._backends.dask import map_blocks
 from .arrays import as_array, is_plain, require_together
 from .compressed import Compressed, select
 from .display import describe_model
 from .errors import counted, require_memory
 from .frames import read_table
 from .layout import Feature, Layout, scalar_if_0d
+from .levels import matching
 from .losses import Loss, Squared
 from .metrics import Line, measure, score_compressed
 from .problem import column_names, design_matrix, home_of, read_problem, result_dtype, table_shape
+from .sources import as_compressed
 
 
 @record
@@ -126,6 +130,13 @@ class LinearModel:
         Leading axes broadcast against the model's. A model of 1-D x takes a scalar or
         (..., m). A frame's columns are matched by name, if the model has names.
         """
+        if is_dask(X):
+            shape = tuple(self.intercept.shape[len(self._batch) :])
+            if self._batch:
+                raise ValueError("Dask data take one model at a time. Pick one with model[i].")
+            if X.ndim == 2 and not hasattr(X, "columns"):
+                self._require_columns(X.shape[1])
+            return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
         backend = backend_of(self.coef)
         X, has_rows = self._read(X)
         lead = self._broadcast(tuple(X.shape[:-2]))
@@ -148,12 +159,11 @@ class LinearModel:
     @public
     def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
         """R² for each problem and target. A `Compressed` may stand for `X, y`."""
-        if isinstance(X, Compressed):
-            if y is not None or weights is not None:
-                raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
-            require_together(model=self.coef, X=X.factor)
-            self._require_columns(X.factor.shape[-1], X.targets.shape[-1])
-            return self._layout.per_target(score_compressed(X, self._line, self._layout))
+        if (compressed := as_compressed(X, y, weights, self._missing)) is not None:
+            require_together(model=self.coef, X=compressed.factor)
+            compressed = matching(compressed, self._layout)
+            self._require_columns(compressed.factor.shape[-1], compressed.targets.shape[-1])
+            return self._layout.per_target(score_compressed(compressed, self._line))
         rows, layout = self._read_rows(X, y, weights)
         return self._layout.per_target(measure("r2", rows, self._line, layout))
 

@@ -256,6 +256,7 @@ def assemble(
         weight=weight,
         log_weight=log_weight,
         rounding=rounding + backend.full(means[0][0].shape, 0.0, wide),
+        eps=zero + backend.eps(wide),
         error=error,
         single=rows.dtype == backend.xp.float32,
     )

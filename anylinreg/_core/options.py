@@ -43,6 +43,7 @@ def read_penalty(value: Any, name: str, like: Array, targets: int | None) -> Arr
             f"{name} must be finite and not negative; got {known}. Use 0 for no penalty."
         )
     if isinstance(array, np.ndarray):  # settings from the host suit any backend
-        return backend.from_host(array.astype(np.float64).reshape(1, -1), backend.wide)
+        row = array.astype(np.float64).reshape(1, -1)
+        return backend.from_host(row, backend.wide) if row.any() else None
     require_together(X=like, **{name: array})
     return backend.xp.reshape(backend.cast(array, backend.wide), (1, -1))

@@ -29,10 +29,12 @@ def read_problem(
     fitted: Layout | None = None,
     home: Backend | None = None,
     allow_empty: bool = False,
+    all_levels: bool = False,
 ) -> Problem:
     """Check everything but the values of X and y, which show in the results of a pass.
 
     `fitted` is the layout of a model whose columns and levels these data must match.
+    With `all_levels`, categories keep levels that do not occur, since later rows may have them.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
@@ -58,7 +60,11 @@ def read_problem(
     if x_table is not None:
         used = _used_rows(x_table, y, weights, missing)
         features = fitted and fitted.features
-        features = features or choose_features(x_table.columns, used, intercept)
+        features = features or (
+            tuple(Feature(c.name, c.levels) for c in x_table.columns)
+            if all_levels
+            else choose_features(x_table.columns, used, intercept)
+        )
         X = design_matrix(x_table, features, used)
     elif len(shape) == 1:
         X = X[:, None]

@@ -1,14 +1,15 @@
-"""`compress`: reduce rows to statistics that merge."""
+"""`compress` and `compress_stream`: reduce rows to statistics that merge."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from .._backends import public, updated
+from .._backends import public
 from .._core.compressed import Compressed
-from .._core.factor import compress_strictly
-from .._core.faults import raise_bad_values
+from .._core.errors import NO_ROWS
 from .._core.problem import read_problem
-from .._solvers.solution import census
-from .request import require_room
+from .._core.progress import progress_bar
+from .._core.sources import as_compressed, compress_problem
+from .stream import Accumulator
 
 
 @public
@@ -16,13 +17,43 @@ def compress(X: Any, y: Any, weights: Any = None, missing: str = "raise") -> Com
     """Reduce the rows to p × (p + k) numbers that `fit` and `score` accept in their place.
 
     The result is as accurate as a QR decomposition of the rows. Results add, so data can be
-    compressed piece by piece.
+    compressed piece by piece. X and y are as for `fit`; Dask and sharded arrays stay where they are.
     """
-    rows, layout = read_problem(X, y, weights, missing)
-    require_room(rows)
-    backend = rows.backend
-    compressed = backend.solve(compress_strictly, rows, gradient="compress")
-    valid = backend.read(census(compressed)[1])
-    if valid is not None and not valid.all():
-        raise_bad_values(rows, layout)
-    return updated(compressed, layout=layout)
+    return as_compressed(X, y, weights, missing) or compress_problem(
+        read_problem(X, y, weights, missing, all_levels=True)
+    )
+
+
+@public
+def compress_stream(
+    chunks: Iterable[Any], missing: str = "raise", *, progress: bool = False
+) -> Compressed:
+    """Compress an iterable of `(X, y)` or `(X, y, weights)` in one pass and in constant memory.
+
+    Any exception on the way, the source's own too, carries the chunks before the failed one
+    as `.partial`: a `Compressed`, or None if there were none.
+    """
+    accumulator = Accumulator(missing)
+    total = len(chunks) if progress and isinstance(chunks, list | tuple) else None
+    try:
+        with progress_bar(progress, total=total, unit="chunk") as bar:
+            for chunk in chunks:
+                accumulator.add(chunk)
+                bar.update(1)
+        accumulator.flush()
+    except BaseException as error:
+        try:
+            accumulator.flush()
+        except ValueError as earlier:  # a chunk that was still waiting is the first bad one
+            earlier.partial = accumulator.total()  # type: ignore[attr-defined]
+            raise earlier from None
+        error.partial = accumulator.total()  # type: ignore[attr-defined]
+        raise
+    compressed = accumulator.total()
+    if compressed is None or not compressed.backend.surely(compressed.weight > 0):
+        raise ValueError(
+            NO_ROWS
+            if compressed
+            else "The stream gave no rows. If it is a generator, it may have been used up: make it anew."
+        )
+    return compressed

@@ -10,8 +10,9 @@ from .._solvers.descent.settings import GradientDescent
 from .._solvers.exact import solve_compressed, solve_exact
 from .._solvers.gradient import exact_gradient
 from .._solvers.robust import solve_robust
+from .._solvers.solution import Solution
 from .descent import fit_by_descent
-from .request import read_request
+from .request import Request, read_request
 
 
 @public
@@ -84,8 +85,11 @@ def fit(
             solve_robust, data, options, loss, gradient=f"a fit with {type(loss).__name__} loss"
         )
         return request.iterated_model(solution)
+    return request.model(closed_form(request))
+
+
+def closed_form(request: Request) -> Solution:
+    data, options, backend = request.data, request.options, request.backend
     if isinstance(data, Compressed):
-        return request.model(
-            backend.solve(solve_compressed, data, options, gradient="a fit of a Compressed")
-        )
-    return request.model(backend.solve(solve_exact, data, options, gradient=exact_gradient))
+        return backend.solve(solve_compressed, data, options, gradient="a fit of a Compressed")
+    return backend.solve(solve_exact, data, options, gradient=exact_gradient)

@@ -3,13 +3,11 @@
 import numpy as np
 
 from .._backends import Array, DType, kernel, tree_map, updated
-from .._core.errors import ConvergenceWarning, RankWarning, counted, listed, warn
+from .._core.errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
 from .._core.layout import Layout, per_problem
 from .._core.model import LinearModel, new_model
 from .._core.options import Options
 from .._solvers.solution import Solution
-
-NO_ROWS = "No rows are left: each has a missing value or zero weight. Fill the gaps, or leave out the emptiest columns."
 
 
 @kernel
@@ -41,9 +39,12 @@ def shape_model(
             per_model(backend.cast(values, dtype)) if values.shape[-1] == 1 else per_target(values)
         )
 
-    evidence = solution.evidence
+    # A model keeps the factor only where inference can use it.
+    evidence = solution.evidence if options.l1 is None and options.l2 is None else None
     if evidence is not None:
-        evidence = updated(evidence, compressed=updated(evidence.compressed, layout=layout))
+        m, p = evidence.compressed.factor.shape[-2:]
+        named = updated(evidence, compressed=updated(evidence.compressed, layout=layout))
+        evidence = named if m + (not options.intercept) >= p else None
     return new_model(
         layout.coef(coef),
         layout.per_target(intercept),
@@ -68,7 +69,7 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str =
     """Raise if there are no rows at all, and warn once if some coefficients are undetermined."""
     backend = solution.backend
     n_rows = backend.read(solution.n_rows)
-    if n_rows is None:
+    if n_rows is None or backend.read(solution.valid) is None:
         return
     if not n_rows.any():
         raise ValueError(NO_ROWS)

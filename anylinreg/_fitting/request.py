@@ -1,6 +1,5 @@
 """What a caller asked for, checked: the way into every kind of fit, and the way back out."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,12 @@ from .._core.compressed import Compressed
 from .._core.errors import require_memory
 from .._core.faults import raise_bad_values
 from .._core.layout import Layout
+from .._core.levels import with_observed_levels
 from .._core.model import LinearModel
 from .._core.options import Options, read_penalty, require_flag
 from .._core.problem import read_problem
 from .._core.rows import Rows
+from .._core.sources import as_compressed, require_room
 from .._solvers.solution import Solution
 from .report import check_rank, shape_model, warn_if_unconverged
 
@@ -59,6 +60,8 @@ class Request(NamedTuple):
         model = self.backend.call(
             lambda: shape_model(solution, self.options, layout=self.layout, dtype=self.data.dtype)
         )
+        if isinstance(self.data, Compressed) and model._batch == self.data.batch:
+            model = updated(model, n_rows=self.data.n_rows)  # right even beyond int32
         return updated(model, _missing=self.missing, **self.plain_penalties)
 
     def iterated_model(self, solution: Solution, unit: str = "problem") -> LinearModel:
@@ -97,10 +100,9 @@ def read_request(
 ) -> Request:
     intercept = require_flag(fit_intercept, "fit_intercept")
     data: Rows | Compressed
-    if isinstance(X, Compressed):
-        if y is not None or weights is not None:
-            raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
-        data, layout, like = X, X.layout, X.targets
+    if (compressed := as_compressed(X, y, weights, missing)) is not None:
+        data = with_observed_levels(compressed, intercept)
+        layout, like = data.layout, data.targets
     else:
         data, layout = read_problem(X, y, weights, missing, intercept=intercept)
         like = data.y
@@ -117,11 +119,3 @@ def read_request(
         if isinstance(value, (int, float, np.generic))
     }
     return Request(data, layout, options, missing, plain)
-
-
-def require_room(rows: Rows) -> None:
-    """Refuse a problem whose factor would not fit in memory."""
-    n, p, k = rows.sizes
-    size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
-    remedy = "Use fewer columns, targets or problems at a time."
-    require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)

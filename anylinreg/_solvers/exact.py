@@ -49,12 +49,7 @@ def solve_compressed(
         )
 
     (coef, intercept, residual), (rank, involved) = by_band(solve, options, compressed.backend)
-    m, p = compressed.factor.shape[-2:]
-    evidence = (
-        Evidence(compressed, residual)
-        if options.l2 is None and m + (not options.intercept) >= p
-        else None
-    )
+    evidence = Evidence(compressed, residual)
     return Solution(coef, intercept, *census(compressed), rank, involved, evidence)
 
 

@@ -45,8 +45,7 @@ def small_problem(compressed: Compressed, intercept: bool) -> SmallProblem:
     # Storing a column rounded it relative to its size, which its mean may dominate. The
     # second term allows for the arithmetic since, and for columns that were computed.
     stored = compressed.rounding * (xp.hypot(spread, mean) if intercept else spread)
-    eps = backend.eps(backend.wide)
-    noise = stored + 64 * xp.where(compressed.rounding > eps, compressed.rounding, eps) * spread
+    noise = stored + 64 * xp.maximum(compressed.rounding, compressed.eps) * spread
     return SmallProblem(
         X, y, leftover, spread, backend.nonzero(noise), ~(spread > stored), compressed.error
     )

@@ -35,7 +35,10 @@ class Solution:
 def census(compressed: Compressed) -> tuple[Array, Array]:
     """For each problem, the number of rows, and whether their values were usable."""
     backend = compressed.backend
-    high, low = (backend.cast(part, backend.index) for part in compressed.count)
+    high, low = compressed.count
+    if backend.index == backend.xp.int32:  # the count stops short of overflowing
+        high = backend.xp.where(high < 2.0**31, high, 2.0**31 - 2.0**24)
+    high, low = backend.cast(high, backend.index), backend.cast(low, backend.index)
     return high + low, backend.xp.isfinite(compressed.y_mean[0][..., :1])
 
 

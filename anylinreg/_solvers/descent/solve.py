@@ -27,7 +27,7 @@ class Outcome:
 
 
 def survey(data: Rows | Compressed, intercept: bool) -> Survey:
-    compressed = data if isinstance(data, Compressed) else compress_strictly(data)
+    compressed = data if isinstance(data, Compressed) else compress_strictly(data, 1e-9)
     problem, inverse = invert(compressed, Options(intercept=intercept), 1e-4)
     return Survey(compressed, problem, inverse.rank, inverse.involved)
 
@@ -147,8 +147,7 @@ def _conclude(
         valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
         return Solution(coef, intercept, count, valid, converged=state.converged, loss=loss), blown
     evidence = None
-    m, p = found.problem.X.shape[-2:]
-    if isinstance(loss, Squared) and objective.l1 is None and objective.l2 is None and m == p:
+    if isinstance(loss, Squared):
         evidence = Evidence(
             found.compressed, xp.sqrt(backend.cast(state.value, backend.wide)) * unit
         )

@@ -15,7 +15,7 @@ from .quantile import solve_quantile
 def solve_robust(rows: Rows, options: Options, loss: Huber | Quantile) -> Solution:
     """Each target weighs the rows in its own way, so they are solved one by one."""
     backend = rows.backend
-    compressed = compress_strictly(rows)
+    compressed = compress_strictly(rows, 1e-6)
     problem, inverse = invert(compressed, options, 1e-4)
     everything, start, scale, first = prepare(rows, compressed, problem, inverse, options)
 

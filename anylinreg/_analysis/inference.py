@@ -1,0 +1,367 @@
+"""`infer`: standard errors, tests and intervals for a least-squares fit."""
+
+import functools
+import numbers
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import NUMPY, Array, backend_of, public, tree_map
+from .._core.arrays import as_array, is_plain
+from .._core.errors import listed
+from .._core.frames import pandas_index
+from .._core.labels import Labels, factorize
+from .._core.layout import scalar_if_0d
+from .._core.losses import Squared
+from .._core.model import LinearModel
+from .geometry import Geometry, whiten
+from .sandwich import Whitened, clustered, cooks_distance, heteroskedastic, newey_west, whiten_rows
+from .summary import as_columns, as_html, as_text
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
+
+
+class WaldTest(NamedTuple):
+    """A joint test that some coefficients are all zero."""
+
+    f: Array
+    p: Array
+    df_num: int
+    df_den: Array
+
+
+class Inference:
+    """How sure the parameters of a fit are. `infer` makes one; print it for a table.
+
+    Attributes:
+        names: The parameters, with the intercept first if it was fitted. There are q.
+        params, stderr, t, p: (..., q), or (..., q, k). NaN but for `params` where a
+            parameter is not identified.
+        conf_int: The shape of `params`, and then the lower and the upper end.
+        covariance: (..., q, q), or (..., k, q, q).
+        df_resid: For each problem. t and F tests use it; with clusters, their number less one.
+        sigma, r2, adj_r2, f, f_p, aic, bic: For each problem and target.
+        vif: (..., p), the variance inflation factors.
+        leverage, cooks: For each row, if `infer` was given the rows; else None.
+    """
+
+    def __init__(
+        self, model: LinearModel, geometry: Geometry, cov: str, level: float,
+        rows: Whitened | None, filling: np.ndarray | None, known: np.ndarray, df: np.ndarray,
+    ) -> None:  # fmt: skip
+        from scipy import special
+
+        self.cov, self.level = cov, level
+        self._model, self._geometry, self._filling, self._known, self._df = (
+            model,
+            geometry,
+            filling,
+            known,
+            df,
+        )
+        backend, layout = backend_of(model.coef), model._layout
+        self._line = coef, intercept = tuple(
+            backend.to_host(part).astype(np.float64) for part in model._line
+        )
+        self._params = params = (
+            np.concatenate([intercept, coef], axis=-2) if geometry.intercept else coef
+        )
+        self._unit = (
+            geometry.sigma / np.sqrt(geometry.n)
+            if filling is None
+            else geometry.residual + 0 * geometry.df
+        )
+        self._unit = self._unit + 0 * intercept  # a fit without a solution has no errors either
+        self._critical = special.stdtrit(df, (1 + level) / 2)
+        self.names = ("intercept",) * geometry.intercept + layout.column_labels(coef.shape[-2])
+
+        stderr = np.where(known, self._spread(geometry.root), np.nan)
+        t = params / stderr
+        self.params, self.stderr, self.t, self.p = (
+            self._out(layout.per_row(v))
+            for v in (params, stderr, t, 2 * special.stdtr(df, -abs(t)))
+        )
+        self.conf_int = self._band(params, stderr)
+        self.df_resid = backend.from_host(geometry.df_resid[..., 0, 0].astype(np.int64))[()]
+        statistics = (
+            geometry.fit_statistics()
+            | dict(zip(("f", "f_p"), self._overall_test(), strict=True))
+            | {"sigma": geometry.sigma}
+        )
+        self.sigma, self.r2, self.adj_r2, self.f, self.f_p, self.aic, self.bic = (
+            self._out(layout.per_target(statistics[name] + 0 * intercept))
+            for name in ("sigma", "r2", "adj_r2", "f", "f_p", "aic", "bic")
+        )
+        self.vif = self._out(geometry.vif())
+        self.leverage = self.cooks = None
+        if rows is not None:
+            self.leverage = backend.cast(rows.leverage[..., 0], model.coef.dtype)
+            self.cooks = backend.cast(
+                layout.per_row(cooks_distance(rows, geometry)), model.coef.dtype
+            )
+
+    @functools.cached_property
+    def covariance(self) -> Array:
+        with np.errstate(all="ignore"):
+            root = (
+                np.where(self._known, self._geometry.root, np.nan)[..., None, :, :]
+                * self._unit.mT[..., None]
+            )
+            covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
+            return self._out(
+                covariance if self._model._layout.target_axis else covariance[..., 0, :, :]
+            )
+
+    def test(self, names: Hashable | Iterable[Hashable]) -> WaldTest:
+        """Test that these parameters are all zero. A category's name stands for all its dummies."""
+        groups = {f.name: f.names for f in self._model._layout.features or ()} | {
+            name: (name,) for name in self.names
+        }
+        single = (
+            isinstance(names, str)
+            or not isinstance(names, Iterable)
+            or (isinstance(names, tuple) and names in groups)
+        )
+        wanted = [names] if single else list(names)  # type: ignore[arg-type]
+        if unknown := [name for name in wanted if name not in groups] or not wanted:
+            raise ValueError(
+                f"test needs names from {listed(list(groups), 30)}; got {listed(wanted if unknown is True else unknown)}."
+            )
+        picks = sorted({self.names.index(name) for group in wanted for name in groups[group]})
+        with np.errstate(all="ignore"):
+            usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (self._geometry.n > 0)
+            root = np.where(
+                usable, self._geometry.root[..., picks, :], np.eye(len(picks), len(self.names))
+            )
+            turn, upper = np.linalg.qr(root.mT)
+            whitened = np.where(
+                usable, NUMPY.invert_upper(upper).mT @ self._params[..., picks, :], np.nan
+            )
+            f, p = self._wald(whitened, turn, len(picks))
+            f, p = (self._out(self._model._layout.per_target(values)) for values in (f, p))
+            return WaldTest(f, p, len(picks), self._out(self._df[..., 0, 0]))
+
+    def interval(self, X: Any, kind: str = "mean", weights: Any = None) -> Array:
+        """The shape of `model.predict(X)`, and then the lower and the upper end.
+
+        "mean" bounds the line itself, and "prediction" a new observation. Its `weights` are on
+        the scale of the fit's; by default it has their mean. Where the data do not determine
+        the prediction, the ends are NaN.
+        """
+        if kind not in ("mean", "prediction"):
+            raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
+        model, geometry = self._model, self._geometry
+        backend, (X, has_rows) = backend_of(model.coef), model._read(X)
+        model._broadcast(tuple(X.shape[:-2]))
+        X = backend.to_host(X[..., :, :]).astype(np.float64)
+        with np.errstate(all="ignore"):
+            centred = X - geometry.mean
+            spread = self._spread(whiten(NUMPY, centred, geometry.basis, geometry.intercept))
+            if kind == "prediction":
+                relative = 1.0
+                if weights is not None:
+                    relative = (
+                        _new_weights(weights, X.shape[-2]) * geometry.n / geometry.compressed.weight
+                    )
+                spread = np.hypot(spread, geometry.sigma / np.sqrt(relative))
+            spread = np.where(geometry.determined(centred), spread, np.nan)
+            band = self._band(X @ self._line[0] + self._line[1], spread)
+        return (
+            band if has_rows else band[(..., 0, *[slice(None)] * (1 + model._layout.target_axis))]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Columns for a pandas or Polars frame, with a row for each problem, target and parameter."""
+        return as_columns(self)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def _out(self, values: np.ndarray) -> Array:
+        """In the library, device and dtype of the model."""
+        return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
+
+    def _band(self, centre: np.ndarray, spread: np.ndarray) -> Array:
+        ends = (
+            self._model._layout.per_row(centre + side * self._critical * spread) for side in (-1, 1)
+        )
+        return self._out(np.stack(list(ends), axis=-1))
+
+    def _spread(self, z: np.ndarray) -> np.ndarray:
+        """The standard error, (..., m, k), of the fit along each whitened row."""
+        length = NUMPY.column_norms(z.mT).mT
+        if self._filling is None:
+            return length * self._unit
+        unit = (z / NUMPY.nonzero(length))[..., None, :, :]
+        return length * np.sqrt(((unit @ self._filling) * unit).sum(axis=-1)).mT * self._unit
+
+    def _overall_test(self) -> tuple[np.ndarray, np.ndarray]:
+        geometry = self._geometry
+        slopes = np.eye(len(self.names))[:, geometry.intercept :] * geometry.basis.any(
+            axis=-2, keepdims=True
+        )
+        sure = (self._known == geometry.identified).all(axis=-2, keepdims=True)
+        return self._wald(
+            np.where(sure, geometry.inverse.ridge.rotated, np.nan), slopes, geometry.rank
+        )
+
+    def _wald(
+        self, whitened: np.ndarray, directions: np.ndarray, count: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F and p, for estimates along `count` orthonormal whitened directions; others are zero."""
+        from scipy import special
+
+        scaled = whitened / self._unit
+        if self._filling is not None:
+            directions = directions[..., None, :, :]
+            variance = directions.mT @ self._filling @ directions
+            values, vectors = np.linalg.eigh(np.nan_to_num(variance))
+            kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
+            # Too few clusters leave some combination without a variance.
+            values = np.where(
+                values > 1e4 * self._geometry.compressed.eps * values[..., -1:], values, np.nan
+            )
+            scaled = np.where(
+                kept, (scaled.mT[..., None, :] @ vectors)[..., 0, :] / np.sqrt(values), 0
+            ).mT
+        f = (scaled * scaled).sum(axis=-2, keepdims=True) / np.where(count > 0, count, np.nan)
+        return f, special.fdtrc(count, self._df, f)
+
+
+@public
+def infer(
+    model: LinearModel,
+    X: Any = None,
+    y: Any = None,
+    weights: Any = None,
+    cov: str = "classical",
+    clusters: Any = None,
+    lags: int | None = None,
+    level: float = 0.95,
+) -> Inference:
+    """Standard errors, p-values and intervals for an unpenalised least-squares fit.
+
+    Args:
+        X, y, weights: The rows of the fit. Classical errors need none; they add `leverage`
+            and `cooks`, and robust errors need them.
+        cov: "classical"; "HC0" to "HC3" for unequal variances; "HAC" (Newey-West) for rows
+            in time order; or "cluster".
+        clusters: A label for each row, or two sets of labels.
+        lags: For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
+        level: The coverage of intervals.
+    """
+    _require_least_squares(model)
+    if cov not in KINDS:
+        raise ValueError(f"cov must be one of {listed(KINDS)}; got {cov!r}.")
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    if (clusters is None) == (cov == "cluster"):
+        raise ValueError('clusters and cov="cluster" go together: pass both or neither.')
+    if lags is not None and not (cov == "HAC" and isinstance(lags, numbers.Integral) and lags >= 0):
+        raise ValueError(
+            f'lags goes with cov="HAC", and must be an integer that is not negative; got {lags!r}.'
+        )
+    if (X is None or y is None) and (
+        cov != "classical" or X is not None or y is not None or weights is not None
+    ):
+        raise ValueError(
+            f"cov={cov!r} needs the rows: call infer(model, X, y)."
+            if cov != "classical"
+            else "Pass both X and y, or neither."
+        )
+    backend = backend_of(model.coef)
+    if backend.read(model.coef) is None:
+        raise TypeError(
+            "infer works on the host, so not under jit, vmap or grad. Return the model, and infer outside."
+        )
+    model = tree_map(backend.detach, model)
+    assert model._evidence is not None
+
+    with np.errstate(all="ignore"):
+        geometry = Geometry(model._evidence, model._fit_intercept)
+        rows, filling, known, df = None, None, geometry.identified, geometry.df
+        if X is not None:
+            problem = model._read_rows(X, y, weights)
+            if problem.rows.batch != model._batch:
+                raise ValueError(
+                    f"The model has leading axes {model._batch} and X has {problem.rows.batch}. Pass model[i] with its own rows."
+                )
+            problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
+            rows = backend.call(whiten_rows, problem, geometry, model._line[0])
+        if rows is not None and cov == "cluster":
+            filling, count = backend.call(
+                clustered,
+                rows,
+                geometry,
+                _read_clusters(clusters, rows.z.shape[-2], pandas_index(X, y)),
+            )
+            df = np.where(count > 1, count - 1, np.nan) + 0 * df
+        elif rows is not None and cov == "HAC":
+            filling = backend.call(
+                newey_west,
+                rows,
+                int(4 * (geometry.n.max() / 100) ** (2 / 9) if lags is None else lags),
+            )
+        elif rows is not None and cov != "classical":
+            filling, unknown = backend.call(heteroskedastic, rows, geometry, cov)
+            known = known & ~unknown
+        return Inference(model, geometry, cov, float(level), rows, filling, known, df)
+
+
+def _require_least_squares(model: LinearModel) -> None:
+    if not isinstance(model, LinearModel):
+        raise TypeError(
+            f"infer takes the LinearModel that fit returns; got {type(model).__name__}."
+        )
+    backend = backend_of(model.coef)
+    if not isinstance(model.loss, Squared):
+        reason = f"it minimised the {type(model.loss).__name__} loss, and these errors hold for the squared one. Bootstrap it"
+    elif any(np.any(v if isinstance(v, float) else backend.read(v)) for v in (model.l1, model.l2)):
+        reason = "a penalty biases its coefficients, so their intervals would not cover. Refit without l1 and l2"
+    elif model.history is not None and backend.surely(~model.converged):
+        reason = "its descent did not converge. Refit with the closed form"
+    elif model._evidence is None:
+        reason = (
+            "it keeps no factor of X. That is so for models built by hand, paths, data with more columns "
+            "than rows, and very many groups or windows. Fit the rows in question with fit"
+        )
+    else:
+        return
+    raise ValueError(f"This model has no standard errors: {reason}.")
+
+
+def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
+    if (
+        is_plain(clusters)
+        and len(clusters)
+        and not np.isscalar(clusters[0])
+        and hasattr(clusters[0], "__len__")
+    ):
+        sets = list(clusters)
+    elif hasattr(clusters, "column_names") or hasattr(clusters, "columns"):
+        sets = [
+            clusters[name] for name in getattr(clusters, "column_names", None) or clusters.columns
+        ]
+    else:
+        sets = (
+            [clusters[:, j] for j in range(clusters.shape[1])]
+            if getattr(clusters, "ndim", 1) == 2
+            else [clusters]
+        )
+    if len(sets) > 2:
+        raise ValueError(
+            f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, year)."
+        )
+    return [factorize(labels, "clusters", n, index) for labels in sets]
+
+
+def _new_weights(weights: Any, m: int) -> np.ndarray:
+    array = as_array(weights, "weights")
+    values = backend_of(array).to_host(array).astype(np.float64)
+    if values.shape[-1:] not in ((), (m,)) or not (values > 0).all():
+        raise ValueError(f"weights must be positive, with one for each of the {m} rows of X.")
+    return values[..., None]

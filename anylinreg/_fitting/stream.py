@@ -1,0 +1,152 @@
+"""Accumulate chunks: small ones wait in a buffer, and results merge in a tree."""
+
+from typing import Any
+
+from .._backends import Array, backend_of, tree_map, updated
+from .._core.arrays import require_together
+from .._core.compressed import Compressed, merge_all
+from .._core.layout import Layout
+from .._core.problem import Problem, make_rows, read_problem
+from .._core.rows import Rows
+from .._core.sources import compress_problem
+
+_BUFFER_BYTES = 1 << 24
+
+
+class Accumulator:
+    def __init__(self, missing: str) -> None:
+        self._missing = missing
+        self._count = 0
+        self._first: tuple[Layout, tuple[int, ...], Array] | None = None
+        self._buffer: _Buffer | None = None
+        self._levels: list[Compressed | None] = []
+        """Entry i is the merge of 2**i results, as in a binary counter."""
+
+    def add(self, chunk: Any) -> None:
+        number, self._count = self._count, self._count + 1
+        try:
+            rows = self._read(chunk)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"In chunk {number}: {error}") from None
+        if rows is None:
+            return
+        if self._buffer is not None and not self._buffer.accepts(rows):
+            self.flush()
+        if rows.sizes[0] > _capacity(rows) // 2:
+            self.flush()
+            self._absorb(rows, number)
+            return
+        if self._buffer is None or not self._buffer.accepts(rows):
+            self._buffer = _Buffer(rows)
+        self._buffer.append(rows, number)
+
+    def flush(self) -> None:
+        """Compress the chunks that wait in the buffer."""
+        if self._buffer is None or not self._buffer.chunks:
+            return
+        rows, chunks = self._buffer.drain()
+        try:
+            self._absorb(rows, chunks[0][0])
+        except ValueError:  # find the chunk at fault, keeping those before it
+            for number, span in chunks:
+                self._absorb(rows.take(span), number)
+
+    def total(self) -> Compressed | None:
+        parts = [part for part in reversed(self._levels) if part is not None]
+        return parts[0].backend.call(merge_all, parts) if parts else None
+
+    def _read(self, chunk: Any) -> Rows | None:
+        if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
+            raise TypeError(
+                f"each chunk must be (X, y) or (X, y, weights); got a {type(chunk).__name__}. Split it, as in ((c[features], c[target]) for c in chunks)."
+            )
+        X, y, weights = (*chunk, None)[:3]
+        if all(
+            (v.shape[0] if getattr(v, "shape", ()) else len(v) if hasattr(v, "__len__") else 1) == 0
+            for v in (X, y)
+        ):
+            return None  # its dtypes may be anything
+        rows, layout = read_problem(X, y, weights, self._missing, allow_empty=True, all_levels=True)
+        shape = (*rows.batch, *rows.sizes[1:])
+        if self._first is None:
+            self._first = layout, shape, rows.backend.full((), 0.0, rows.dtype)
+        first, first_shape, home = self._first
+        if layout != first:
+            if not first.same_but_for_order(layout):
+                raise ValueError(
+                    f"{first.difference(layout)}. Give every chunk the same columns, and declare all levels of a category up front."
+                )
+            rows = read_problem(X, y, weights, self._missing, fitted=first, allow_empty=True).rows
+        if shape != first_shape:
+            raise ValueError(
+                f"(..., features, targets) is {shape}, but was {first_shape} before. Give every chunk the same columns."
+            )
+        if backend_of(home) is not rows.backend:
+            require_together(**{"the first chunk": home, "this one": rows.y})
+        return tree_map(rows.backend.detach, rows) if rows.sizes[0] else None
+
+    def _absorb(self, rows: Rows, number: int) -> None:
+        assert self._first is not None
+        try:
+            part = compress_problem(Problem(rows, self._first[0]))
+        except ValueError as error:
+            raise ValueError(f"In chunk {number}: {error}") from None
+        level = 0
+        while level < len(self._levels) and (held := self._levels[level]) is not None:
+            part, level = held + part, level + 1
+        self._levels[: level + 1] = [*[None] * level, part]
+
+
+def _capacity(rows: Rows) -> int:
+    """Enough rows that their Gram matrix costs more than factoring and merging it."""
+    n, p, _ = rows.sizes
+    row_bytes = 8 * rows.values // n
+    return max(_BUFFER_BYTES // row_bytes, min(32 * p, 8 * _BUFFER_BYTES // row_bytes), 2 * p)
+
+
+class _Buffer:
+    """Copies of small chunks, so the source is free to reuse its own memory."""
+
+    def __init__(self, like: Rows) -> None:
+        self._backend, self._kind = like.backend, _kind(like)
+        self._like = updated(like, X=None, y=None, weights=None, weight_unit=None)
+        self._capacity, self._filled = _capacity(like), 0
+        self.chunks: list[tuple[int, slice]] = []
+        shapes = [
+            ((*like.batch, self._capacity, array.shape[-1]), array.dtype)
+            for array in (like.X, like.y)
+        ]
+        if like.weights is not None:
+            shapes.append(((*like.batch, self._capacity, 1), like.backend.wide))
+        self._arrays = [
+            like.backend.xp.empty(shape, dtype=dtype, device=like.backend.device)
+            for shape, dtype in shapes
+        ]
+
+    def accepts(self, rows: Rows) -> bool:
+        return self._filled + rows.sizes[0] <= self._capacity and _kind(rows) == self._kind
+
+    def append(self, rows: Rows, number: int) -> None:
+        backend, start = self._backend, self._filled
+        blocks = [
+            rows.X[..., :, :],
+            rows.y,
+            *([] if rows.weights is None else [backend.cast(rows.weights, backend.wide)]),
+        ]
+        self._arrays = [
+            backend.write_rows(array, start, block)
+            for array, block in zip(self._arrays, blocks, strict=True)
+        ]
+        self._filled += rows.sizes[0]
+        self.chunks.append((number, slice(start, self._filled)))
+
+    def drain(self) -> tuple[Rows, list[tuple[int, slice]]]:
+        """The waiting rows, good until the next `append`, and the chunks that they came from."""
+        X, y, weights = (*(array[..., : self._filled, :] for array in self._arrays), None)[:3]
+        rows = make_rows(X, y, weights, self._like.drop_missing, allow_empty=True)
+        chunks, self.chunks, self._filled = self.chunks, [], 0
+        return updated(rows, rounding=self._like.rounding), chunks
+
+
+def _kind(rows: Rows) -> tuple[Any, ...]:
+    return rows.X.dtype, rows.y.dtype, rows.rounding, rows.weights is None

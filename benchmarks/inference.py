@@ -1,0 +1,49 @@
+"""A fit with its standard errors, beside statsmodels; and frames, beside arrays."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import statsmodels.api as sm
+
+import anylinreg as alr
+
+from .harness import planted
+
+
+def run(bench):
+    if not bench.cpu:
+        return
+    X, y, coef = planted(200_000, 50)
+    design, firms = sm.add_constant(X), np.random.default_rng(0).integers(0, 5000, len(y))
+    for name, ours, theirs in [
+        ("standard errors", {}, {}),
+        ("HC3", {"X": X, "y": y, "cov": "HC3"}, {"cov_type": "HC3"}),
+        (
+            "5,000 clusters",
+            {"X": X, "y": y, "cov": "cluster", "clusters": firms},
+            {"cov_type": "cluster", "cov_kwds": {"groups": firms}},
+        ),
+        (
+            "HAC, 8 lags",
+            {"X": X, "y": y, "cov": "HAC", "lags": 8},
+            {"cov_type": "HAC", "cov_kwds": {"maxlags": 8}},
+        ),
+    ]:
+        peers = {"statsmodels": lambda theirs=theirs: sm.OLS(y, design).fit(**theirs).bse}
+        bench.compare(
+            f"200,000 × 50, fit and {name}",
+            lambda ours=ours: alr.infer(alr.fit(X, y), **ours).stderr,
+            peers,
+            right=peers["statsmodels"](),
+            tol=1e-10,
+        )
+    columns = {f"x{j}": column.copy() for j, column in enumerate(X.T)}
+    for name, frame in [("pandas", pd.DataFrame(columns)), ("Polars", pl.DataFrame(columns))]:
+        bench.compare(
+            f"200,000 × 50, a {name} frame (floor: the array)",
+            lambda frame=frame: alr.fit(frame, y).coef,
+            {},
+            right=coef,
+            tol=1e-11,
+            floor=lambda: alr.fit(X, y).coef,
+        )

@@ -1,0 +1,164 @@
+"""Cross-validation, groups and rolling windows."""
+
+from importlib.util import find_spec
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+import anylinreg as alr
+
+from .harness import planted
+
+
+def cross_validation(bench):
+    X, y, _ = planted(10_000, 300, k=500)
+    y, grid = y + 30 * np.random.default_rng(0).normal(size=y.shape), np.geomspace(1e-4, 1e2, 20)
+
+    def himalaya():
+        from himalaya.ridge import RidgeCV
+
+        return (
+            RidgeCV(grid * 8000, fit_intercept=True, cv=5, solver_params={"local_alpha": False})
+            .fit(X, y)
+            .coef_
+        )
+
+    # The peers scale their penalties a little differently, so their errors are not zero.
+    for name, folds, peers in [
+        ("5 folds", 5, {"himalaya": himalaya}),
+        ("leave-one-out", "loo", {"RidgeCV": lambda: RidgeCV(grid * 10_000).fit(X, y).coef_.T}),
+    ]:
+        if bench.wants(name := f"10,000 × 300, 500 targets, 20 penalties, {name}"):
+            right = alr.fit(X, y, l2=alr.fit_cv(X, y, l2=grid, folds=folds).best).coef
+            bench.compare(
+                name,
+                lambda folds=folds: alr.fit_cv(X, y, l2=grid, folds=folds).model.coef,
+                peers,
+                right=right,
+                tol=1e-10,
+            )
+
+
+def with_polars(X, y, fit, **columns):
+    """A polars-ols peer, if it runs with the Polars that is installed."""
+    if not find_spec("polars_ols"):
+        return {}
+    import polars as pl
+    import polars_ols  # noqa: F401
+
+    names = [f"x{j}" for j in range(X.shape[1])]
+    frame = pl.DataFrame(dict(zip(names, X.T, strict=True)) | {"y": y} | columns)
+
+    def call():
+        return (
+            fit(frame, pl.col("y").least_squares, names)
+            .unnest("coefficients")
+            .select(names)
+            .to_numpy()
+        )
+
+    try:
+        call()
+    except Exception as error:
+        print(f"polars-ols does not run here: {str(error)[:80]}")
+        return {}
+    return {"polars-ols": call}
+
+
+def groups(bench):
+    rng = np.random.default_rng(0)
+    X, y, _ = planted(10**6, 5)
+    sizes = rng.lognormal(size=10_000) + 0.5
+    labels = rng.choice(10_000, 10**6, p=sizes / sizes.sum())
+
+    def loop():
+        order = np.argsort(labels)
+        table = np.column_stack([X, np.ones(len(y)), y])[order]
+        return np.array(
+            [
+                np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0][:-1]
+                for rows in np.split(table, np.cumsum(np.bincount(labels))[:-1])
+            ]
+        )
+
+    def polars(frame, ols, names):
+        return (
+            frame.group_by("label")
+            .agg(ols.ols(*names, add_intercept=True, mode="coefficients"))
+            .sort("label")
+        )
+
+    peers = {"lstsq loop": loop} | with_polars(X, y, polars, label=labels)
+    bench.compare(
+        "1,000,000 × 5 in 10,000 groups",
+        lambda: alr.fit_groups(X, y, labels)[1].coef,
+        peers,
+        right=loop(),
+        tol=1e-9,
+    )
+
+
+def rolling(bench, window):
+    from statsmodels.regression.rolling import RollingOLS
+
+    X, y, _ = planted(100_000, 5)
+    design, ends = np.column_stack([X, np.ones(len(y))]), [window - 1, 54_321, 99_999]
+    right = [
+        np.linalg.lstsq(design[end + 1 - window : end + 1], y[end + 1 - window : end + 1])[0][:-1]
+        for end in ends
+    ]
+
+    def polars(frame, ols, names):
+        return frame.select(
+            ols.rolling_ols(*names, window_size=window, add_intercept=True, mode="coefficients")
+        )
+
+    peers = {
+        "RollingOLS": lambda: RollingOLS(y, design, window).fit(params_only=True).params[:, :-1]
+    } | with_polars(X, y, polars)
+    bench.compare(
+        f"100,000 × 5, window {window:,}",
+        lambda: alr.fit_rolling(X, y, window).coef,
+        peers,
+        right=lambda c: abs(c[ends] - right).max(),
+        tol=1e-10,
+    )
+
+
+def wide(bench):
+    from sklearn.linear_model import Ridge
+
+    if bench.wants(name := "2,000 × 20,000 (320 MB), ridge"):
+        X, y, _ = planted(4000, 20_000)
+        X, y = X[:2000].copy(), y[:2000]
+        peers = {"Ridge": lambda: Ridge(2000.0).fit(X, y).coef_}
+        bench.compare(
+            name,
+            lambda: alr.fit(X, y, l2=1).coef,
+            peers,
+            right=peers["Ridge"](),
+            tol=1e-10,
+            floor=lambda: X @ X.T,
+        )
+        right = alr.fit(X, y, l2=alr.fit_cv(X, y, l2=[1, 1e3]).best).coef
+        bench.compare(
+            f"{name}, 5 folds",
+            lambda: alr.fit_cv(X, y, l2=[1, 1e3]).model.coef,
+            {},
+            right=right,
+            tol=1e-10,
+        )
+    if bench.wants(name := "1,000 × 100, 50,000 targets (400 MB), 5 folds"):
+        X, y, coef = planted(1000, 100, k=50_000)
+        bench.compare(
+            name, lambda: alr.fit_cv(X, y, l2=[0, 1e-3, 1, 10]).model.coef, {}, right=coef, tol=1e-2
+        )
+
+
+def run(bench):
+    if bench.cpu:
+        cross_validation(bench)
+        groups(bench)
+        for window in (250, 25_000):
+            rolling(bench, window)
+        wide(bench)

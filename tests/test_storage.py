@@ -1,0 +1,97 @@
+"""`save` and `load`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracle import exact, problem
+
+import anylinreg as alr
+
+pd = pytest.importorskip("pandas")
+X, y = problem()
+RELEASED = Path(__file__).parent / "saved"
+
+
+def test_a_model_and_a_checkpoint_cross_backends(xp, tmp_path):
+    model = alr.fit(xp(X), xp(y))
+    alr.save(model, tmp_path / "model")
+    loaded = alr.load(tmp_path / "model")
+    xp.close(model.predict(xp(X)), loaded.predict(X))
+    xp.close(alr.infer(model).stderr, alr.infer(loaded).stderr)
+    alr.save(alr.compress(xp(X[:30]), xp(y[:30])), tmp_path / "part.npz")
+    resumed = alr.load(tmp_path / "part.npz").to(xp.module, xp.device) + alr.compress(
+        xp(X[30:]), xp(y[30:])
+    )
+    xp.close(alr.fit(resumed).coef, exact(X, y)[0])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "drop", "fit_intercept": False},
+        {"loss": alr.Huber()},
+        {"loss": alr.Quantile(0.2)},
+        {"l1": 0.1, "l2": [0.2], "solver": alr.GradientDescent(keep_path=True)},
+    ],
+)
+def test_nothing_is_lost(options, tmp_path):
+    frame = pd.DataFrame(
+        {("a", 1): X[:, 0], 7: pd.cut(X[:, 1], 3), "é": pd.Categorical(np.arange(60) % 2)}
+    )
+    model = alr.fit(frame, pd.Series(y, name="price"), **options)
+    alr.save(model, tmp_path / "model.npz")
+    loaded = alr.load(tmp_path / "model.npz")
+
+    def unpacked(value):
+        return (
+            {name: unpacked(part) for name, part in vars(value).items()}
+            if hasattr(value, "__dataclass_fields__")
+            else value
+        )
+
+    np.testing.assert_equal(unpacked(loaded), unpacked(model))
+    np.testing.assert_equal(loaded.predict(frame), model.predict(frame))
+
+
+def test_files_of_version_1_still_open():
+    """They hold the fit, and the statistics, of this frame."""
+    frame = pd.DataFrame({"x": [0, 1, 2, 0, 1, 2], "town": pd.Categorical(list("aaabbb"))})
+    for model in (
+        alr.load(RELEASED / "model-1.npz"),
+        alr.fit(alr.load(RELEASED / "compressed-1.npz")),
+    ):
+        assert model.feature_names == ("x", "town[b]")
+        np.testing.assert_allclose(model.predict(frame), [1, 3, 5, 4, 6, 8])
+        np.testing.assert_allclose(alr.infer(model).stderr, np.sqrt([7 / 3, 1, 8 / 3]))
+
+
+def test_bad_files(tmp_path):
+    path, good = tmp_path / "file.npz", (RELEASED / "model-1.npz").read_bytes()
+    for content in (b"", b"text", good[: len(good) // 2], good[:200] + b"?" + good[201:]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            alr.load(path)
+    np.savez(path, coef=X)
+    with pytest.raises(ValueError, match="not a file that anylinreg saved"):
+        alr.load(path)
+    np.savez(
+        path,
+        header=np.frombuffer(json.dumps({"format": "anylinreg", "version": 2}).encode(), np.uint8),
+    )
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        alr.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("no space left")
+
+    path = tmp_path / "model.npz"
+    alr.save(alr.LinearModel(3, 7), path)
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        alr.save(alr.LinearModel(0, 0), path)
+    assert (list(tmp_path.iterdir()), alr.load(path).predict(1)) == ([path], 10)
