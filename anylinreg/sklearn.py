@@ -262,6 +262,7 @@ class RidgeCV(_Linear):
             scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
             scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
             self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+            self.alpha_ = self.alpha_.item() if self.alpha_.size == 1 else self.alpha_
             model = fit(compressed, l2=self.alpha_ / total, fit_intercept=self.fit_intercept)
         else:
             search = GridSearchCV(

@@ -85,7 +85,7 @@ class Bench:
         times = []
         with warnings.catch_warnings(action="ignore"):
             while len(times) < 2 or (
-                sum(times[1:]) < (1 if self.cpu else 0.2) and len(times) < 300
+                sum(times[1:]) < (0.7 if self.cpu else 0.2) and len(times) < 300
             ):
                 start = time.perf_counter()
                 answer = self.finish(call())

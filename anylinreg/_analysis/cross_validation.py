@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, kernel, public, record, updated
-from .._core.compressed import Compressed, merge_all
+from .._core.compressed import Compressed, merge
 from .._core.errors import counted, warn
 from .._core.factor import compress_strictly
 from .._core.frames import pandas_index
@@ -93,7 +93,7 @@ def fit_cv(
             compress_strictly(rows.take(m) if isinstance(m, slice) else rows.gather(m))
             for m in members
         ]
-        total = merge_all(parts)
+        total = merge(*parts)
         request.require_valid(census(total)[1])
         parts = [part for part in parts if backend.surely(part.weight > 0)]
         if (int(total.n_rows) if by_leverage else len(parts)) < 2:
@@ -162,7 +162,7 @@ def _leave_each_out(
         yield outside, parts[0]
         return
     for inside, rest in ((parts[:half], parts[half:]), (parts[half:], parts[:half])):
-        yield from _leave_each_out(inside, merge_all([*rest, outside] if outside else rest))
+        yield from _leave_each_out(inside, merge(*rest, *filter(None, [outside])))
 
 
 def _errors(

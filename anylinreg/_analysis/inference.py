@@ -16,7 +16,8 @@ from .._core.layout import scalar_if_0d
 from .._core.losses import Squared
 from .._core.model import LinearModel
 from .geometry import Geometry, whiten
-from .sandwich import Whitened, clustered, cooks_distance, heteroskedastic, newey_west, whiten_rows
+from .influence import Whitened, cooks_distance, whiten_rows
+from .sandwich import clustered, heteroskedastic, newey_west
 from .summary import as_columns, as_html, as_text
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")

@@ -123,8 +123,8 @@ def _errors(
                     xp.sum(squares * lost, axis=-1, keepdims=True),
                 )
             held_out += residual
-            held_out *= xp.sqrt(share) / (gap + share * lifted)
-            return backend.column_dots(held_out, held_out)
+            held_out *= held_out
+            return backend.inner(share / (gap + share * lifted) ** 2, held_out)
 
         return (xp.stack([error(grid[i]) for i in range(grid.shape[0])]),)
 

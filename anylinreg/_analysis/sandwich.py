@@ -1,4 +1,4 @@
-"""What the rows add to inference: leverage, influence, and the filling of a robust covariance.
+"""Robust covariances: one sandwich with different fillings.
 
 In whitened coordinates the bread of the sandwich is the identity. The filling is Σ u uᵀ over
 scores u: one for each row, for each cluster, or for each run of neighbouring rows.
@@ -7,145 +7,14 @@ scores u: one for each row, for each cluster, or for each run of neighbouring ro
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, kernel
-from .._core.errors import listed, require_memory, warn
-from .._core.faults import raise_bad_values
+from .._core.errors import listed, warn
 from .._core.labels import Labels
-from .._core.problem import Problem
-from .._core.rows import Block, Rows
 from .geometry import Geometry
-
-
-class Whitened(NamedTuple):
-    """The rows of a fit, on their own device."""
-
-    z: Array
-    residual: Array
-    """(..., n, k), in units of the root mean square of the residuals."""
-    share: Array
-    """(..., n, 1): the weights, summing to 1."""
-    leverage: Array
-
-
-def whiten_rows(problem: Problem, geometry: Geometry, coef: Array) -> Whitened:
-    """Whiten the rows, having checked that they are the ones that were fitted."""
-    rows, layout = problem
-    backend, compressed = rows.backend, geometry.compressed
-    require_memory(
-        backend,
-        24 * rows.values,
-        "Inference on the rows",
-        "Classical errors need no rows: call infer(model).",
-    )
-    centres = [mean[0] * geometry.intercept for mean in (compressed.x_mean, compressed.y_mean)]
-    lows = [mean[1] * geometry.intercept for mean in (compressed.x_mean, compressed.y_mean)]
-    unit = geometry.residual + 1e-30 * abs(compressed.y_mean[0]) + (geometry.residual == 0)
-    known = [backend.from_host(v, backend.wide) for v in (*centres, *lows, geometry.basis, unit)]
-    with rows.sharing():
-        whitened, summary = _whiten(rows, coef, *known, intercept=geometry.intercept)
-    count, x_offset, bias, square = (
-        backend.to_host(values).astype(np.float64) for values in summary
-    )
-    if not np.isfinite(square[np.isfinite(unit) & (geometry.n > 0)]).all():
-        raise_bad_values(rows, layout)
-
-    eps, spread = (
-        backend.eps(rows.dtype) if not compressed.single else 2.0**-23,
-        geometry.problem.spread,
-    )
-    blur = 64 * eps * (abs(backend.to_host(coef)) * (spread + abs(centres[0])).mT).sum(
-        axis=-2, keepdims=True
-    ) + 64 * eps * abs(centres[1])
-    slack = max(1e-6, eps**0.5 * 4) * geometry.residual + blur
-    x_offset = x_offset + centres[0] - compressed.x_mean[0] + (lows[0] - compressed.x_mean[1])
-    faults = {
-        f"there are {count.max():.0f} that count, and the fit had {geometry.n.max():.0f}": count
-        != geometry.n,
-        "the means of X differ": abs(x_offset)
-        > eps**0.5 * spread + 4 * eps * abs(compressed.x_mean[0]),
-        "the mean of y differs": (abs(bias) * unit > slack) & geometry.intercept,
-        "the residual sum of squares differs": abs(np.sqrt(square) * unit - geometry.residual)
-        > slack,
-    }
-    for fault, found in faults.items():
-        if found.any():
-            raise ValueError(
-                f"These are not the rows that the model was fitted on: {fault}. Pass the same X, y and weights as to fit."
-            )
-    return whitened
-
-
-@kernel
-def _whiten(
-    rows: Rows,
-    coef: Array,
-    x_mean: Array,
-    y_mean: Array,
-    x_low: Array,
-    y_low: Array,
-    basis: Array,
-    unit: Array,
-    *,
-    intercept: bool,
-) -> tuple[Whitened, tuple[Array, ...]]:
-    backend = rows.backend
-    xp, (_, p, k) = backend.xp, rows.sizes
-    coef = backend.cast(coef, backend.wide)
-    level = y_low - x_low @ coef
-
-    def on_block(*raw: Array) -> Array:
-        X, y, weights = rows.load(*raw, backend.wide, (x_mean, y_mean))  # type: ignore[call-arg]
-        z = X @ basis - x_low @ basis
-        ones = xp.ones_like(y[..., :1])
-        length = backend.column_dots(z.mT, z.mT).mT + float(intercept)
-        residual = (y - level - backend.times(X, coef)) / unit
-        return xp.concat([ones, z, residual, length, ones if weights is None else weights], axis=-1)
-
-    plan = rows.plan(backend.wide)
-    table = backend.map_rows(on_block, (rows.X, rows.y, rows.weights), plan.rows)
-    z, residual, weights = (
-        table[..., 1 - intercept : p + 1],
-        table[..., p + 1 : p + 1 + k],
-        table[..., -1:],
-    )
-    total = backend.nonzero(xp.sum(weights, axis=-2, keepdims=True))
-    share = weights / total
-
-    def x_sum(block: Block) -> tuple[Array, ...]:
-        return (
-            backend.inner(
-                xp.ones_like(block.y[..., :1]) if block.weights is None else block.weights, block.X
-            ),
-        )
-
-    x_offset = (
-        rows.total(x_sum, backend.wide, rows.plan(backend.wide, leaves=True), (x_mean, None))[0]
-        / total
-        - x_low
-    )
-    count = xp.sum(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
-    moments = (
-        xp.sum(share * values, axis=-2, keepdims=True) for values in (residual, residual * residual)
-    )
-    return Whitened(z, residual, share, share * table[..., -2:-1]), (count, x_offset, *moments)
-
-
-def cooks_distance(rows: Whitened, geometry: Geometry) -> Array:
-    backend = backend_of(rows.z)
-    scale = backend.from_host(geometry.df / (geometry.rank + geometry.intercept), backend.wide)
-    gap = backend.xp.where(_pinned(rows, geometry), backend.xp.nan, 1 - rows.leverage)
-    return rows.residual * rows.residual * (scale * rows.share * rows.leverage / (gap * gap))
-
-
-def _pinned(rows: Whitened, geometry: Geometry) -> Array:
-    """The rows of leverage 1, which the fit passes through whatever they hold."""
-    backend = backend_of(rows.z)
-    blur = np.clip(16 * geometry.inverse.error, 64 * backend.eps(backend.wide), 1e-3)
-    return 1 - rows.leverage < backend.from_host(blur, backend.wide)
+from .influence import Whitened, pinned_rows
 
 
 def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.ndarray, np.ndarray]:
@@ -153,7 +22,7 @@ def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.n
     backend = backend_of(rows.z)
     xp, share, unknown = backend.xp, rows.share, np.zeros_like(geometry.identified)
     if kind in ("HC2", "HC3"):
-        pinned = _pinned(rows, geometry)
+        pinned = pinned_rows(rows, geometry)
         gap = xp.where(pinned, xp.inf, 1 - rows.leverage)
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
         if backend.surely(pinned):
@@ -205,17 +74,18 @@ def clustered(
     backend = backend_of(rows.z)
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def sums(values: Array) -> Array:
-            return backend.sum_by_label(values, codes, int(codes.max()) + 1)
+        def sums(values: Array, scale: Array) -> Array:
+            return backend.sum_by_label(values, scale, codes, int(codes.max()) + 1)
 
-        used = backend.to_host(sums(backend.cast(rows.share > 0, backend.wide)))
+        counted = backend.cast(rows.share > 0, backend.wide)
+        used = backend.to_host(sums(counted, counted))
         count = (used > 0.5).sum(axis=-2, keepdims=True)
         if count.max() < 2:
             raise ValueError(
                 "clusters has a single label among the rows that count. Clustered errors need "
                 "at least two, and deserve dozens."
             )
-        filling = _for_each_target(rows, lambda r: _gram(sums(rows.z * (rows.share * r))))
+        filling = _for_each_target(rows, lambda r: _gram(sums(rows.z, rows.share * r)))
         correction = count / np.where(count > 1, count - 1, np.nan) * (geometry.n - 1) / geometry.df
         return correction[..., None] * filling, count
 

@@ -8,9 +8,8 @@ import numpy as np
 from .._backends import Array, backend_of, public, record
 from .._core.arrays import as_array
 from .._core.losses import Squared
-from .._fitting.descent import Descent, surveyed_plan
+from .._fitting.descent import Descent
 from .._fitting.request import read_request
-from .._solvers.descent.plan import choose
 from .._solvers.descent.settings import GradientDescent
 
 
@@ -53,10 +52,7 @@ def sweep_learning_rates(
     epochs = 100 if solver.max_epochs is None else solver.max_epochs
     solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)
     if rates is None:
-        choices, knobs = choose(solver, request.data, Squared())
-        stable = backend.to_host(
-            surveyed_plan(request, Squared(), knobs, choices).stable_rate
-        ).min()
+        stable = Descent(request, Squared(), solver).stable_rate.min()
         rates = 0.9 * stable * 10 ** (np.arange(-11, 2) / 3)
     rates = as_array(rates, "rates")
     rates = backend_of(rates).to_host(rates).astype(np.float64)
@@ -64,11 +60,12 @@ def sweep_learning_rates(
         raise ValueError(f"rates must be a list of positive numbers; got {rates}.")
 
     stacked = rates.reshape(-1, *[1] * (len(request.data.batch) + 2))
-    run = Descent(request, Squared(), solver, progress, backend.from_host(stacked, backend.wide))
-    failed, loss = run.diverged(), run.host(run.outcome.history.loss)
+    descent = Descent(request, Squared(), solver, backend.from_host(stacked, backend.wide))
+    outcome = descent.run(progress)
+    failed, loss = descent.diverged(outcome), backend.to_host(outcome.history.loss)
     assert failed is not None
     # A run that blew up was halted there, and its loss repeats.
-    halted = run.host(run.outcome.blown) & ~(loss < loss[-1])
+    halted = backend.to_host(outcome.blown) & ~(loss < loss[-1])
     loss = np.where(halted & (np.cumsum(halted, axis=0) > 1) | np.isnan(loss), np.inf, loss)
     diverged = failed.any(axis=(-2, -1))
     final = np.where(diverged, np.inf, loss[-1].sum(axis=(-2, -1)))

@@ -181,9 +181,9 @@ class Jax(Backend):
     def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
         return _write_rows(buffer, start, block)
 
-    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+    def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         sums = jnp.zeros((*rows.shape[:-2], count, rows.shape[-1]), rows.dtype)
-        return sums.at[..., codes, :].add(rows)
+        return sums.at[..., codes, :].add(scale * rows)
 
     def row_shards(self, array: Array) -> int:
         if array.ndim not in (1, 2):
@@ -230,18 +230,19 @@ class Jax(Backend):
             start,
         )
 
-    def map_rows(self, fn: Callable[..., Array], arrays: Blocks, rows: int) -> Array:
+    def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         n = row_count(arrays)
         if n <= rows or self.row_shards(arrays[0]) > 1:  # slicing would gather the shards
             return fn(*arrays)
-        like = jax.eval_shape(fn, *cut_rows(arrays, 0, rows))
 
-        def fill(i: Array, out: Array) -> Array:
+        def fill(i: Array, out: T) -> T:
             start = jnp.minimum(i * rows, n - rows)  # the last block overlaps the one before
-            return lax.dynamic_update_slice_in_dim(out, fn(*_block(arrays, start, rows)), start, -2)
+            write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=-2)
+            return jax.tree.map(write, out, fn(*_block(arrays, start, rows)))
 
-        out = jnp.zeros((*like.shape[:-2], n, like.shape[-1]), like.dtype)
-        return lax.fori_loop(0, -(-n // rows), fill, out)
+        like = jax.eval_shape(fn, *cut_rows(arrays, 0, rows))
+        out = jax.tree.map(lambda a: jnp.zeros((*a.shape[:-2], n, a.shape[-1]), a.dtype), like)
+        return lax.fori_loop(0, math.ceil(n / rows), fill, out)
 
 
 def _row_axes(array: Array) -> tuple[Any, ...]:

@@ -130,11 +130,31 @@ class NumPy(Backend):
         block[rows[..., 0]] = 0
         return block
 
+    def cholesky(self, matrix: Array) -> Array:
+        if not _many_and_tiny(matrix):
+            return super().cholesky(matrix)
+        given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
+        upper = np.zeros_like(given)
+        for j in range(len(given)):
+            row = given[j, j:] - np.einsum("i...,ik...->k...", upper[:j, j], upper[:j, j:])
+            upper[j, j:] = row / np.sqrt(row[0])
+        return np.ascontiguousarray(np.moveaxis(upper, (0, 1), (-2, -1)))
+
     def invert_upper(self, matrix: Array) -> Array:
         # SciPy's triangular solve would wake a second BLAS, whose threads fight NumPy's.
         p = matrix.shape[-1]
         if p == 1:
             return 1 / matrix
+        if _many_and_tiny(matrix):
+            given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
+            out = np.zeros_like(given)
+            for j in reversed(range(p)):
+                out[j, j] = 1 / given[j, j]
+                rest = slice(j + 1, p)
+                out[j, rest] = (
+                    np.einsum("i...,ik...->k...", given[j, rest], out[rest, rest]) * -out[j, j]
+                )
+            return np.ascontiguousarray(np.moveaxis(out, (0, 1), (-2, -1)))
         if p <= 64:
             return np.linalg.inv(matrix)
         h = p // 2
@@ -147,13 +167,13 @@ class NumPy(Backend):
     def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
 
-    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+    def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         if rows.ndim > 2:
-            return super().sum_by_label(rows, codes, count)
+            return super().sum_by_label(rows, scale, codes, count)
         from scipy.sparse import csc_array
 
         n = len(codes)
-        return csc_array((np.ones(n), codes, np.arange(n + 1)), shape=(count, n)) @ rows
+        return csc_array((scale[:, 0], codes, np.arange(n + 1)), shape=(count, n)) @ rows
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         # take is the faster, but first copies the whole of an array that is not in C order.
@@ -162,7 +182,7 @@ class NumPy(Backend):
 
     def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
         # Small jobs do not repay starting threads, and BLAS shares out wide products well.
-        return own_threads() if values >= 1 << 19 and columns <= 512 else nullcontext()
+        return own_threads() if values >= 400_000 and columns <= 512 else nullcontext()
 
     def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         return thread_map(fn, items)
@@ -180,3 +200,9 @@ class NumPy(Backend):
             return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
 
         return functools.reduce(combine, thread_map(fold, range(0, n, span)))
+
+
+def _many_and_tiny(stack: Array) -> bool:
+    """Whether a loop over the rows of all matrices at once beats a LAPACK call for each."""
+    p = stack.shape[-1]
+    return p <= 24 and stack.size >= 128 * p * p

@@ -293,20 +293,19 @@ class Backend:
         starts = range(0, row_count(arrays), rows)
         return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
 
-    def map_rows(self, fn: Callable[..., Array], arrays: Blocks, rows: int) -> Array:
-        """Join `fn(*block)` over blocks of `rows` rows, along the row axis."""
+    def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
+        """Join `fn(*block)`, an array or a tuple of them, over blocks of `rows` rows."""
         n = row_count(arrays)
         first = fn(*cut_rows(arrays, 0, rows))
         if n <= rows:
             return first
-        out = self._empty_like(first, (*first.shape[:-2], n, first.shape[-1]))
-        out[..., :rows, :] = first
+        out = tree_map(lambda a: self._empty_like(a, (*a.shape[:-2], n, a.shape[-1])), first)
 
         def fill(start: int) -> None:
-            out[..., start : min(start + rows, n), :] = fn(*cut_rows(arrays, start, start + rows))
+            block = fn(*cut_rows(arrays, start, start + rows)) if start else first
+            tree_map(lambda whole, part: self.write_rows(whole, start, part), out, block)
 
-        for _ in self.map(fill, range(rows, n, rows)):
-            pass
+        list(self.map(fill, range(0, n, rows)))
         return out
 
     def scan_batches(
@@ -330,10 +329,10 @@ class Backend:
         buffer[..., start : start + block.shape[-2], :] = block
         return buffer
 
-    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
-        """For each of `count` labels, the sum of the rows that have it."""
+    def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
+        """For each of `count` labels, the sum of `scale * rows` over the rows that have it."""
         xp = self.xp
-        ranked = self.take_rows(rows, self.from_host(np.argsort(codes, kind="stable")))
+        ranked = self.take_rows(scale * rows, self.from_host(np.argsort(codes, kind="stable")))
         edges = np.cumsum(np.bincount(codes + 1, minlength=count + 1))
         running = xp.cumulative_sum(ranked, axis=-2, include_initial=True)
         running = self.take_rows(running, self.from_host(edges))

@@ -1,7 +1,9 @@
 """Run NumPy work on several threads, with BLAS held to one thread in each."""
 
+import collections
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -27,6 +29,14 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def _pool(process: int) -> Any:
+    """Kept, because new threads take milliseconds to find a core; but not across a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(MAX_THREADS - 1, "anylinreg", np.seterr, ("ignore",))
+
+
 @contextlib.contextmanager
 def own_threads() -> Iterator[None]:
     """Give BLAS's threads to `thread_map`.
@@ -37,19 +47,42 @@ def own_threads() -> Iterator[None]:
     if not _limiting.acquire(blocking=False):
         yield
         return
-    from concurrent.futures import ThreadPoolExecutor
-
     try:
         allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        pool = ThreadPoolExecutor(min(allowed, MAX_THREADS), "anylinreg", np.seterr, ("ignore",))
-        with _blas().limit(limits=1), pool as _mine.pool:
+        _mine.helpers = min(allowed, MAX_THREADS) - 1
+        with _blas().limit(limits=1):
             yield
     finally:
-        _mine.pool = None
+        _mine.helpers = 0
         _limiting.release()
 
 
 def thread_map(fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """`map`, side by side within `own_threads` and one by one elsewhere."""
-    pool = getattr(_mine, "pool", None)
-    return map(fn, items) if pool is None or len(items) < 2 else pool.map(fn, items)
+    helpers = getattr(_mine, "helpers", 0)
+    if not helpers or len(items) < 2:
+        return map(fn, items)
+    results: list[Any] = [None] * len(items)
+    waiting = collections.deque(range(len(items)))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    i = waiting.popleft()
+                except IndexError:
+                    return
+                results[i] = fn(items[i])
+        finally:
+            waiting.clear()  # after a failure, the others stop too
+
+    # The caller works as well, so a short job does not wait for threads to wake.
+    futures = [_pool(os.getpid()).submit(work) for _ in range(min(helpers, len(items) - 1))]
+    _mine.helpers = 0
+    try:
+        work()
+    finally:
+        _mine.helpers = helpers
+        for future in futures:
+            future.result()
+    return iter(results)

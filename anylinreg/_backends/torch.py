@@ -95,9 +95,9 @@ class Torch(Backend):
         outputs = _Solve.apply(job, *tensors)
         return with_leaves(job.result, outputs)
 
-    def sum_by_label(self, rows: Array, codes: np.ndarray, count: int) -> Array:
+    def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         sums = rows.new_zeros((*rows.shape[:-2], count, rows.shape[-1]))
-        return sums.index_add_(-2, self.from_host(codes), rows)
+        return sums.index_add_(-2, self.from_host(codes), scale * rows)
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         return array.index_select(-2, rows)

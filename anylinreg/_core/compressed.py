@@ -1,5 +1,6 @@
 """A data set reduced to a size that does not depend on its rows, and how two of them merge."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
@@ -163,9 +164,33 @@ def _require_alike(a: Compressed, b: Compressed) -> None:
         )
 
 
+def merge(*parts: Compressed) -> Compressed:
+    """Merge in a tree, where rounding grows with the depth and not with the number of parts."""
+    while len(parts) > 1:
+        size = merge_width(parts[0])
+        groups = (parts[start : start + size] for start in range(0, len(parts), size))
+        parts = tuple(_factor_stack(*group) if len(group) > 1 else group[0] for group in groups)
+    return parts[0]
+
+
+def merge_width(part: Compressed) -> int:
+    """How many parts to merge at once: several if they are small, to share the factoring."""
+    return 8 if math.prod(part.factor.shape) + math.prod(part.targets.shape) <= 1 << 18 else 2
+
+
 @kernel
-def merge(a: Compressed, b: Compressed) -> Compressed:
-    """Stack both factors and one row for the gap between the means, and factor again."""
+def _factor_stack(*parts: Compressed) -> Compressed:
+    def stacked(parts: Sequence[Compressed]) -> Compressed:
+        half = len(parts) // 2
+        return _stack(stacked(parts[:half]), stacked(parts[half:])) if half else parts[0]
+
+    tall = stacked(parts)
+    factor, targets, leftover = triangular(tall.backend, tall.factor, tall.targets, tall.leftover)
+    return updated(tall, factor=factor, targets=targets, leftover=leftover)
+
+
+def _stack(a: Compressed, b: Compressed) -> Compressed:
+    """The rows of both factors, and one more for the gap between the means."""
     backend = a.backend
     xp = backend.xp
     weight = a.weight + b.weight
@@ -186,7 +211,9 @@ def merge(a: Compressed, b: Compressed) -> Compressed:
     y, y_mean = pool(a.targets, b.targets, a.y_mean, b.y_mean)
     leftover = xp.hypot(root_a * a.leftover, root_b * b.leftover)
     return Compressed(
-        *triangular(backend, X, y, leftover),
+        X,
+        y,
+        leftover,
         x_mean=x_mean,
         y_mean=y_mean,
         count=two_sum(*add_pairs(a.count, b.count)),
@@ -200,21 +227,12 @@ def merge(a: Compressed, b: Compressed) -> Compressed:
     )
 
 
-def merge_all(parts: Sequence[Compressed]) -> Compressed:
-    half = len(parts) // 2
-    return merge(merge_all(parts[:half]), merge_all(parts[half:])) if half else parts[0]
-
-
 @kernel
 def _merge_leading(stack: Compressed) -> Compressed:
-    """Merge in a tree, where rounding grows with the depth and not with the length."""
     odd = []
     while (size := stack.batch[0]) > 1:
         if size % 2:
             odd.append(stack[size - 1])
         half = size // 2
         stack = merge(stack[:half], stack[half : 2 * half])
-    total = stack[0]
-    for part in odd:
-        total = merge(total, part)
-    return total
+    return merge(stack[0], *odd)

@@ -19,7 +19,7 @@ from .triangular import triangular
 
 T = TypeVar("T")
 
-_TALL = 1 << 14
+_TALL = 1 << 13
 """From this many rows on, a close look at a sample costs nothing."""
 
 
@@ -76,7 +76,7 @@ def _first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Array | 
     backend = rows.backend
     xp = backend.xp
     n, p, _ = rows.sizes
-    with_pilot = n >= max(_TALL, 64 * p) and goal.leftover < math.inf
+    with_pilot = n >= max(2 * _TALL, 64 * p) and goal.leftover < math.inf
     X, y, weights = rows.sample(256 + 2 * p * with_pilot).whole()
     shares = _shares(backend, weights, y)
 
@@ -165,7 +165,9 @@ def _keep_rows(rows: Rows) -> Compressed:
         # Centred rows are dependent. A Householder reflection folds the first into the rest.
         first = roots[..., :1, :]
         pivot = offset + first / (1 + first) * (values[..., :1, :] - offset)
-        return roots[..., 1:, :] * (values[..., 1:, :] - pivot)
+        rest = values[..., 1:, :] - pivot
+        rest *= roots[..., 1:, :]
+        return rest
 
     small = triangular(
         backend, centre(X, offsets[0]), centre(y, offsets[1]), xp.zeros_like(offsets[1])

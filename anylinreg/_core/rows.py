@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import STATIC, Array, Backend, DType, backend_of, record, tree_map, updated
+from .._backends import (
+    STATIC,
+    Array,
+    Backend,
+    DType,
+    backend_of,
+    is_array,
+    record,
+    tree_map,
+    updated,
+)
 from .precision import accurate_sum, add_pairs
 
 Sums = tuple[Array, ...]
@@ -77,6 +87,11 @@ class Rows:
     def sharing(self) -> AbstractContextManager[None]:
         """The scope in which passes over these rows may share blocks out among threads."""
         return self.backend.sharing(self.values, self.X.shape[-1])
+
+    def is_clean(self, dtype: DType) -> bool:
+        """Whether X is an array that can be used as it is."""
+        deletes = self.drop_missing or self.has_zero_weights
+        return is_array(self.X) and self.X.dtype == dtype and not deletes
 
     def take(self, rows: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[..., rows, :]

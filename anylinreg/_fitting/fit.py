@@ -64,10 +64,8 @@ def fit(
         raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     data, options, backend = request.data, request.options, request.backend
-    if isinstance(data, Compressed) and not isinstance(loss, Squared):
-        raise ValueError(
-            f"{type(loss).__name__} loss needs the rows, which a Compressed does not keep. Pass X and y."
-        )
+    if not isinstance(loss, Squared):
+        request.require_rows(f"{type(loss).__name__} loss")
     if (
         solver is None
         and isinstance(loss, Quantile)

@@ -70,17 +70,22 @@ class Request(NamedTuple):
         warn_if_unconverged(solution)
         return model
 
-    def require_single(self, name: str) -> Rows:
-        """The rows, for a function that needs those of one problem."""
+    def require_rows(self, name: str) -> Rows:
         if not isinstance(self.data, Rows):
-            raise TypeError(
-                f"{name} needs the rows, which a Compressed does not keep. Pass X and y."
-            )
-        if self.data.batch:
             raise ValueError(
-                f"{name} takes one problem, but X has leading axes {self.data.batch}. Call it on each."
+                f"{name} needs the rows, which a Compressed does not keep; Dask and sharded data "
+                "are compressed as they are read. Pass X and y as arrays on one device."
             )
         return self.data
+
+    def require_single(self, name: str) -> Rows:
+        """The rows, for a function that takes one problem."""
+        rows = self.require_rows(name)
+        if rows.batch:
+            raise ValueError(
+                f"{name} takes one problem, but X has leading axes {rows.batch}. Call it on each."
+            )
+        return rows
 
     def require_valid(self, valid: Any) -> None:
         known = self.backend.read(valid)

@@ -4,13 +4,14 @@ from typing import Any
 
 from .._backends import Array, backend_of, tree_map, updated
 from .._core.arrays import require_together
-from .._core.compressed import Compressed, merge_all
+from .._core.compressed import Compressed, merge, merge_width
 from .._core.layout import Layout
 from .._core.problem import Problem, make_rows, read_problem
 from .._core.rows import Rows
 from .._core.sources import compress_problem
 
 _BUFFER_BYTES = 1 << 24
+_DIRECT_VALUES = 400_000
 
 
 class Accumulator:
@@ -19,8 +20,8 @@ class Accumulator:
         self._count = 0
         self._first: tuple[Layout, tuple[int, ...], Array] | None = None
         self._buffer: _Buffer | None = None
-        self._levels: list[Compressed | None] = []
-        """Entry i is the merge of 2**i results, as in a binary counter."""
+        self._levels: list[list[Compressed]] = []
+        """Results wait at a level until there are enough to merge into one of the next."""
 
     def add(self, chunk: Any) -> None:
         number, self._count = self._count, self._count + 1
@@ -32,7 +33,11 @@ class Accumulator:
             return
         if self._buffer is not None and not self._buffer.accepts(rows):
             self.flush()
-        if rows.sizes[0] > _capacity(rows) // 2:
+        # A large chunk costs less to compress alone than to copy.
+        if rows.sizes[0] >= min(
+            _capacity(rows) // 2,
+            max(_DIRECT_VALUES * rows.sizes[0] // rows.values, 16 * rows.sizes[1]),
+        ):
             self.flush()
             self._absorb(rows, number)
             return
@@ -52,8 +57,8 @@ class Accumulator:
                 self._absorb(rows.take(span), number)
 
     def total(self) -> Compressed | None:
-        parts = [part for part in reversed(self._levels) if part is not None]
-        return parts[0].backend.call(merge_all, parts) if parts else None
+        parts = [part for level in reversed(self._levels) for part in level]
+        return parts[0].backend.call(merge, *parts) if parts else None
 
     def _read(self, chunk: Any) -> Rows | None:
         if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
@@ -87,14 +92,18 @@ class Accumulator:
 
     def _absorb(self, rows: Rows, number: int) -> None:
         assert self._first is not None
-        try:
-            part = compress_problem(Problem(rows, self._first[0]))
-        except ValueError as error:
-            raise ValueError(f"In chunk {number}: {error}") from None
-        level = 0
-        while level < len(self._levels) and (held := self._levels[level]) is not None:
-            part, level = held + part, level + 1
-        self._levels[: level + 1] = [*[None] * level, part]
+        with rows.sharing():
+            try:
+                part = compress_problem(Problem(rows, self._first[0]))
+            except ValueError as error:
+                raise ValueError(f"In chunk {number}: {error}") from None
+            for level in self._levels:
+                level.append(part)
+                if len(level) < merge_width(part):
+                    return
+                part = rows.backend.call(merge, *level)
+                level.clear()
+            self._levels.append([part])
 
 
 def _capacity(rows: Rows) -> int:

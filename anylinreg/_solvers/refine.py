@@ -51,7 +51,7 @@ def tolerance(single: bool) -> float:
 def coef_size(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
     """The norms of y, and of the coefficients of columns with unit spread."""
     backend = problem.backend
-    y_size = backend.xp.hypot(backend.column_norms(problem.y), problem.leftover)
+    y_size = problem.y_size()
     return y_size, backend.column_norms(coef * problem.spread.mT) + backend.eps(coef.dtype) * y_size
 
 

@@ -25,6 +25,10 @@ class SmallProblem:
     def backend(self) -> Backend:
         return backend_of(self.X)
 
+    def y_size(self) -> Array:
+        """(..., 1, k): the root mean square of y."""
+        return self.backend.xp.hypot(self.backend.column_norms(self.y), self.leftover)
+
     def metric(self, options: Options) -> Array:
         """(..., 1, p): the units in which coefficients are penalised, or else kept small."""
         if options.scale_penalty and (options.l1 is not None or options.l2 is not None):

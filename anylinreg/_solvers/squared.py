@@ -10,9 +10,9 @@ from .._core.losses import Squared
 from .._core.options import Options
 from .._core.progress import progress_bar
 from .._core.rows import Rows
-from .descent.plan import choose
+from .descent.plan import choose, make_plan
 from .descent.settings import GradientDescent
-from .descent.solve import descend, follow, make_plan, survey
+from .descent.solve import descend, follow, survey
 from .exact import ridge_path, solve_compressed, solve_exact
 from .solution import Solution
 

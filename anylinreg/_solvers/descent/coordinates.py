@@ -54,12 +54,13 @@ def raw_coordinates(backend: Backend, batch: tuple[int, ...], p: int, k: int) ->
 
 
 def standard_coordinates(
-    compressed: Compressed, problem: SmallProblem, intercept: bool, y_unit: Array
+    compressed: Compressed, problem: SmallProblem, options: Options, y_unit: Array
 ) -> Coordinates:
     backend = compressed.backend
     shrink = backend.xp.where(problem.constant, 0.0, 1 / backend.nonzero(problem.spread))
     x_shift, y_shift = (
-        mean[0] if intercept else 0 * mean[0] for mean in (compressed.x_mean, compressed.y_mean)
+        mean[0] if options.intercept else 0 * mean[0]
+        for mean in (compressed.x_mean, compressed.y_mean)
     )
     return Coordinates(x_shift, shrink, y_shift, y_unit)
 

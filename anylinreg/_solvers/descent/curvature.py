@@ -1,10 +1,46 @@
 """How steep and how flat the squared loss is: the facts that set the step and the stop."""
 
-from ..._backends import Array
+from ..._backends import Array, record, updated
 from .objective import Objective
 
 
-def extremes(small: Objective, rank: Array) -> tuple[Array, Array]:
+@record
+class Curvature:
+    """The largest and the smallest nonzero eigenvalue of the Hessian, each (..., 1, 1 or k)."""
+
+    largest: Array
+    smallest: Array
+    standard_largest: Array
+    """The same for standardised columns, where they measure collinearity alone."""
+    standard_smallest: Array
+    steepest: Array
+    """The largest curvature that one step can meet."""
+    damping: Array
+    """For each entry of a point, what gives the penalised Hessian a unit diagonal again."""
+
+
+def measure(working: Objective, standard: Objective, rank: Array, damped: bool) -> Curvature:
+    """The curvature of one compressed objective in the descent's and in standard coordinates.
+
+    A penalty in the caller's units is steep on narrow columns. If the steps are `damped`, they
+    even that out entry by entry.
+    """
+    xp = standard.backend.xp
+    top, bottom = plain = _extremes(standard, rank)
+    largest, smallest = plain if working is standard else _extremes(working, rank)
+    damping = xp.ones_like(standard.X[..., :1, :].mT)
+    if standard.l2 is not None:
+        damping, bottom = 1 / (1 + standard.l2), _flattest(standard, bottom)
+    if standard.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
+        bottom = xp.maximum(bottom, 1e-4 * top)
+    if damped:
+        smallest = bottom
+    elif working.l2 is not None:
+        largest = largest + 2 * xp.max(working.l2, axis=-2, keepdims=True)
+    return Curvature(largest, smallest, top, bottom, largest, damping)
+
+
+def _extremes(small: Objective, rank: Array) -> tuple[Array, Array]:
     """The largest and the smallest nonzero eigenvalue of the Hessian, without the penalty.
 
     `small` is an objective on a compressed problem, and `rank` counts its intercept.
@@ -18,16 +54,13 @@ def extremes(small: Objective, rank: Array) -> tuple[Array, Array]:
     return 2 * largest**2, 2 * xp.min(xp.where(kept, values, largest), axis=-2, keepdims=True) ** 2
 
 
-def flattest(standard: Objective, rank: Array) -> Array:
+def _flattest(standard: Objective, plain: Array) -> Array:
     """The smallest nonzero eigenvalue, with the penalty, once the Hessian has a unit diagonal.
 
     `standard` is an objective on a compressed problem with standardised columns.
     """
     backend = standard.backend
     xp = backend.xp
-    plain = extremes(standard, rank)[1]
-    if standard.l2 is None:
-        return plain
     # The eigenvalue grows with the penalty, so the least positive one speaks for the rest.
     least = xp.min(xp.where(standard.l2 > 0, standard.l2, xp.inf), axis=-1, keepdims=True).mT
     idle = xp.all(standard.X == 0, axis=-2, keepdims=True)
@@ -47,12 +80,13 @@ def flattest(standard: Objective, rank: Array) -> Array:
     return xp.where(xp.any(standard.l2 > 0, axis=-2, keepdims=True), penalised, plain)
 
 
-def steepest_row(objective: Objective) -> Array:
-    """The largest curvature of the loss of a single row."""
+def on_batches(curvature: Curvature, objective: Objective, size: int) -> Curvature:
+    """A batch is steeper than the whole, by its share of the steepest row."""
     backend = objective.backend
     squares = backend.column_dots(objective.X.mT, objective.X.mT).mT + float(
         objective.implicit_ones
     )
     if objective.weights is not None:
         squares = squares * objective.weights
-    return 2 * backend.xp.max(squares, axis=-2, keepdims=True)
+    row = 2 * backend.cast(backend.xp.max(squares, axis=-2, keepdims=True), backend.wide)
+    return updated(curvature, steepest=curvature.largest + row / size)

@@ -34,7 +34,7 @@ class Method:
     momentum: Array | None
     y_size: Array
     gauge: Gauge | None
-    tol: Array
+    tol: Array | None
     max_epochs: Array
     accelerate: bool = field(metadata=STATIC)
     reduce_variance: bool = field(metadata=STATIC)

@@ -1,6 +1,7 @@
 """Make the automatic choices: the coordinates, the step, and when to stop."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from ..._backends import Array, Backend, kernel, record, tree_map, updated
 from ..._core.compressed import Compressed
@@ -9,7 +10,7 @@ from ..._core.options import Options
 from ..._core.rows import Rows
 from ..small import SmallProblem
 from .coordinates import Coordinates, on_compressed, on_rows, raw_coordinates, standard_coordinates
-from .curvature import extremes, flattest, steepest_row
+from .curvature import Curvature, measure, on_batches
 from .loop import Gauge, Method
 from .objective import Objective
 from .settings import GradientDescent
@@ -32,7 +33,7 @@ class Knobs:
 
     rate: Array | None
     momentum: Array | None
-    tol: Array
+    tol: Array | None
     max_epochs: Array
 
 
@@ -45,10 +46,6 @@ class Survey:
     rank: Array
     involved: Array
 
-    @property
-    def backend(self) -> Backend:
-        return self.compressed.backend
-
 
 @record
 class Plan:
@@ -56,10 +53,7 @@ class Plan:
     method: Method
     coordinates: Coordinates
     loss: Loss
-    stable_rate: Array | None = None
-    """The largest rate that is sure not to diverge."""
-    condition: tuple[Array, Array] | None = None
-    """Of the Hessian: as the descent sees it, and on standardised columns."""
+    curvature: Curvature | None
 
     @property
     def backend(self) -> Backend:
@@ -70,37 +64,20 @@ def choose(
     settings: GradientDescent, data: Rows | Compressed, loss: Loss, rates: Array | None = None
 ) -> tuple[Choices, Knobs]:
     """Fill in the settings that do not depend on the values in the data."""
-    backend = data.backend
+    backend, batch_size = data.backend, settings.batch_size
     automatic = settings.learning_rate is None and rates is None
-    batch_size, on_rows = (
-        settings.batch_size,
-        settings.batch_size is not None or not isinstance(loss, Squared),
-    )
+    on_rows = batch_size is not None or not isinstance(loss, Squared)
     if isinstance(data, Rows):
         n, p, _ = data.sizes
         batch_size = batch_size if batch_size and batch_size < n else None
         # A Gram matrix costs about as much as p / 25 epochs on the rows.
-        brief = (
-            settings.tol == 0
-            and not automatic
-            and settings.max_epochs is not None
-            and settings.max_epochs < p / 25
-        )
-        on_rows = on_rows or brief
-    epochs = (
-        2000
-        if batch_size and automatic
-        else 1000
-        if batch_size
-        else 50_000
-        if automatic and not on_rows
-        else 10_000
-    )
-    tol = (
-        (1e-6 if data.dtype == backend.xp.float32 else 1e-10)
-        if settings.tol is None
-        else settings.tol
-    )
+        brief = settings.max_epochs is not None and settings.max_epochs < p / 25
+        on_rows = on_rows or (brief and settings.tol == 0 and not automatic)
+    epochs, tol = settings.max_epochs, settings.tol
+    if epochs is None:
+        epochs = 2000 if batch_size else 50_000 if automatic and not on_rows else 10_000
+    if tol is None:
+        tol = 1e-6 if data.dtype == backend.xp.float32 else 1e-10
     choices = Choices(
         on_rows,
         standardize=automatic if settings.standardize is None else bool(settings.standardize),
@@ -113,142 +90,68 @@ def choose(
     def number(value: float | None) -> Array | None:
         return backend.from_host([[value]], backend.wide) if value else None
 
-    max_epochs = backend.from_host(
-        epochs if settings.max_epochs is None else settings.max_epochs, backend.index
-    )
     rate = number(settings.learning_rate) if rates is None else rates
-    return choices, Knobs(
-        rate, number(settings.momentum), backend.from_host(tol, backend.wide), max_epochs
-    )
+    limit = backend.from_host(epochs, backend.index)
+    return choices, Knobs(rate, number(settings.momentum), number(tol), limit)
 
 
-@kernel
-def plan_blind(rows: Rows, options: Options, loss: Loss, knobs: Knobs, *, choices: Choices) -> Plan:
-    """The plan for a given rate and a fixed number of epochs, which needs no survey."""
-    backend = rows.backend
-    coordinates = raw_coordinates(backend, rows.batch, *rows.sizes[1:])
-    objective = on_rows(rows, coordinates, options, None, standardize=False)
-    y_size = backend.xp.max(backend.xp.abs(objective.y), axis=-2, keepdims=True)
-    return _assemble(
-        objective, coordinates, options, loss, knobs, choices, knobs.rate, y_size, None
-    )
-
-
-@kernel
-def plan_surveyed(
-    survey: Survey,
-    rows: Rows | None,
+def make_plan(
+    data: Rows | Compressed,
     options: Options,
     loss: Loss,
     knobs: Knobs,
-    *,
     choices: Choices,
+    found: Survey | None,
 ) -> Plan:
-    """The plan, from the curvature of the objective."""
-    backend = survey.backend
+    """Without a survey, the rate must be given and the number of epochs fixed."""
+    plan = _plan(data, options, loss, knobs, found, choices=choices)
+    if plan.objective.X is None and isinstance(data, Rows):
+        return updated(plan, objective=updated(plan.objective, X=data.X))
+    return plan
+
+
+@kernel
+def _plan(
+    data: Any, options: Options, loss: Loss, knobs: Knobs, found: Survey | None, *, choices: Choices
+) -> Plan:
+    backend, rate, gauge, curvature = data.backend, knobs.rate, None, None
     xp = backend.xp
-    compressed, problem, rank = (
-        survey.compressed,
-        survey.problem,
-        survey.rank + int(options.intercept),
-    )
-    y_size = xp.hypot(backend.column_norms(problem.y), problem.leftover) + backend.eps(
-        backend.wide
-    ) * xp.abs(compressed.y_mean[0])
-    # The steps of a loss with a kink do not scale with y, so its y keeps its units.
-    y_unit = backend.power_of_two(y_size) if loss.curvature else xp.ones_like(y_size)
-    coordinates = standard = standard_coordinates(compressed, problem, options.intercept, y_unit)
-    small = standard_small = on_compressed(compressed, problem, standard, options)
-    if not choices.standardize:
-        coordinates = raw_coordinates(
-            backend, compressed.batch, problem.X.shape[-1], y_size.shape[-1]
-        )
-        small = on_compressed(compressed, problem, coordinates, options)
-    objective = (
-        small
-        if rows is None
-        else on_rows(rows, coordinates, options, problem.spread, choices.standardize)
-    )
-
-    # A penalty in the caller's units is steep on narrow columns. An automatic step on
-    # standardised columns evens that out, entry by entry.
-    damping = (
-        xp.ones_like(small.X[..., :1, :].mT)
-        if standard_small.l2 is None
-        else 1 / (1 + standard_small.l2)
-    )
-    damped = choices.standardize and knobs.rate is None
-    largest, smallest = extremes(small, rank)
-    least = (
-        flattest(standard_small, rank)
-        if small.l2 is not None or not choices.standardize
-        else smallest
-    )
-    standard_largest = largest if choices.standardize else extremes(standard_small, rank)[0]
-    if damped:
-        smallest = least
-    elif small.l2 is not None:
-        largest = largest + 2 * xp.max(small.l2, axis=-2, keepdims=True)
-        smallest = xp.maximum(smallest, 2 * xp.min(small.l2, axis=-2, keepdims=True))
-    if options.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
-        least = xp.maximum(least, 1e-4 * standard_largest)
-        smallest = least if damped else smallest
-
-    steepest = largest
-    if choices.batch_size is not None:
-        steepest = (
-            largest + backend.cast(steepest_row(objective), backend.wide) / choices.batch_size
-        )
-    momentum = 0.0 if knobs.momentum is None else knobs.momentum
-    rate = knobs.rate
-    if rate is None:
-        rate = 1 / steepest if choices.batch_size is None else (1 - momentum) / steepest
-
-    gauge = None
-    if choices.stop_early:
-        steps = 1 if choices.batch_size is None else -(-objective.count // choices.batch_size)
-        slowness = 1 + 1 / (steps * rate * smallest)
-        scale, centre = xp.sqrt(damping), None
+    if found is None:
+        coordinates = raw_coordinates(backend, data.batch, *data.sizes[1:])
+        objective = on_rows(data, coordinates, options, None, standardize=False)
+        y_size = xp.max(xp.abs(objective.y), axis=-2, keepdims=True)
+    else:
+        compressed, problem = found.compressed, found.problem
+        y_size = problem.y_size() + backend.eps(backend.wide) * xp.abs(compressed.y_mean[0])
+        # The steps of a loss with a kink do not scale with y, so its y keeps its units.
+        y_unit = backend.power_of_two(y_size) if loss.curvature else xp.ones_like(y_size)
+        coordinates = standard = standard_coordinates(compressed, problem, options, y_unit)
+        objective = working = reference = on_compressed(compressed, problem, standard, options)
         if not choices.standardize:
-            ones = [xp.ones_like(y_size[..., :1])] * options.intercept
-            scale = (
-                scale
-                * xp.concat([xp.where(problem.constant, 1.0, standard.x_shrink), *ones], axis=-1).mT
+            coordinates = raw_coordinates(
+                backend, data.batch, problem.X.shape[-1], y_unit.shape[-1]
             )
-            centre = xp.concat([standard.x_shift, 0 * ones[0]], axis=-1).mT if ones else None
-        patience = 4 * (xp.sqrt(slowness) if choices.accelerate else slowness)
-        gauge = Gauge(scale, centre, least, patience)
-    plan = _assemble(
-        objective,
-        coordinates,
-        options,
-        loss,
-        knobs,
-        choices,
-        rate * damping if damped else rate,
-        y_size / coordinates.y_unit,
-        gauge,
-    )
-    stable = (
-        2 * (1 + momentum) / steepest
-        if choices.batch_size is None
-        else 2 * (1 - momentum) / steepest
-    )
-    return updated(
-        plan, stable_rate=stable, condition=(largest / smallest, standard_largest / least)
-    )
+            objective = working = on_compressed(compressed, problem, coordinates, options)
+        if choices.on_rows:
+            objective = on_rows(data, coordinates, options, problem.spread, choices.standardize)
+        y_size = y_size / coordinates.y_unit
 
+        damped = choices.standardize and rate is None
+        curvature = measure(working, reference, found.rank + int(options.intercept), damped)
+        if choices.batch_size is not None:
+            curvature = on_batches(curvature, objective, choices.batch_size)
+        if rate is None:
+            noisy = choices.batch_size is not None and knobs.momentum is not None
+            rate = (1 - knobs.momentum if noisy else 1) / curvature.steepest
+        if choices.stop_early:
+            steps = math.ceil(objective.count / (choices.batch_size or objective.count))
+            gauge = _gauge(curvature, standard, steps * rate, options, choices)
+        rate = rate * curvature.damping if damped else rate
 
-def _assemble(
-    objective: Objective, coordinates: Coordinates, options: Options, loss: Loss, knobs: Knobs,
-    choices: Choices, rate: Array, y_size: Array, gauge: Gauge | None,
-) -> Plan:  # fmt: skip
-    backend, dtype = objective.backend, objective.y.dtype
-    numbers = tree_map(
-        lambda values: backend.cast(values, dtype), (rate, knobs.momentum, y_size, gauge, knobs.tol)
-    )
+    dtype = objective.y.dtype
+    numbers = rate, knobs.momentum, y_size, gauge, knobs.tol
     method = Method(
-        *numbers,
+        *tree_map(lambda values: backend.cast(values, dtype), numbers),
         knobs.max_epochs,
         accelerate=choices.accelerate,
         reduce_variance=knobs.rate is None,
@@ -257,4 +160,24 @@ def _assemble(
         batch_size=choices.batch_size,
         seed=choices.seed,
     )
-    return Plan(objective, method, coordinates, coordinates.loss(loss, dtype))
+    if choices.on_rows and not choices.standardize and data.is_clean(dtype):
+        objective = updated(objective, X=None)  # a compiled kernel would return a copy of it
+    return Plan(objective, method, coordinates, coordinates.loss(loss, dtype), curvature)
+
+
+def _gauge(
+    curvature: Curvature, standard: Coordinates, stride: Array, options: Options, choices: Choices
+) -> Gauge:
+    """`stride` is how far an epoch moves for each unit of gradient."""
+    xp = standard.backend.xp
+    scale, centre = xp.sqrt(curvature.damping), None
+    if not choices.standardize:
+        shrink = standard.backend.nonzero(standard.x_shrink).mT
+        if options.intercept:
+            one = xp.ones_like(shrink[..., :1, :])
+            shrink = xp.concat([shrink, one], axis=-2)
+            centre = xp.concat([standard.x_shift.mT, 0 * one], axis=-2)
+        scale = scale * shrink
+    slowness = 1 + 1 / (stride * curvature.smallest)
+    patience = 4 * (xp.sqrt(slowness) if choices.accelerate else slowness)
+    return Gauge(scale, centre, curvature.standard_smallest, patience)

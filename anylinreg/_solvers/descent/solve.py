@@ -14,7 +14,7 @@ from ..._core.rows import Rows
 from ..inverse import invert
 from ..solution import Solution, census
 from .loop import State, begin, run
-from .plan import Choices, Knobs, Plan, Survey, plan_blind, plan_surveyed
+from .plan import Choices, Knobs, Plan, Survey, make_plan
 
 
 @record
@@ -30,21 +30,6 @@ def survey(data: Rows | Compressed, intercept: bool) -> Survey:
     compressed = data if isinstance(data, Compressed) else compress_strictly(data, 1e-9)
     problem, inverse = invert(compressed, Options(intercept=intercept), 1e-4)
     return Survey(compressed, problem, inverse.rank, inverse.involved)
-
-
-def make_plan(
-    data: Rows | Compressed,
-    options: Options,
-    loss: Loss,
-    knobs: Knobs,
-    choices: Choices,
-    found: Survey | None,
-) -> Plan:
-    if found is None:
-        assert isinstance(data, Rows)
-        return plan_blind(data, options, loss, knobs, choices=choices)
-    rows = data if choices.on_rows and isinstance(data, Rows) else None
-    return plan_surveyed(found, rows, options, loss, knobs, choices=choices)
 
 
 def descend(
