@@ -89,10 +89,8 @@ def fit_cv(
     )
 
     def solve(rows: Rows, options: Options) -> tuple[Solution, Array, Array, Array]:
-        parts = [
-            compress_strictly(rows.take(m) if isinstance(m, slice) else rows.gather(m))
-            for m in members
-        ]
+        pieces = (rows.take(m) if isinstance(m, slice) else rows.gather(m) for m in members)
+        parts = [compress_strictly(piece) for piece in pieces]
         total = merge(*parts)
         request.require_valid(census(total)[1])
         parts = [part for part in parts if backend.surely(part.weight > 0)]

@@ -109,15 +109,22 @@ class NumPy(Backend):
         )
 
     def subtract_row(self, block: Array, row: Array) -> Array:
+        values = self.cast(block, row.dtype)
         if block.size < 4096:
-            return block - row
-        if not row.any() and block.dtype == row.dtype:
-            return block
+            return values - row
+        if not row.any():
+            return values
         n, p = block.shape[-2:]
-        if block.ndim == 2 and 1 < p < 64 and n % _TILE == 0 and block.flags.c_contiguous:
+        copied = values is not block
+        if (
+            values.ndim == row.ndim == 2
+            and 1 < p < 64
+            and n % _TILE == 0
+            and values.flags.c_contiguous
+        ):
             # Broadcasting pays for each row, which is slow when rows are short.
-            return (block.reshape(-1, _TILE * p) - row.repeat(_TILE, axis=0).ravel()).reshape(n, p)
-        return block - row
+            values, row = values.reshape(-1, _TILE * p), row.repeat(_TILE, axis=0).ravel()
+        return np.subtract(values, row, out=values if copied else None).reshape(block.shape)
 
     def any_nan(self, block: Array) -> Array:
         # A product is much faster than `any` along short rows. Squares cannot cancel to NaN.

@@ -177,8 +177,8 @@ class Backend:
         return (ranked[..., (n - 1) // 2, None, :] + ranked[..., n // 2, None, :]) / 2
 
     def subtract_row(self, block: Array, row: Array) -> Array:
-        """block - row. The result may be `block` itself."""
-        return block - row
+        """block - row, in the dtype of the row. The result may be `block` itself."""
+        return self.cast(block, row.dtype) - row
 
     def any_nan(self, block: Array) -> Array:
         """Which rows hold a NaN, as a column."""

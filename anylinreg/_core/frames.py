@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
-    """The columns of a frame or series (only those `wanted`, in that order), or None if it is neither."""
+    """The columns of a frame or series, or only those `wanted`; None if it is neither."""
     if is_array(data) or is_plain(data) or data is None or is_dask(data):
         return None
     import narwhals as nw
@@ -43,20 +43,32 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
         return Table([_read_column(frame, name)], True, nw.maybe_get_index(frame))
     if not isinstance(frame, nw.DataFrame):
         return None
-    present = frame.columns
-    if absent := [column for column in wanted or () if column not in set(present)]:
+    present = dict.fromkeys(frame.columns)
+    if absent := [column for column in wanted or () if column not in present]:
         raise ValueError(
             f"{name} lacks the columns {listed(absent)}, which the model was fitted on; it has "
-            f"{listed(present)}. Add or rename them, or pass an array to match by position."
+            f"{listed(list(present))}. Add or rename them, or pass an array to match by position."
         )
-    columns = [_read_column(frame.get_column(c), f"{name} column {c!r}") for c in wanted or present]
-    return Table(columns, False, nw.maybe_get_index(frame))
+    plain = {}
+    if frame.implementation.is_pandas() and len(wanted or present) == len(present):
+        # Most pandas columns are NumPy arrays already, and wrapping each costs more than a small fit.
+        arrays = ((key, series.values) for key, series in frame.to_native().items())
+        plain = {
+            key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"
+        }
+
+    def read(key: Hashable) -> Column:
+        if key in plain:
+            return Column(key, plain[key])
+        return _read_column(frame.get_column(key), f"{name} column {key!r}")
+
+    return Table([read(key) for key in wanted or present], False, nw.maybe_get_index(frame))
 
 
 def _read_column(series: Any, label: str) -> Column:
     import narwhals as nw
 
-    dtype, name = series.dtype, series.name or (0 if series.name == 0 else None)
+    dtype, name = series.dtype, None if series.name == "" else series.name
     if dtype.is_float() or dtype.is_integer():
         values = series.to_numpy()
         if values.dtype.kind in "fiu":

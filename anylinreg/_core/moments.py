@@ -54,6 +54,10 @@ class Attempt:
     rotate: Array
     """The factor is not good enough."""
 
+    @property
+    def backend(self) -> Backend:
+        return self.compressed.backend
+
 
 class Goal(NamedTuple):
     """The relative errors that are allowed in the covariance and in the leftover's square."""

@@ -178,7 +178,7 @@ class Rows:
             if dtype == backend.wide or backend.kind(values.dtype)[0] == "float"
             else backend.wide
         )
-        moved = backend.subtract_row(backend.cast(values, exact), backend.cast(origin, exact))
+        moved = backend.subtract_row(values, backend.cast(origin, exact))
         return backend.cast(moved, dtype)
 
     def whole(

@@ -187,7 +187,7 @@ def _gradient(
     """At `coef` and its best intercept: the means of x r and r², that intercept, and the centre."""
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
-    plan, bits = _plan(rows)
+    plan, bits = _plan(rows) if parts > 1 else (rows.plan(wide, leaves=True), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
     first = 3 * 2.0**-bits / backend.eps(wide)
 
