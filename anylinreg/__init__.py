@@ -2,7 +2,8 @@
 
 from . import data
 from ._analysis.cross_validation import CrossValidation, fit_cv
-from ._analysis.inference import Inference, infer
+from ._analysis.infer import infer
+from ._analysis.inference import Inference
 from ._analysis.sweep import Sweep, sweep_learning_rates
 from ._core.compressed import Compressed
 from ._core.errors import ConvergenceWarning, DivergenceError, RankWarning

@@ -21,7 +21,7 @@ VERSION = 1
 
 # These names are the format. A change to them needs a new version, and a migration in `load`.
 _MODEL = ("coef", "intercept", "rank", "n_rows", "converged", "l1", "l2")
-_SETTINGS = ("fit_intercept", "scale_penalty", "missing")
+_SETTINGS = ("fit_intercept", "missing")
 _HISTORY = ("loss", "n_epochs", "coef", "intercept")
 _STATISTICS = ("factor", "targets", "leftover", "weight", "log_weight", "rounding", "eps", "error")
 _PAIRS = ("x_mean", "y_mean", "count")

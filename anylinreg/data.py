@@ -10,10 +10,11 @@ import numpy as np
 
 from ._backends import STATIC, Array, backend_for, backend_of, is_array, kernel, record
 from ._core.arrays import is_plain, require_together
+from ._core.design import numeric
 from ._core.errors import counted
 from ._core.frames import read_table
 from ._core.model import LinearModel
-from ._core.problem import numeric, result_dtype
+from ._core.problem import result_dtype
 
 __all__ = ["Standardizer", "simulate", "train_test_split"]
 

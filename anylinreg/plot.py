@@ -12,14 +12,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from ._analysis.inference import Inference, infer
+from ._analysis.infer import infer
+from ._analysis.inference import Inference
 from ._analysis.sweep import Sweep
 from ._backends import backend_of
+from ._core.design import numeric
 from ._core.display import label
 from ._core.frames import read_table
 from ._core.metrics import mse
 from ._core.model import History, LinearModel
-from ._core.problem import numeric
 from ._fitting.fit import fit
 
 __all__ = [

@@ -22,7 +22,7 @@ from .._fitting.report import warn_if_unconverged
 from .._fitting.request import read_request
 from .._solvers.inverse import Inverse, invert
 from .._solvers.refine import tolerance
-from .._solvers.ridge import by_band
+from .._solvers.ridge import Found, by_band
 from .._solvers.solution import Solution, census
 from .._solvers.squared import solve_path, solve_squared
 from .grids import automatic_grid
@@ -117,10 +117,7 @@ def fit_cv(
         return solution, best, backend.from_host(values, backend.wide), errors
 
     solution, best, values, errors = backend.solve(solve, rows, request.options, gradient="fit_cv")
-    plain = {key: value for key, value in request.plain_penalties.items() if key != name}
-    model = request._replace(
-        options=updated(request.options, **{name: best}), plain_penalties=plain
-    ).iterated_model(solution)
+    model = request.with_penalty(name, best).iterated_model(solution)
     if grid is not None and not per_target:
         _warn_at_edge(name, backend.to_host(best).item(), backend.to_host(values))
     best = request.layout.per_target(best) if per_target else best[0, 0]
@@ -174,7 +171,7 @@ def _errors(
         return compressed_rmse(held, (solution.coef, solution.intercept)) ** 2
     stack = backend.from_host(grid[:, None, None], backend.wide)
 
-    def solve(options: Options) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def solve(options: Options) -> Found:
         inverse = invert(train, options, tolerance(train.single))[1]
         return (_ridge_errors(held, train, inverse, options, stack),), ()
 

@@ -1,26 +1,19 @@
-"""`infer`: standard errors, tests and intervals for a least-squares fit."""
+"""`Inference`: standard errors, tests and intervals, from the geometry of a fit."""
 
 import functools
-import numbers
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, public, tree_map
-from .._core.arrays import as_array, is_plain
+from .._backends import NUMPY, Array, backend_of
+from .._core.arrays import as_array
 from .._core.errors import listed
-from .._core.frames import pandas_index
-from .._core.labels import Labels, factorize
 from .._core.layout import scalar_if_0d
-from .._core.losses import Squared
 from .._core.model import LinearModel
 from .geometry import Geometry, whiten
-from .influence import Whitened, cooks_distance, whiten_rows
-from .sandwich import clustered, heteroskedastic, newey_west
+from .influence import Whitened, cooks_distance
 from .summary import as_columns, as_html, as_text
-
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 
 
 class WaldTest(NamedTuple):
@@ -231,133 +224,6 @@ class Inference:
             ).mT
         f = (scaled * scaled).sum(axis=-2, keepdims=True) / np.where(count > 0, count, np.nan)
         return f, special.fdtrc(count, self._df, f)
-
-
-@public
-def infer(
-    model: LinearModel,
-    X: Any = None,
-    y: Any = None,
-    weights: Any = None,
-    cov: str = "classical",
-    clusters: Any = None,
-    lags: int | None = None,
-    level: float = 0.95,
-) -> Inference:
-    """Standard errors, p-values and intervals for an unpenalised least-squares fit.
-
-    Args:
-        X, y, weights: The rows of the fit. Classical errors need none; they add `leverage`
-            and `cooks`, and robust errors need them.
-        cov: "classical"; "HC0" to "HC3" for unequal variances; "HAC" (Newey-West) for rows
-            in time order; or "cluster".
-        clusters: A label for each row, or two sets of labels.
-        lags: For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
-        level: The coverage of intervals.
-    """
-    _require_least_squares(model)
-    if cov not in KINDS:
-        raise ValueError(f"cov must be one of {listed(KINDS)}; got {cov!r}.")
-    if not (isinstance(level, numbers.Real) and 0 < level < 1):
-        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-    if (clusters is None) == (cov == "cluster"):
-        raise ValueError('clusters and cov="cluster" go together: pass both or neither.')
-    if lags is not None and not (cov == "HAC" and isinstance(lags, numbers.Integral) and lags >= 0):
-        raise ValueError(
-            f'lags goes with cov="HAC", and must be an integer that is not negative; got {lags!r}.'
-        )
-    if (X is None or y is None) and (
-        cov != "classical" or X is not None or y is not None or weights is not None
-    ):
-        raise ValueError(
-            f"cov={cov!r} needs the rows: call infer(model, X, y)."
-            if cov != "classical"
-            else "Pass both X and y, or neither."
-        )
-    backend = backend_of(model.coef)
-    if backend.read(model.coef) is None:
-        raise TypeError(
-            "infer works on the host, so not under jit, vmap or grad. Return the model, and infer outside."
-        )
-    model = tree_map(backend.detach, model)
-    assert model._evidence is not None
-
-    with np.errstate(all="ignore"):
-        geometry = Geometry(model._evidence, model._fit_intercept)
-        rows, filling, known, df = None, None, geometry.identified, geometry.df
-        if X is not None:
-            problem = model._read_rows(X, y, weights)
-            if problem.rows.batch != model._batch:
-                raise ValueError(
-                    f"The model has leading axes {model._batch} and X has {problem.rows.batch}. Pass model[i] with its own rows."
-                )
-            problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
-            rows = backend.call(whiten_rows, problem, geometry, model._line[0])
-        if rows is not None and cov == "cluster":
-            filling, count = backend.call(
-                clustered,
-                rows,
-                geometry,
-                _read_clusters(clusters, rows.z.shape[-2], pandas_index(X, y)),
-            )
-            df = np.where(count > 1, count - 1, np.nan) + 0 * df
-        elif rows is not None and cov == "HAC":
-            filling = backend.call(
-                newey_west,
-                rows,
-                int(4 * (geometry.n.max() / 100) ** (2 / 9) if lags is None else lags),
-            )
-        elif rows is not None and cov != "classical":
-            filling, unknown = backend.call(heteroskedastic, rows, geometry, cov)
-            known = known & ~unknown
-        return Inference(model, geometry, cov, float(level), rows, filling, known, df)
-
-
-def _require_least_squares(model: LinearModel) -> None:
-    if not isinstance(model, LinearModel):
-        raise TypeError(
-            f"infer takes the LinearModel that fit returns; got {type(model).__name__}."
-        )
-    backend = backend_of(model.coef)
-    if not isinstance(model.loss, Squared):
-        reason = f"it minimised the {type(model.loss).__name__} loss, and these errors hold for the squared one. Bootstrap it"
-    elif any(np.any(v if isinstance(v, float) else backend.read(v)) for v in (model.l1, model.l2)):
-        reason = "a penalty biases its coefficients, so their intervals would not cover. Refit without l1 and l2"
-    elif model.history is not None and backend.surely(~model.converged):
-        reason = "its descent did not converge. Refit with the closed form"
-    elif model._evidence is None:
-        reason = (
-            "it keeps no factor of X. That is so for models built by hand, paths, data with more columns "
-            "than rows, and very many groups or windows. Fit the rows in question with fit"
-        )
-    else:
-        return
-    raise ValueError(f"This model has no standard errors: {reason}.")
-
-
-def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
-    if (
-        is_plain(clusters)
-        and len(clusters)
-        and not np.isscalar(clusters[0])
-        and hasattr(clusters[0], "__len__")
-    ):
-        sets = list(clusters)
-    elif hasattr(clusters, "column_names") or hasattr(clusters, "columns"):
-        sets = [
-            clusters[name] for name in getattr(clusters, "column_names", None) or clusters.columns
-        ]
-    else:
-        sets = (
-            [clusters[:, j] for j in range(clusters.shape[1])]
-            if getattr(clusters, "ndim", 1) == 2
-            else [clusters]
-        )
-    if len(sets) > 2:
-        raise ValueError(
-            f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, year)."
-        )
-    return [factorize(labels, "clusters", n, index) for labels in sets]
 
 
 def _new_weights(weights: Any, m: int) -> np.ndarray:

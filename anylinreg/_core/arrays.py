@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend, backend_of, is_array, is_dask
+from .._backends import NUMPY, Array, Backend, backend_of, is_array, is_dask
 
 
 def is_plain(values: object) -> bool:
@@ -14,11 +14,19 @@ def is_plain(values: object) -> bool:
     return isinstance(values, (list, tuple, range, int, float, complex))
 
 
+def home_of(*inputs: Any) -> Backend | None:
+    """The backend of the first input that has one. Frames are NumPy's."""
+    for values in inputs:
+        if values is not None and not is_plain(values):
+            return backend_of(values) if is_array(values) else NUMPY
+    return None
+
+
 def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
     """`values` as an array of real numbers. Lists join `home`, or else become NumPy."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(
-            f"{name} has {np.ma.count_masked(values)} masked values. Fill them, or pass "
+            f"{name} has {np.count_nonzero(values.mask)} masked values. Fill them, or pass "
             f'{name}.astype(float).filled(np.nan) with missing="drop".'
         )
     array = values if is_array(values) else _from_python(values, name)

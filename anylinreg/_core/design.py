@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import Array, Backend
+from .arrays import as_array
 from .errors import listed
-from .frames import Column, recode
+from .frames import Column, Table, recode
 from .layout import Feature
 
 
@@ -16,82 +18,106 @@ class Design:
     ndim = 2
 
     def __init__(self, columns: Sequence[Column], features: Sequence[Feature]) -> None:
-        self._parts = [
-            (column.values, feature) for column, feature in zip(columns, features, strict=True)
+        self._parts = [(c.values, feature) for c, feature in zip(columns, features, strict=True)]
+        self.dtypes = [
+            values.dtype if feature.levels is None else np.dtype(bool)
+            for values, feature in self._parts
+            for _ in feature.names
         ]
-        widths = [len(feature.names) for feature in features]
-        self.shape = (len(columns[0].values) if columns else 0, sum(widths))
-        stored = [
-            column.values.dtype if column.levels is None else np.dtype(bool) for column in columns
-        ]
-        self.column_dtypes = [
-            dtype for dtype, width in zip(stored, widths, strict=True) for _ in range(width)
-        ]
-        coded = any(feature.levels is not None for feature in features)
-        self.dtype = np.result_type(*set(stored), np.float32 if coded else bool)
-        if coded and not any(dtype.kind == "f" for dtype in stored):
-            self.dtype = np.dtype(np.float64)
+        self.shape = (len(columns[0].values), len(self.dtypes))
+        self.dtype = np.result_type(*set(self.dtypes), bool)
+        if self.dtype.kind != "f" and any(feature.levels is not None for feature in features):
+            self.dtype = np.dtype(np.float64)  # a null level is NaN
 
-    def __getitem__(self, index: tuple[Any, slice, slice]) -> np.ndarray:
+    def __getitem__(self, index: tuple[Any, Any, slice]) -> np.ndarray:
         """`design[..., rows, :]`, in Fortran order."""
         rows = index[1]
-        if len(self._parts) == 1 and self._parts[0][1].levels is None:
-            return self._parts[0][0][rows, None]
         pieces = [
-            values[None, rows] if feature.levels is None else self._dummies(values[rows], feature)
+            values[None, rows] if feature.levels is None else _dummies(values[rows], feature)
             for values, feature in self._parts
         ]
+        if len(pieces) == 1:
+            return pieces[0].astype(self.dtype, copy=False).T
         return np.concatenate(pieces, dtype=self.dtype).T
 
-    def _dummies(self, codes: np.ndarray, feature: Feature) -> np.ndarray:
-        assert feature.levels is not None
-        dummies = codes == np.arange(int(feature.has_reference), len(feature.levels))[:, None]
-        return dummies if codes.min(initial=0) >= 0 else np.where(codes < 0, np.nan, dummies)
+
+def _dummies(codes: np.ndarray, feature: Feature) -> np.ndarray:
+    dummies = codes == np.arange(int(feature.has_reference), len(feature.levels or ()))[:, None]
+    return dummies if codes.min(initial=0) >= 0 else np.where(codes < 0, np.nan, dummies)
+
+
+def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -> Array:
+    """An array, frame or series that must hold numbers alone, as an array."""
+    if table is None:
+        return as_array(values, name, home)
+    for column in table.columns:
+        if column.levels is not None:
+            raise TypeError(
+                f"{name} column {column.name!r} is categorical. Convert it to numbers, such as a "
+                "0/1 column for each level."
+            )
+    if not table.columns:
+        raise ValueError(f"{name} has no columns. Select at least one.")
+    matrix = Design(table.columns, [Feature(c.name) for c in table.columns])[..., :, :]
+    return matrix[:, 0] if table.is_series else matrix
+
+
+def used_rows(table: Table, y: Array, weights: Array | None, drop: bool) -> np.ndarray | None:
+    """The rows whose levels count. None means all."""
+    if all(column.levels is None for column in table.columns):
+        return None
+    used = None if weights is None else weights[:, 0] != 0
+    if drop:
+        used = ~np.isnan(y).any(axis=1) & (True if used is None else used)
+        for _, values, levels in table.columns:
+            used &= ~np.isnan(values) if levels is None else values >= 0
+    return used
 
 
 def choose_features(
-    columns: Sequence[Column], used: np.ndarray | None, intercept: bool
+    table: Table, used: np.ndarray | None, intercept: bool, all_levels: bool
 ) -> tuple[Feature, ...]:
-    """Code the levels that occur in the `used` rows.
+    """Code the levels that occur in the `used` rows, or all of them.
 
     The first level of a category is its reference and gets no dummy. With no intercept, the
     first category keeps all of its dummies and so plays the intercept's part.
     """
     features = []
-    for name, codes, levels in columns:
-        if levels is not None:
+    for name, codes, levels in table.columns:
+        if levels is not None and not all_levels:
             seen = np.bincount((codes if used is None else codes[used]).astype(np.intp) + 1)[1:]
-            features.append(
-                Feature(name, tuple(levels[i] for i in np.flatnonzero(seen)), intercept)
-            )
-            intercept = True
-        else:
-            features.append(Feature(name))
+            levels = tuple(levels[i] for i in np.flatnonzero(seen))
+        features.append(Feature(name, levels, intercept or levels is None))
+        intercept = intercept or levels is not None
     return tuple(features)
 
 
-def match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:
-    """The column coded as `feature` is, with levels matched by value."""
+def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Design:
+    """The table coded as `features` are. Only a `used` row may not have an unknown level."""
+    if len(table.columns) != len(features):
+        raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
+    if not any(feature.names for feature in features):
+        raise ValueError("X has no columns but categories of a single level. Add a feature.")
+    pairs = zip(table.columns, features, strict=True)
+    return Design([_match(column, feature, used) for column, feature in pairs], features)
+
+
+def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:
     name, values, levels = column
     if feature.levels is None and levels is None:
         return column
     if feature.levels is None or levels is None:
-        now, then = ("numeric", "categorical") if levels is None else ("categorical", "numeric")
-        raise TypeError(
-            f"X column {name!r} is {now}, but it was {then} in the fit. Convert it to {then}."
-        )
+        kind = "categorical" if levels is None else "numeric"
+        raise TypeError(f"X column {name!r} was {kind} in the fit, and is not now. Convert it.")
     codes = recode(values, levels, feature.levels)
-    unseen = (codes < 0) & (values >= 0)
-    if used is not None:
-        unseen &= used
+    unseen = (codes < 0) & (values >= 0) & (True if used is None else used)
     if unseen.any():
-        raise ValueError(
-            f"X column {name!r} has levels that the fit did not see: "
-            f"{listed([levels[i] for i in np.unique(values[unseen])])}. Leave those rows out, "
-            "or refit on data that has these levels."
-        )
+        raise unseen_levels(name, [levels[i] for i in np.unique(values[unseen])])
     return Column(name, codes, feature.levels)
 
 
-def has_null(column: Column) -> np.ndarray:
-    return np.isnan(column.values) if column.levels is None else column.values < 0
+def unseen_levels(name: object, levels: Sequence[object]) -> ValueError:
+    return ValueError(
+        f"X column {name!r} has levels that the fit did not see: {listed(levels)}. Leave those "
+        "rows out, or refit on data that has these levels."
+    )

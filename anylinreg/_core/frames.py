@@ -24,6 +24,19 @@ class Table(NamedTuple):
     labels: Any
     """The pandas index, if there is one."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A series of numbers is 1-D. One of categories has a column for each dummy."""
+        n = len(self.columns[0].values) if self.columns else 0
+        flat = self.is_series and self.columns[0].levels is None
+        return (n,) if flat else (n, len(self.columns))
+
+    @property
+    def names(self) -> tuple[Hashable, ...] | None:
+        """None for a series without a name."""
+        names = tuple(column.name for column in self.columns)
+        return None if names == (None,) else names
+
 
 def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
     """The columns of a frame or series, or only those `wanted`; None if it is neither."""
@@ -51,13 +64,13 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
         )
     plain = {}
     if frame.implementation.is_pandas() and len(wanted or present) == len(present):
-        # Most pandas columns are NumPy arrays already, and wrapping each costs more than a small fit.
+        # Most are NumPy arrays already, and wrapping each would cost more than a small fit.
         arrays = ((key, series.values) for key, series in frame.to_native().items())
         plain = {
             key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"
         }
 
-    def read(key: Hashable) -> Column:
+    def read(key: Any) -> Column:
         if key in plain:
             return Column(key, plain[key])
         return _read_column(frame.get_column(key), f"{name} column {key!r}")

@@ -1,5 +1,6 @@
 """Labels that put rows into groups, folds or clusters. They are read on the host."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,20 +64,30 @@ def factorize(labels: Any, name: str, n: int, index: Any = None) -> Labels:
     )
 
 
-def padded_groups(
-    order: np.ndarray, sizes: np.ndarray, least: int = 1, growth: float = 1.5
-) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Batches of groups of like size: their numbers, their rows, and which of those are real.
+class Padded(NamedTuple):
+    """A batch of groups of like size, padded with repeats to the size of the largest."""
 
-    Each batch is padded to its largest group, and to at least `least` rows, with repeats.
+    groups: np.ndarray
+    rows: np.ndarray
+    present: np.ndarray
+    """False for the padding."""
+
+
+def padded_groups(
+    order: np.ndarray, sizes: np.ndarray, least: int, most: int, growth: float
+) -> Iterator[Padded]:
+    """Batches of about `most` rows, of groups within a factor `growth` of one size.
+
+    Every group is padded to at least `least` rows.
     """
     starts = np.cumsum(sizes) - sizes
     classes = np.ceil(np.log(np.maximum(sizes, least) / least) / np.log(growth))
-    batches = []
     for size_class in np.unique(classes):
-        groups = np.flatnonzero(classes == size_class)
-        steps, counts = np.arange(max(least, sizes[groups].max())), sizes[groups, None]
-        batches.append(
-            (groups, order[starts[groups, None] + np.minimum(steps, counts - 1)], steps < counts)
-        )
-    return batches
+        members = np.flatnonzero(classes == size_class)
+        steps = np.arange(max(least, sizes[members].max()))
+        count = max(1, most // len(steps))
+        for groups in np.split(members, range(count, len(members), count)):
+            last = sizes[groups, None] - 1
+            yield Padded(
+                groups, order[starts[groups, None] + np.minimum(steps, last)], steps <= last
+            )

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends import updated
 from .compressed import Compressed
+from .design import unseen_levels
 from .errors import listed
 from .layout import Feature, Layout
 from .triangular import triangular
@@ -45,9 +46,7 @@ def matching(compressed: Compressed, fitted: Layout) -> Compressed:
                 v for v in _observed(compressed, mine[wanted.name]) if v not in wanted.levels
             ]
         ):
-            raise ValueError(
-                f"X column {wanted.name!r} has levels that the fit did not see: {listed(unseen)}. Leave those rows out."
-            )
+            raise unseen_levels(wanted.name, unseen)
     return _recoded(compressed, fitted.features)
 
 

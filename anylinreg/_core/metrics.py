@@ -4,14 +4,16 @@ import math
 from typing import Any
 
 from .._backends import Array, Backend, backend_of, kernel, public, updated
-from .arrays import is_plain, require_together
+from .arrays import home_of, require_together
 from .compressed import Compressed, best_intercept
+from .design import numeric
 from .errors import warn
 from .faults import raise_bad_values
 from .frames import read_table, require_aligned
 from .layout import Layout
-from .problem import home_of, make_rows, numeric, weights_column
+from .problem import make_rows
 from .rows import Block, Rows
+from .weights import weights_column
 
 Line = tuple[Array, Array]
 """A coef (..., p, k) and an intercept (..., 1, k)."""
@@ -50,7 +52,7 @@ def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> A
         names = [column.name for column in true.columns]
         if set(names) == {column.name for column in pred.columns}:
             tables["y_pred"] = read_table(y_pred, "y_pred", names)
-    home = next((home_of(values) for values in given.values() if not is_plain(values)), None)
+    home = home_of(*given.values())
     arrays = {name: numeric(values, tables[name], name, home) for name, values in given.items()}
     require_together(**arrays)
     y_true, y_pred, weights = arrays["y_true"], arrays["y_pred"], arrays.get("weights")

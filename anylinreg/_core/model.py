@@ -20,8 +20,9 @@ from .._backends import (
     updated,
 )
 from .._backends.dask import map_blocks
-from .arrays import as_array, is_plain, require_together
+from .arrays import as_array, home_of, is_plain, require_together
 from .compressed import Compressed, select
+from .design import design_matrix
 from .display import describe_model
 from .errors import counted, require_memory
 from .frames import read_table
@@ -29,7 +30,7 @@ from .layout import Feature, Layout, scalar_if_0d
 from .levels import matching
 from .losses import Loss, Squared
 from .metrics import Line, measure, score_compressed
-from .problem import column_names, design_matrix, home_of, read_problem, result_dtype, table_shape
+from .problem import column_names, read_problem, result_dtype
 from .sources import as_compressed
 
 
@@ -77,12 +78,11 @@ class LinearModel:
     _evidence: Evidence | None = None
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
-    _scale_penalty: bool = field(default=False, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)
 
     def __init__(self, coef: Any, intercept: Any = 0.0) -> None:
         """`coef` is a scalar, (p,) or (p, k); or (k,) with an intercept of shape (k,)."""
-        home = next((home_of(v) for v in (coef, intercept) if not is_plain(v)), None)
+        home = home_of(coef, intercept)
         arrays = as_array(coef, "coef", home), as_array(intercept, "intercept", home)
         require_together(coef=arrays[0], intercept=arrays[1])
         backend = backend_of(arrays[0])
@@ -208,7 +208,7 @@ class LinearModel:
             shape = tuple(X.shape)
         else:
             require_together(model=self.coef, X=np.empty(0))
-            shape = table_shape(table)
+            shape = table.shape
             X = design_matrix(
                 table, layout.features or tuple(Feature(c.name) for c in table.columns), None
             )

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .._backends import Array, Backend, DType, kernel, record
+from .._backends import Array, Backend, DType, kernel, record, tree_map
 from .compressed import Compressed
 from .precision import Pair, root, two_sum
 from .rows import Block, Rows
@@ -35,7 +35,7 @@ class Sums(NamedTuple):
     x: Array
     y: Array
     weight: Array | None = None
-    count: Array | None = None
+    n_rows: Array | None = None
     log_weight: Array | None = None
 
 
@@ -87,10 +87,8 @@ def sums_of_block(backend: Backend, X: Array, y: Array, weights: Array | None) -
     if weights is None:
         roots = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)
     else:
-        roots, extra = (
-            backend.cast(backend.xp.sqrt(weights), y.dtype),
-            weight_sums(backend, weights),
-        )
+        roots = backend.cast(backend.xp.sqrt(weights), y.dtype)
+        extra = weight_sums(backend, weights)
         X, y = X * roots, y * roots
     # The light products go first: they pull the block into cache for the heavy one.
     xy, x = backend.inner(y, X).mT, backend.inner(roots, X)
@@ -120,97 +118,120 @@ def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
     return from_sums(rows, sums, view, dtype, plan.leaf_rows, goal)
 
 
+class _Factored(NamedTuple):
+    """The result of a pass, in some coordinates."""
+
+    factor: Array
+    x_offset: Array
+    """The mean of X, from the shift."""
+    x_scale: Array
+    targets: Array
+    leftover: Array
+    y_offset: Array
+    y_reach: Array
+    """The root mean square of y as it was summed."""
+    doubt: Array
+    """The leftover's square may be off by the square of this."""
+
+
 def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goal: Goal) -> Attempt:
     """Factor sums that were taken in `dtype`, `length` rows at a time, and judge the result."""
     backend = rows.backend
-    xp, wide = backend.xp, backend.wide
-    n, p, _ = rows.sizes
-    noise, eps, tiny = (
-        summation_noise(backend, dtype, length),
-        backend.eps(wide),
-        backend.tiny(wide),
-    )
+    xp, eps, tiny = backend.xp, backend.eps(backend.wide), backend.tiny(backend.wide)
+    noise = summation_noise(backend, dtype, length)
+    weight = rows.sizes[0] if sums.weight is None else backend.nonzero(sums.weight)
+    means = Sums(*(total / weight for total in sums[:5]))
 
-    weight = n if sums.weight is None else backend.nonzero(sums.weight)
-    xx, xy, yy, x_offset, y_offset = (total / weight for total in sums[:5])
-    x_square = xp.linalg.diagonal(xx)[..., None, :]
-    squares = xp.concat([x_square, yy], axis=-1)
+    x_square = xp.linalg.diagonal(means.xx)[..., None, :]
+    squares = xp.concat([x_square, means.yy], axis=-1)
     finite = xp.isfinite(xp.sum(squares, axis=-1, keepdims=True))
     # Deviations from a shift of ordinary size are either 0 or too large to underflow.
     small = backend.tiny(dtype) / backend.eps(dtype) ** 2
     shifts = xp.abs(xp.concat([view.x_shift, view.y_shift], axis=-1))
     faint = xp.any((squares < small) & (shifts < small**0.4), axis=-1, keepdims=True)
 
-    # The correlation matrix, with a unit diagonal even where a column shows no variance.
-    variance = x_square - x_offset * x_offset
-    if view.rotation is not None:
-        # Null directions now hold only rounding. A floor at that level keeps them apart.
-        variance = variance + (eps**2 + p * noise * x_offset * x_offset)
-    varies = (variance > noise * x_square) & finite
-    spread = xp.sqrt(xp.where(varies, variance, 1.0))
-    shrink = backend.cast(varies, wide) / spread
-    correlation = (xx - x_offset.mT * x_offset) * shrink * shrink.mT
-    cross = xp.where(finite, (xy - x_offset.mT * y_offset) * shrink.mT, 0.0)
-    identity = backend.eye(p, wide)
-    upper = _cholesky(backend, xp.where((identity == 0) & finite, correlation, identity))
-    inverse = backend.invert_upper(upper)
-    targets = inverse.mT @ cross
-    explained = backend.column_dots(targets, targets)
-    leftover = root(backend, yy - y_offset * y_offset - explained)
-
-    amplification = amplification_of(backend, inverse)
-    coef = inverse @ targets
-    doubt = xp.sqrt(noise * (yy + backend.column_dots(coef, coef)))  # of the leftover
-    spread = spread * backend.cast(varies, wide)
-    factor, x_scale, y_reach = (
-        upper * spread,
-        xp.sqrt(spread * spread + noise * x_square),
-        xp.sqrt(yy),
+    seen, amplification = _factor(
+        backend, means, x_square, finite, noise, view.rotation is not None
     )
-    x_inflation = x_square / (x_scale * x_scale + tiny)
-
-    # Back to the caller's units.
-    allowed: Array = goal.factor
-    if view.rotation is not None:
-        condition = xp.max(spread, axis=-1, keepdims=True) / backend.nonzero(
-            xp.min(spread, axis=-1, keepdims=True)
-        )
-        allowed = xp.clip(
-            eps * condition, goal.factor, max(goal.factor, 1e-2)
-        )  # what QR would lose
-        factor, x_offset = factor @ view.rotation.mT, x_offset @ view.rotation.mT
-        x_scale, x_inflation = xp.ones_like(spread), xp.ones_like(spread)
-    if view.x_scale is not None:
-        factor, x_offset, x_scale = (v * view.x_scale for v in (factor, x_offset, x_scale))
-        targets, leftover, y_offset, y_reach, doubt = (
-            v * view.y_scale for v in (targets, leftover, y_offset, y_reach, doubt)
-        )
-    if view.pilot is not None:
-        targets, y_offset = targets + factor @ view.pilot, y_offset + x_offset @ view.pilot
-    if view.rotation is not None:
-        factor, targets, leftover = triangular(backend, factor, targets, leftover)
-    y_scale = backend.column_norms(
-        xp.concat([targets, leftover, math.sqrt(noise) * y_reach], axis=-2)
-    )
+    found = _restore(backend, seen, view)
+    blur = math.sqrt(noise) * found.y_reach
+    y_scale = backend.column_norms(xp.concat([found.targets, found.leftover, blur], axis=-2))
 
     # A shift far from the mean inflates the squares, and the errors with them.
-    y_inflation = (y_reach / (y_scale + tiny)) ** 2
-    inflation = xp.max(xp.concat([x_inflation, y_inflation], axis=-1), axis=-1, keepdims=True)
+    allowed: Array = goal.factor
+    inflation = (found.y_reach / (y_scale + tiny)) ** 2
+    if view.rotation is None:
+        inflation = xp.concat([x_square / (seen.x_scale**2 + tiny), inflation], axis=-1)
+    else:  # the scales are now the singular values: allow what QR would lose
+        least = backend.nonzero(xp.min(seen.x_scale, axis=-1, keepdims=True))
+        condition = xp.max(seen.x_scale, axis=-1, keepdims=True) / least
+        allowed = xp.clip(eps * condition, goal.factor, max(goal.factor, 1e-2))
+    inflation = xp.max(inflation, axis=-1, keepdims=True)
     error = noise * amplification * xp.where(inflation > 1, inflation, 1.0)
-    unsure = doubt > math.sqrt(goal.leftover) * leftover + 64 * backend.eps(rows.dtype) * y_scale
-    failed = (~(error <= allowed) | xp.any(unsure, axis=-1, keepdims=True)) & finite
-    mild = amplification <= goal.factor / summation_noise(backend, wide, length) / 2
+    enough = math.sqrt(goal.leftover) * found.leftover + 64 * backend.eps(rows.dtype) * y_scale
+    failed = finite & (~(error <= allowed) | xp.any(found.doubt > enough, axis=-1, keepdims=True))
+    mild = amplification <= goal.factor / summation_noise(backend, backend.wide, length) / 2
 
-    y_offset = xp.where(finite, y_offset, xp.nan)  # the mark of unusable values
-    means = two_sum(view.x_shift, x_offset), two_sum(view.y_shift, y_offset)
+    y_offset = xp.where(finite, found.y_offset, xp.nan)  # the mark of unusable values
+    centres = two_sum(view.x_shift, found.x_offset), two_sum(view.y_shift, y_offset)
     return Attempt(
-        assemble(rows, (factor, targets, leftover), means, sums[5:], error),
-        x_scale,
+        assemble(rows, (found.factor, found.targets, found.leftover), centres, sums[5:], error),
+        found.x_scale,
         y_scale,
         rescale=faint | ~finite,
         recentre=(failed & mild) | ((inflation > 16) & finite),
         rotate=failed,
     )
+
+
+def _factor(
+    backend: Backend, means: Sums, x_square: Array, finite: Array, noise: float, rotated: bool
+) -> tuple[_Factored, Array]:
+    """Centre, equilibrate and factor. Also returns by how much the factor amplifies errors."""
+    xp, p = backend.xp, x_square.shape[-1]
+    variance = x_square - means.x * means.x
+    if rotated:  # null directions now hold only rounding; a floor at that level keeps them apart
+        variance = variance + (backend.eps(backend.wide) ** 2 + p * noise * means.x * means.x)
+    varies = (variance > noise * x_square) & finite
+    spread = xp.sqrt(xp.where(varies, variance, 1.0))
+    present = backend.cast(varies, backend.wide)
+    spread, shrink = present * spread, present / spread
+
+    # The correlation matrix has a unit diagonal, even where a column shows no variance.
+    correlation = (means.xx - means.x.mT * means.x) * shrink * shrink.mT
+    identity = backend.eye(p, backend.wide)
+    upper = _cholesky(backend, xp.where((identity == 0) & finite, correlation, identity))
+    inverse = backend.invert_upper(upper)
+    targets = inverse.mT @ xp.where(finite, (means.xy - means.x.mT * means.y) * shrink.mT, 0.0)
+    coef = inverse @ targets
+    factored = _Factored(
+        upper * spread,
+        means.x,
+        xp.sqrt(spread * spread + noise * x_square),
+        targets,
+        root(backend, means.yy - means.y * means.y - backend.column_dots(targets, targets)),
+        means.y,
+        xp.sqrt(means.yy),
+        xp.sqrt(noise * (means.yy + backend.column_dots(coef, coef))),
+    )
+    return factored, amplification_of(backend, inverse)
+
+
+def _restore(backend: Backend, seen: _Factored, view: View) -> _Factored:
+    """From the coordinates of a view, back to the caller's units."""
+    of_x, of_y = seen[:3], seen[3:]
+    if view.rotation is not None:
+        turn = view.rotation.mT
+        of_x = seen.factor @ turn, seen.x_offset @ turn, backend.xp.ones_like(seen.x_scale)
+    if view.x_scale is not None:
+        of_x = tree_map(lambda values: values * view.x_scale, of_x)
+        of_y = tree_map(lambda values: values * view.y_scale, of_y)
+    (factor, x_offset, x_scale), (targets, leftover, y_offset, y_reach, doubt) = of_x, of_y
+    if view.pilot is not None:
+        targets, y_offset = targets + factor @ view.pilot, y_offset + x_offset @ view.pilot
+    if view.rotation is not None:
+        factor, targets, leftover = triangular(backend, factor, targets, leftover)
+    return _Factored(factor, x_offset, x_scale, targets, leftover, y_offset, y_reach, doubt)
 
 
 def _cholesky(backend: Backend, correlation: Array) -> Array:
@@ -244,11 +265,11 @@ def assemble(
     weight, count, log_weight = weights
     if count is None:
         count = rows.sizes[0]
-        pair = zero + (count - count % 4096), zero + count % 4096
         weight, log_weight = zero + count, zero
+        pair = zero + (count - count % 4096), zero + count % 4096
     else:
         pair = backend.cast(count - count % 4096, wide), backend.cast(count % 4096, wide)
-    pair = two_sum(*pair)
+    pair = two_sum(*pair)  # float32 alone would round a long count
     if rows.weight_unit is not None:
         weight = weight * rows.weight_unit
         log_weight = log_weight + pair[0] * backend.xp.log(rows.weight_unit)

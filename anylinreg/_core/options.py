@@ -25,14 +25,14 @@ def require_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def read_penalty(value: Any, name: str, like: Array, targets: int | None) -> Array | None:
-    """A penalty as a row on the device of `like`. With `targets=None`, any length will do."""
-    backend = backend_of(like)
+def read_penalty(value: Any, name: str, y: Array) -> Array | None:
+    """One number, or one for each target, as a row on the device of y. None if it is zero."""
+    backend, targets = backend_of(y), y.shape[-1]
     if isinstance(value, int | float) and value == 0:
         return None
     array = as_array(value, name)
     source = backend_of(array)
-    if array.ndim > 1 or (array.ndim == 1 and targets not in (None, array.shape[0])):
+    if array.ndim > 1 or (array.ndim == 1 and array.shape[0] != targets):
         raise ValueError(
             f"{name} has shape {tuple(array.shape)}, but must be one number, or one for each "
             f"target ({targets}). To try a grid of penalties, use fit_path."
@@ -45,5 +45,5 @@ def read_penalty(value: Any, name: str, like: Array, targets: int | None) -> Arr
     if isinstance(array, np.ndarray):  # settings from the host suit any backend
         row = array.astype(np.float64).reshape(1, -1)
         return backend.from_host(row, backend.wide) if row.any() else None
-    require_together(X=like, **{name: array})
+    require_together(y=y, **{name: array})
     return backend.xp.reshape(backend.cast(array, backend.wide), (1, -1))

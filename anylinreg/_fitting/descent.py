@@ -15,6 +15,7 @@ from .._solvers.descent.curvature import Curvature
 from .._solvers.descent.plan import choose, make_plan
 from .._solvers.descent.settings import GradientDescent
 from .._solvers.descent.solve import Outcome, descend, survey
+from .report import unconverged
 from .request import Request
 
 
@@ -103,7 +104,7 @@ def fit_by_descent(
     if not descent.choices.stop_early:  # a fixed number of epochs never warns
         return updated(request.model(updated(solution, involved=None)), history=history)
     model = request.model(solution)
-    if backend.surely(~solution.converged & (solution.n_rows > 0)):
+    if unconverged(solution):
         cause = _why_it_was_slow(descent, history.n_epochs)
         warn(f"Descent did not converge in {history.n_epochs} epochs: {cause}", ConvergenceWarning)
     return updated(model, history=history)

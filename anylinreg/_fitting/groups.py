@@ -1,19 +1,18 @@
 """`fit_groups`: one fit for each label."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from .._backends import public, tree_map, updated
+from .._backends import public, updated
 from .._core.errors import require_memory
 from .._core.frames import pandas_index
-from .._core.labels import factorize, padded_groups
+from .._core.labels import Padded, factorize, padded_groups
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.progress import progress_bar
 from .._core.rows import Rows
-from .._solvers.solution import Solution, keeps_evidence
+from .._solvers.solution import Solution, gather_solutions, keeps_evidence
 from .._solvers.squared import solve_squared
 from .request import read_request
 
@@ -42,36 +41,23 @@ def fit_groups(
     backend, (n, p, k) = rows.backend, rows.sizes
     labels = factorize(groups, "groups", n, pandas_index(X, y))
     order, sizes = labels.members()
-    require_memory(
-        backend,
-        24 * len(sizes) * p * k,
-        f"A fit of {len(sizes):,} groups",
-        "Fit fewer groups at a time.",
-    )
+    purpose = f"A fit of {len(sizes):,} groups"
+    require_memory(backend, 24 * len(sizes) * p * k, purpose, "Fit fewer groups at a time.")
     # Inference needs a square factor of every group, so short ones are padded to be tall.
     tall = sizes.max() > p + 1 and keeps_evidence(rows, len(sizes))
-    pieces = [
-        (groups[start:][:step], index[start:][:step], present[start:][:step])
-        for groups, index, present in padded_groups(
-            order, sizes, p + 2 if tall else 1, backend.size_growth
-        )
-        for step in [math.ceil(backend.batch_bytes / (8 * (p + k) * index.shape[1]))]
-        for start in range(0, len(groups), step)
-    ]
+    most = backend.batch_bytes // (8 * (p + k))
+    batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, backend.size_growth))
 
     def solve(rows: Rows, options: Options) -> Solution:
-        def solve_piece(piece: tuple[np.ndarray, ...]) -> Solution:
-            solution = solve_squared(rows.gather(*piece[1:]), options)
-            bar.update(len(piece[0]))
+        def solve_batch(batch: Padded) -> Solution:
+            solution = solve_squared(rows.gather(batch.rows, batch.present), options)
+            bar.update(len(batch.groups))
             return solution if tall else updated(solution, evidence=None)
 
         with rows.sharing(), progress_bar(progress, total=len(sizes), unit="group") as bar:
-            solutions = list(backend.map(solve_piece, pieces))
-        places = backend.from_host(np.argsort(np.concatenate([piece[0] for piece in pieces])))
-        return tree_map(
-            lambda *parts: backend.xp.take(backend.xp.concat(parts, axis=0), places, axis=0),
-            *solutions,
-        )
+            solutions = tuple(backend.map(solve_batch, batches))
+        places = np.argsort(np.concatenate([batch.groups for batch in batches]))
+        return gather_solutions(backend.from_host(places), solutions)
 
     solution = backend.solve(solve, rows, request.options, gradient="fit_groups")
     return labels.values, request.iterated_model(solution, "group")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import backend_of, public, updated
+from .._backends import backend_of, public
 from .._core.arrays import as_array
 from .._core.compressed import Compressed
 from .._core.errors import require_memory
@@ -62,10 +62,7 @@ def fit_path(
 
     solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
     stack = backend.from_host(grid.reshape(-1, *[1] * (len(batch) + 2)), backend.wide)
-    plain = {key: value for key, value in request.plain_penalties.items() if key != name}
-    return request._replace(
-        options=updated(request.options, **{name: stack}), plain_penalties=plain
-    ).iterated_model(solution)
+    return request.with_penalty(name, stack).iterated_model(solution)
 
 
 def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:

@@ -1,10 +1,11 @@
 """What a caller asked for, checked: the way into every kind of fit, and the way back out."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Backend, updated
+from .._backends import Array, Backend, updated
 from .._core.compressed import Compressed
 from .._core.errors import require_memory
 from .._core.faults import raise_bad_values
@@ -34,32 +35,28 @@ class Request(NamedTuple):
     @property
     def sizes(self) -> tuple[int, int]:
         """p and k."""
-        data = self.data
-        return (
-            data.sizes[1:]
-            if isinstance(data, Rows)
-            else (data.factor.shape[-1], data.targets.shape[-1])
-        )
+        if isinstance(self.data, Rows):
+            return self.data.sizes[1:]
+        return self.data.factor.shape[-1], self.data.targets.shape[-1]
+
+    def with_penalty(self, name: str, values: Array) -> "Request":
+        """The request as if it had given this penalty, in canonical shape."""
+        plain = {key: value for key, value in self.plain_penalties.items() if key != name}
+        return self._replace(options=updated(self.options, **{name: values}), plain_penalties=plain)
 
     def require_copies(self, count: int) -> None:
         """Refuse a solver that would copy the rows more often than memory allows."""
-        if isinstance(self.data, Rows):
-            size = count * self.data.values * self.backend.kind(self.data.dtype)[1] // 8
-            require_memory(
-                self.backend,
-                size,
-                "This solver's copy of the rows",
-                "Fit a sample, or use squared loss on all rows at once.",
-            )
+        rows = self.require_rows("This solver")
+        size = count * rows.values * self.backend.kind(rows.dtype)[1] // 8
+        remedy = "Fit a sample, or use squared loss on all rows at once."
+        require_memory(self.backend, size, "This solver's copy of the rows", remedy)
 
     def model(self, solution: Solution, unit: str = "problem") -> LinearModel:
         """Raise or warn as the solution demands, and give it the caller's shapes."""
-        if unit != "window":
-            self.require_valid(solution.valid)
+        self.require_valid(solution.valid)
         check_rank(solution, self.options, self.layout, unit)
-        model = self.backend.call(
-            lambda: shape_model(solution, self.options, layout=self.layout, dtype=self.data.dtype)
-        )
+        shape = functools.partial(shape_model, layout=self.layout, dtype=self.data.dtype)
+        model = self.backend.call(shape, solution, self.options)
         if isinstance(self.data, Compressed) and model._batch == self.data.batch:
             model = updated(model, n_rows=self.data.n_rows)  # right even beyond int32
         return updated(model, _missing=self.missing, **self.plain_penalties)
@@ -112,15 +109,12 @@ def read_request(
         data, layout = read_problem(X, y, weights, missing, intercept=intercept)
         like = data.y
         require_room(data)
-    given = {"l1": l1, "l2": l2}
     options = Options(
-        *(read_penalty(value, name, like, like.shape[-1]) for name, value in given.items()),
-        intercept=intercept,
-        scale_penalty=require_flag(scale_penalty, "scale_penalty"),
+        read_penalty(l1, "l1", like),
+        read_penalty(l2, "l2", like),
+        intercept,
+        require_flag(scale_penalty, "scale_penalty"),
     )
-    plain = {
-        name: float(value)
-        for name, value in given.items()
-        if isinstance(value, (int, float, np.generic))
-    }
+    given = (("l1", l1), ("l2", l2))
+    plain = {name: float(v) for name, v in given if isinstance(v, (int, float, np.generic))}
     return Request(data, layout, options, missing, plain)

@@ -11,7 +11,7 @@ from .._core.options import Options
 from .._core.rows import Rows
 from .inverse import Inverse, invert
 from .refine import first_estimate, refine, tolerance
-from .ridge import by_band
+from .ridge import Found, by_band
 from .solution import Solution, census
 
 _SMALL = 1 << 13
@@ -36,13 +36,13 @@ def solve_compressed(
 ) -> Solution:
     """Solve the small problem and, if the rows are at hand, refine on them."""
 
-    def solve(options: Options) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def solve(options: Options) -> Found:
         problem, inverse = invert(
             compressed, options, tolerance(compressed.single) if rows is None else 1e-4
         )
         estimate = first_estimate(compressed, problem, inverse, options, polish=polish)
         if rows is not None:
-            estimate = refine(rows, compressed, problem, inverse, options, estimate, polish)
+            estimate = refine(rows, (compressed, problem, inverse, options), estimate, polish)
         return (estimate.coef, estimate.intercept, estimate.residual), (
             inverse.rank,
             inverse.involved,
@@ -57,12 +57,12 @@ def ridge_path(compressed: Compressed, options: Options) -> Solution:
     """The solutions for a stack of penalties `options.l2`, along a new first axis."""
     stack = options.l2
 
-    def solve(options: Options) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def solve(options: Options) -> Found:
         _, inverse = invert(compressed, options, tolerance(compressed.single))
         return _stacked_line(compressed, inverse, options, stack), (inverse.rank, inverse.involved)
 
-    line, ranks = by_band(solve, options, compressed.backend)
-    return Solution(*line, *census(compressed), *ranks)
+    (coef, intercept), (rank, involved) = by_band(solve, options, compressed.backend)
+    return Solution(coef, intercept, *census(compressed), rank, involved)
 
 
 @kernel

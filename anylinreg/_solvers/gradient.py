@@ -11,7 +11,7 @@ from .._core.options import Options
 from .._core.rows import Rows
 from .inverse import Inverse, invert
 from .refine import tolerance
-from .ridge import by_band
+from .ridge import Found, by_band
 from .small import SmallProblem
 from .solution import Solution
 
@@ -24,7 +24,7 @@ def exact_gradient(
     backend = rows.backend
     compressed = compress_strictly(rows)
 
-    def solve(options: Options) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def solve(options: Options) -> Found:
         problem, inverse = invert(compressed, options, tolerance(compressed.single))
         return _adjoint(compressed, problem, inverse, options, cotangent), (problem.spread,)
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from .._backends import Array, Backend, backend_of, record, tree_map, updated
 from .._core.options import Options
 from .._core.triangular import triangular
 
-T = TypeVar("T")
+Found = tuple[tuple[Array, ...], tuple[Array, ...]]
+"""What depends on the penalty, and what does not."""
 
 
 @record
@@ -89,19 +89,14 @@ def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
     return np.where(penalties > 0, (np.minimum(logs, 400) - min(logs.min(), 400)) // decades, -1)
 
 
-def by_band(
-    solve: Callable[[Options], tuple[T, T]], options: Options, backend: Backend
-) -> tuple[T, T]:
-    """Solve for penalties that may differ by many orders, a band at a time.
-
-    `solve` returns what depends on the penalty, and what does not.
-    """
+def by_band(solve: Callable[[Options], Found], options: Options, backend: Backend) -> Found:
+    """Solve for penalties that may differ by many orders, a band at a time."""
     known = None if options.l2 is None else backend.read(options.l2)
     if known is None or (known.size == 1 and known.all()):
         return solve(options)
     bands = bands_of(known, backend)
 
-    def solve_band(band: int) -> tuple[T, T]:
+    def solve_band(band: int) -> Found:
         members = known[bands == band]
         l2 = (
             backend.xp.clip(options.l2, float(members.min()), float(members.max()))

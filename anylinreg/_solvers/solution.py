@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from .._backends import Array, Backend, backend_of, kernel, record
+from .._backends import Array, Backend, backend_of, kernel, record, tree_map
 from .._core.compressed import Compressed
 from .._core.losses import Loss, Squared
 from .._core.model import Evidence
@@ -25,10 +25,22 @@ class Solution:
     converged: Array | None = None
     """(..., 1, k), from an iterative solver."""
     loss: Loss = field(default_factory=Squared)
+    skipped: Array | None = None
+    """(..., 1, 1): the problems that are to be left without a solution."""
 
     @property
     def backend(self) -> Backend:
         return backend_of(self.coef)
+
+    def attempted(self) -> Array:
+        return self.n_rows > 0 if self.skipped is None else ~self.skipped
+
+
+@kernel
+def gather_solutions(places: Array, batches: tuple[Solution, ...]) -> Solution:
+    """The solutions at these places, were the batches laid end to end."""
+    xp = backend_of(places).xp
+    return tree_map(lambda *parts: xp.take(xp.concat(parts, axis=0), places, axis=0), *batches)
 
 
 @kernel

@@ -30,7 +30,7 @@ def solve_robust(rows: Rows, options: Options, loss: Huber | Quantile) -> Soluti
             return solve_quantile(target, tree_map(column, start), loss.q)
         delta = loss.delta
         if delta is not None:
-            delta = column(read_penalty(delta, "delta", rows.y, rows.sizes[2]))
+            delta = column(read_penalty(delta, "delta", rows.y))
         return solve_huber(target, tree_map(column, start), delta, first)
 
     coef, intercept, converged, *delta = tree_map(

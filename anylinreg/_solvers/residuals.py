@@ -1,0 +1,124 @@
+"""The gradient of the squared loss on the rows, in more than the working precision.
+
+At the solution, Xᵀr cancels to nothing, so its rounding is what limits accuracy. Each operand
+is therefore cut into `parts` slices on power-of-two grids, coarse enough that an ordinary
+matrix product of the leading slices is exact.
+"""
+
+import math
+from typing import NamedTuple
+
+from .._backends import Array, Backend
+from .._core.compressed import Compressed
+from .._core.precision import accurate_sum, sliced_product, slices, snap, two_product, two_sum
+from .._core.rows import Block, Plan, Rows
+
+
+class Gradient(NamedTuple):
+    """At some coefficients, with the intercept that suits them best."""
+
+    slope: Array
+    """The weighted mean of x r."""
+    square: Array
+    """The weighted mean of r²."""
+    intercept: Array
+
+
+def slicing(rows: Rows) -> tuple[Plan, int]:
+    """Blocks small enough for their slices to stay in cache, and the bits of a slice."""
+    backend, (n, p, _) = rows.backend, rows.sizes
+    plan = rows.plan(backend.wide, shrink=2, leaves=True)
+    # Leave room for one leaf to hold the whole sum. float32 can spare that for a few leaves only.
+    room = min(n, 8 * plan.leaf_rows) if backend.wide == backend.xp.float32 else n
+    return plan, max(3, int(-math.log2(backend.eps(backend.wide) * max(room, p)) / 2))
+
+
+def precise_gradient(
+    rows: Rows,
+    compressed: Compressed,
+    coef: Array,
+    sizes: tuple[Array, Array, Array],
+    centred: bool,
+    parts: int,
+) -> Gradient:
+    """`sizes` holds the spread of X, the unit of y, and the size of the residuals.
+
+    `coef`, that last size and the results are all in that unit of y.
+    """
+    backend, (spread, unit, residual_size) = rows.backend, sizes
+    xp, wide = backend.xp, backend.wide
+    plan, bits = slicing(rows) if parts > 1 else (rows.plan(wide, leaves=True), 0)
+    # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
+    first = 3 * 2.0**-bits / backend.eps(wide)
+
+    def grids(size: Array) -> list[Array]:
+        return [size * (first * 2.0 ** (-bits * i)) for i in range(parts - 1)]
+
+    (x_mean, x_low), (y_mean, y_low) = compressed.x_mean, compressed.y_mean
+    if not centred:
+        x_mean, x_low, y_mean, y_low = (xp.zeros_like(v) for v in (x_mean, x_low, y_mean, y_low))
+    # X is measured from a shift near its mean. That must not round: either it is done as
+    # the rows load (integers, or too few parts to care), or the shift lies on the first grid.
+    x_large, y_large = rows.large_integers
+    on_load = x_large or parts == 1
+    x_unit = backend.power_of_two(spread if on_load else spread + xp.abs(x_mean) * (8 / first))
+    x_grids = grids(x_unit)
+    shift = x_mean if on_load else snap(x_mean, x_grids[0])
+    offset = (x_mean - shift) + x_low
+    y_origin = y_mean / unit if y_large else xp.zeros_like(y_mean)
+    level = (y_mean / unit - y_origin) + (y_low / unit - offset @ coef)
+
+    coef_slices = slices(coef, grids(backend.power_of_two(x_unit @ xp.abs(coef)) / x_unit.mT))
+    if rows.weight_unit is not None:
+        mean_weight = compressed.weight / rows.weight_unit / backend.nonzero(compressed.count[0])
+        residual_size = residual_size * mean_weight
+    residual_grids = grids(backend.power_of_two(residual_size))
+
+    def sums(block: Block) -> tuple[Array, ...]:
+        X, y, weights = block
+        if on_load:
+            x_slices = slices(X, x_grids)[0]
+        else:
+            leading = (X + (x_grids[0] - shift)) - x_grids[0]
+            x_slices = [leading, *slices(X - (leading + shift), x_grids[1:])[0]]
+        terms = [level, *sliced_product(backend.times, x_slices, *coef_slices)]
+        residual, pieces, tails = _residual(backend, y / unit, terms, weights, residual_grids)
+        ones = backend.full((*y.shape[:-1], 1), 1.0, wide)
+        return (
+            backend.inner(ones, ones if weights is None else weights),
+            backend.column_dots(residual, tails[0]),
+            *(backend.inner(ones, piece) for piece in pieces),
+            *sliced_product(lambda x, r: backend.inner(r, x).mT, x_slices, pieces, tails),
+        )
+
+    origins = shift if on_load else None, y_mean if y_large else None
+    weight, square, *terms = rows.total(sums, wide, plan, origins, exact=parts > 1)
+    weight = backend.nonzero(weight)
+    mean, slope = (sum(some[1:], some[0]) / weight for some in (terms[:parts], terms[parts:]))
+    if not centred:
+        return Gradient(slope, square / weight, xp.zeros_like(mean))
+    high, low = two_product(backend, shift.mT, coef)
+    high, rest = accurate_sum(backend, high, -2)
+    intercept = ((y_origin - high) + level) + (mean - rest - xp.sum(low, axis=-2, keepdims=True))
+    return Gradient(slope - offset.mT * mean, square / weight - mean * mean, intercept)
+
+
+def _residual(
+    backend: Backend, y: Array, terms: list[Array], weights: Array | None, grids: list[Array]
+) -> tuple[Array, list[Array], list[Array]]:
+    """y less the terms; and the slices and tails of its product with the weights."""
+    if not grids:
+        residual = y - terms[0] - terms[1]
+        weighted = [residual if weights is None else residual * weights]
+        return residual, weighted, weighted
+    high, low = two_sum(y, -terms[0])
+    for term in terms[1:]:
+        high, error = two_sum(high, -term)
+        low = low + error
+    residual = high + low
+    if weights is not None:
+        high, error = two_product(backend, high, weights)
+        low = low * weights + error
+    pieces, tails = slices(high, grids)
+    tails = [tail + low for tail in tails]
+    return residual, [*pieces[:-1], tails[-1]], tails
