@@ -32,7 +32,8 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
     """Write a model or a `Compressed` to exactly `path`. A failure leaves any old file whole."""
     if not isinstance(obj, LinearModel | Compressed):
         raise TypeError(
-            f"save takes a LinearModel or a Compressed, and then the path; got {type(obj).__name__}."
+            "save takes a LinearModel or a Compressed, and then the path; got "
+            f"{type(obj).__name__}."
         )
     obj = obj.to(np)
     header, values = (
@@ -95,10 +96,12 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
             ValueError,
         ) as error:
             raise ValueError(
-                f"{path} is not a file that anylinreg saved, or is truncated or damaged. Save or copy it again."
+                f"{path} is not a file that anylinreg saved, or is truncated or damaged. Save or "
+                "copy it again."
             ) from error
     raise ValueError(
-        f"{path} has format version {header['version']}, and this release reads up to {VERSION}. Upgrade anylinreg."
+        f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
+        "Upgrade anylinreg."
     )
 
 
@@ -106,7 +109,8 @@ def _plain_name(name: object) -> object:
     if isinstance(name, np.integer | np.floating | np.bool_):
         return name.item()
     raise TypeError(
-        f"Cannot save the column name {name!r}. Rename the columns to text or numbers, and fit again."
+        f"Cannot save the column name {name!r}. Rename the columns to text or numbers, and fit "
+        "again."
     )
 
 
@@ -124,7 +128,8 @@ def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compress
 
 
 def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
-    header, values = {}, {}
+    header: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     if model._evidence is not None:
         header, values = _compressed_entries(model._evidence.compressed)
         values["residual"] = model._evidence.residual

@@ -38,7 +38,8 @@ def train_test_split(
     )
     if not 0 < held < n:
         raise ValueError(
-            f"test_size={test_size} leaves one side of {counted(n, 'row')} empty. Pass a share between 0 and 1, or a count below {n}."
+            f"test_size={test_size} leaves one side of {counted(n, 'row')} empty. Pass a share "
+            f"between 0 and 1, or a count below {n}."
         )
     order = np.random.default_rng(seed).permutation(n) if shuffle else np.arange(n)
     return [_take(data, rows) for data in arrays for rows in np.split(order, [n - int(held)])]
@@ -69,7 +70,7 @@ class Standardizer:
 
     @classmethod
     def fit(cls, X: Any) -> "Standardizer":
-        """The statistics of X, (n,) or (..., n, p), as `mean` and `scale` of shape () or (..., p)."""
+        """The `mean` and `scale` of each column of X, which is (n,) or (..., n, p)."""
         values, names = _read(X, None)
         if not values.ndim or 0 in values.shape:
             raise ValueError(f"X has shape {tuple(values.shape)}. Pass at least one row.")
@@ -94,7 +95,8 @@ class Standardizer:
         backend, mean, scale = backend_of(values), self.mean, self.scale
         if mean.ndim and tuple(values.shape[-1:]) != tuple(mean.shape[-1:]):
             raise ValueError(
-                f"X has shape {tuple(values.shape)}, but these statistics are of {counted(mean.shape[-1], 'column')}. Pass the same columns."
+                f"X has shape {tuple(values.shape)}, but these statistics are of "
+                f"{counted(mean.shape[-1], 'column')}. Pass the same columns."
             )
         if mean.ndim > 1:
             mean, scale = mean[..., None, :], scale[..., None, :]
@@ -172,11 +174,13 @@ def simulate(
     columns = truth._line[0].shape[-2]
     if n_features not in (None, columns):
         raise ValueError(
-            f"n_features={n_features}, but coef is for {counted(columns, 'feature')}. Pass only one of them."
+            f"n_features={n_features}, but coef is for {counted(columns, 'feature')}. Pass only "
+            "one of them."
         )
     if not (0 <= correlation <= 1 and noise >= 0):
         raise ValueError(
-            f"correlation must be from 0 to 1, and noise not negative; got {correlation} and {noise}."
+            f"correlation must be from 0 to 1, and noise not negative; got {correlation} and "
+            f"{noise}."
         )
     X = (1 - correlation) ** 0.5 * rng.normal(
         size=(n_rows, columns)

@@ -67,6 +67,7 @@ def band(inference: Inference, x: Any, kind: str = "mean", ax: Axes | None = Non
 
 def loss_curves(runs: Any, ax: Axes | None = None) -> Axes:
     """Loss by epoch: of a model, a `History`, a `Sweep`, or a dict of labelled models."""
+    curves: dict[Any, np.ndarray]
     if isinstance(runs, Sweep):
         curves = {
             f"rate {rate:.3g}": loss
@@ -239,7 +240,8 @@ def _single(values: Any, ndim: int, *more: str) -> np.ndarray:
     array = _host(values)
     if np.prod(array.shape[ndim:]) != 1:
         raise ValueError(
-            f"This picture shows one {', one '.join(['problem', *more])} and one target. Pick one with model[i], or fit one."
+            f"This picture shows one {', one '.join(['problem', *more])} and one target. Pick one "
+            "with model[i], or fit one."
         )
     return array.reshape(array.shape[:ndim])
 

@@ -5,6 +5,7 @@ Penalties are on scikit-learn's scale: Ridge's `alpha` is `l2 * sum(weights)`, a
 tune scikit-learn's solvers are accepted, and results are at least as accurate as they ask for.
 """
 
+import functools
 import math
 import numbers
 import warnings
@@ -63,7 +64,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
     def _line(self) -> LinearModel:
         """From the attributes, which a caller may have set."""
         coef = as_array(self.coef_, "coef_")
-        intercept = self.intercept_
+        intercept: Array = self.intercept_
         if coef.ndim == 1 and getattr(intercept, "ndim", 0):
             intercept = intercept[0]
         return LinearModel(coef.mT if coef.ndim == 2 else coef, intercept)
@@ -167,7 +168,7 @@ class LinearRegression(_Exact):
 
     @property
     def rank_(self) -> int:
-        return int(self.model_.rank)
+        return int(self.model_.rank or 0)
 
     @property
     def singular_(self) -> Array:
@@ -243,7 +244,8 @@ class RidgeCV(_Linear):
             self.scoring is not None if self.cv is None else self.alpha_per_target
         ):
             raise ValueError(
-                "store_cv_results is not supported, scoring needs a cv, and alpha_per_target needs cv=None. anylinreg.fit_cv reports every error."
+                "store_cv_results is not supported, scoring needs a cv, and alpha_per_target "
+                "needs cv=None. anylinreg.fit_cv reports every error."
             )
         X, y, weights = self._read(X, y, sample_weight)
         alphas, total = np.atleast_1d(_penalty(self.alphas, "alphas")), _total_weight(X, weights)
@@ -252,13 +254,8 @@ class RidgeCV(_Linear):
             rows, backend = request.require_single("RidgeCV"), request.backend
             compressed = compress_problem(Problem(rows, request.layout))
             # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
-            errors = backend.solve(
-                lambda *data: leave_one_out(*data, alphas / total, fixed_sum=True),
-                rows,
-                compressed,
-                request.options,
-                gradient="RidgeCV",
-            )
+            solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
+            errors = backend.solve(solver, rows, compressed, request.options, gradient="RidgeCV")
             scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
             scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
             self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)

@@ -26,7 +26,7 @@ def sklearn_peers(X, y, weights=None):
 
 
 def lstsq(library):
-    """The library's own solver and Gram matrix. It gets centred y for free, in place of an intercept."""
+    """The library's own solver and Gram matrix. It is spared the intercept."""
     if library == "torch":
         import torch
 

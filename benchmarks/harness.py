@@ -53,7 +53,8 @@ class Bench:
             return
         if not self.started:
             print(
-                "| Case | ours, ms | error | peak MB | peers: ms (times ours; error) | floor: ms (ours over it) |"
+                "| Case | ours, ms | error | peak MB | peers: ms (times ours; error) | floor: ms "
+                "(ours over it) |"
             )
             print("|---|--:|--:|--:|---|---|")
             self.started = True
@@ -72,7 +73,8 @@ class Bench:
         least = self.time(floor)[0] if floor else None
         peak = f"{self.peak(ours) / 1e6:.0f}" if self.cpu else ""
         print(
-            f"| {name} | {ms(seconds)} | {error:.0e} | {peak} | {', '.join(text for _, text in sorted(cells))} | "
+            f"| {name} | {ms(seconds)} | {error:.0e} | {peak} | "
+            f"{', '.join(text for _, text in sorted(cells))} | "
             + (f"{ms(least)} ({seconds / least:.2f}x) |" if floor else "|"),
             flush=True,
         )

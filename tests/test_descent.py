@@ -53,9 +53,16 @@ def test_descent_reaches_the_closed_form(xp, solver, options):
 
 
 TABLES = {
-    "advertising": "Sales", "boston": "medv", "california_housing": "median_house_value", "kc_house_data": "price",
-    "winequality-red": "quality", "auto-mpg": "mpg", "mtcars": "mpg", "anscombe": "y1", "petersen": "y",
-}  # fmt: skip
+    "advertising": "Sales",
+    "boston": "medv",
+    "california_housing": "median_house_value",
+    "kc_house_data": "price",
+    "winequality-red": "quality",
+    "auto-mpg": "mpg",
+    "mtcars": "mpg",
+    "anscombe": "y1",
+    "petersen": "y",
+}
 
 
 @pytest.mark.xp("numpy", "strict-x32")

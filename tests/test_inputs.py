@@ -197,3 +197,33 @@ def test_mixed_libraries_and_devices():
         alr.fit(strict.asarray(X), strict.asarray(y, device=strict.Device("device1")))
     with pytest.raises(TypeError, match=r"model\.to"):
         alr.fit(X, y).predict(torch.asarray(X))
+
+
+@pytest.mark.xp("torch")
+@pytest.mark.parametrize("n", [5000, 400_000])
+def test_the_host_reads_a_few_small_results(xp, n):
+    """Each read makes a GPU wait, so their number must not grow with the rows or the steps."""
+    reads = []
+
+    class Watch(xp.module.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in (
+                "numpy",
+                "item",
+                "tolist",
+                "cpu",
+                "__bool__",
+                "__int__",
+                "__float__",
+            ):
+                reads.append(args[0].numel())
+            return function(*args, **(kwargs or {}))
+
+    data = [xp(values) for values in problem(n, 40)]
+    with Watch():
+        alr.fit(*data)
+    assert len(reads) <= 12
+    with Watch():
+        alr.fit(*data, solver=alr.GradientDescent(1e-4, batch_size=500, max_epochs=2, tol=0))
+    assert len(reads) <= 12 + 20
+    assert max(reads) <= 3

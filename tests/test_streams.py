@@ -202,9 +202,10 @@ def test_the_recipe_for_torch_distributed(tmp_path):
     np.savez(tmp_path / "data.npz", X=X, y=y)
     script = f"""
 import sys, numpy as np, torch, torch.distributed as dist, anylinreg as alr
-rank = int(sys.argv[1])
-dist.init_process_group("gloo", init_method={(tmp_path / "rendezvous").as_uri()!r}, rank=rank, world_size=2)
-X, y = (torch.asarray(np.split(v, [2])[rank]) for v in np.load({str(tmp_path / "data.npz")!r}).values())
+rank, rendezvous = int(sys.argv[1]), {(tmp_path / "rendezvous").as_uri()!r}
+dist.init_process_group("gloo", init_method=rendezvous, rank=rank, world_size=2)
+data = np.load({str(tmp_path / "data.npz")!r})
+X, y = (torch.asarray(np.split(values, [2])[rank]) for values in data.values())
 {recipe}
 print(*model.coef.tolist())
 dist.destroy_process_group()

@@ -96,7 +96,8 @@ def fit_cv(
         parts = [part for part in parts if backend.surely(part.weight > 0)]
         if (int(total.n_rows) if by_leverage else len(parts)) < 2:
             raise ValueError(
-                "Fewer than two folds have rows that count, so none can be held out. Use other folds, or shuffle=True."
+                "Fewer than two folds have rows that count, so none can be held out. Use other "
+                "folds, or shuffle=True."
             )
         values = automatic_grid(total, options, name) if grid is None else grid
         if by_leverage:
@@ -135,7 +136,8 @@ def _members(folds: Any, n: int, shuffle: bool, seed: int, index: Any) -> list[A
         return list(np.split(order, np.cumsum(sizes)[:-1]))
     if not 2 <= int(folds) <= n:
         raise ValueError(
-            f"folds={folds} does not suit {counted(n, 'row')}. Use at least 2, and at most one for each row."
+            f"folds={folds} does not suit {counted(n, 'row')}. Use at least 2, and at most one "
+            "for each row."
         )
     if shuffle:
         return [
@@ -206,6 +208,7 @@ def _warn_at_edge(name: str, best: float, grid: np.ndarray) -> None:
     if grid.min() < grid.max() and best in (grid.min(), grid.max()) and best > 0:
         way = "smaller" if best == grid.min() else "larger"
         warn(
-            f'The best {name}, {best:.3g}, is at the edge of the grid. Add {way} values, or pass {name}="auto".',
+            f"The best {name}, {best:.3g}, is at the edge of the grid. Add {way} values, or pass "
+            f'{name}="auto".',
             UserWarning,
         )

@@ -53,7 +53,7 @@ class Geometry:
             axis=-1, keepdims=True
         )
 
-    def fit_statistics(self) -> dict[str, np.ndarray]:
+    def fit_statistics(self) -> tuple[np.ndarray, ...]:
         """R², adjusted R², AIC and BIC, as statsmodels defines them."""
         compressed, n = self.compressed, self.n
         explained = NUMPY.column_norms(self.inverse.ridge.rotated)
@@ -66,12 +66,9 @@ class Geometry:
             - compressed.log_weight
         )
         parameters = self.rank + self.intercept
-        return {
-            "r2": (explained / total) ** 2,
-            "adj_r2": 1 - (n - self.intercept) / self.df * (self.residual / total) ** 2,
-            "aic": deviance + 2 * parameters,
-            "bic": deviance + np.log(n) * parameters,
-        }
+        adjusted = 1 - (n - self.intercept) / self.df * (self.residual / total) ** 2
+        aic, bic = deviance + 2 * parameters, deviance + np.log(n) * parameters
+        return (explained / total) ** 2, adjusted, aic, bic
 
     def vif(self) -> np.ndarray:
         """(..., p): infinite for a column that the others determine."""

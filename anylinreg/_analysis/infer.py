@@ -13,8 +13,8 @@ from .._core.labels import Labels, factorize
 from .._core.losses import Squared
 from .._core.model import LinearModel
 from .geometry import Geometry
-from .inference import Inference
-from .influence import whiten_rows
+from .inference import Errors, Inference
+from .influence import Whitened, whiten_rows
 from .sandwich import clustered, heteroskedastic, newey_west
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
@@ -64,40 +64,42 @@ def infer(
     backend = backend_of(model.coef)
     if backend.read(model.coef) is None:
         raise TypeError(
-            "infer works on the host, so not under jit, vmap or grad. Return the model, and infer outside."
+            "infer works on the host, so not under jit, vmap or grad. Return the model, and "
+            "infer outside."
         )
     model = tree_map(backend.detach, model)
     assert model._evidence is not None
 
     with np.errstate(all="ignore"):
         geometry = Geometry(model._evidence, model._fit_intercept)
-        rows, filling, known, df = None, None, geometry.identified, geometry.df
+        errors, rows = Errors(cov, None, geometry.identified, geometry.df), None
         if X is not None:
             problem = model._read_rows(X, y, weights)
             if problem.rows.batch != model._batch:
                 raise ValueError(
-                    f"The model has leading axes {model._batch} and X has {problem.rows.batch}. Pass model[i] with its own rows."
+                    f"The model has leading axes {model._batch} and X has {problem.rows.batch}. "
+                    "Pass model[i] with its own rows."
                 )
             problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
             rows = backend.call(whiten_rows, problem, geometry, model._line[0])
-        if rows is not None and cov == "cluster":
-            filling, count = backend.call(
-                clustered,
-                rows,
-                geometry,
-                _read_clusters(clusters, rows.z.shape[-2], pandas_index(X, y)),
-            )
-            df = np.where(count > 1, count - 1, np.nan) + 0 * df
-        elif rows is not None and cov == "HAC":
-            filling = backend.call(
-                newey_west,
-                rows,
-                int(4 * (geometry.n.max() / 100) ** (2 / 9) if lags is None else lags),
-            )
-        elif rows is not None and cov != "classical":
-            filling, unknown = backend.call(heteroskedastic, rows, geometry, cov)
-            known = known & ~unknown
-        return Inference(model, geometry, cov, float(level), rows, filling, known, df)
+            labels = _read_clusters(clusters, rows.z.shape[-2], pandas_index(X, y))
+            errors = backend.call(_robust, errors, rows, geometry, labels, lags)
+        return Inference(model, geometry, errors, float(level), rows)
+
+
+def _robust(
+    errors: Errors, rows: Whitened, geometry: Geometry, labels: list[Labels], lags: int | None
+) -> Errors:
+    if errors.kind == "classical":
+        return errors
+    if errors.kind == "cluster":
+        filling, count = clustered(rows, geometry, labels)
+        return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
+    if errors.kind == "HAC":
+        usual = 4 * (geometry.n.max() / 100) ** (2 / 9)
+        return errors._replace(filling=newey_west(rows, int(usual if lags is None else lags)))
+    filling, unknown = heteroskedastic(rows, geometry, errors.kind)
+    return errors._replace(filling=filling, known=errors.known & ~unknown)
 
 
 def _require_least_squares(model: LinearModel) -> None:
@@ -107,14 +109,21 @@ def _require_least_squares(model: LinearModel) -> None:
         )
     backend = backend_of(model.coef)
     if not isinstance(model.loss, Squared):
-        reason = f"it minimised the {type(model.loss).__name__} loss, and these errors hold for the squared one. Bootstrap it"
+        reason = (
+            f"it minimised the {type(model.loss).__name__} loss, and these errors hold for the "
+            "squared one. Bootstrap it"
+        )
     elif any(np.any(v if isinstance(v, float) else backend.read(v)) for v in (model.l1, model.l2)):
-        reason = "a penalty biases its coefficients, so their intervals would not cover. Refit without l1 and l2"
-    elif model.history is not None and backend.surely(~model.converged):
+        reason = (
+            "a penalty biases its coefficients, so their intervals would not cover. Refit "
+            "without l1 and l2"
+        )
+    elif model.history is not None and backend.surely(backend.xp.logical_not(model.converged)):
         reason = "its descent did not converge. Refit with the closed form"
     elif model._evidence is None:
         reason = (
-            "it keeps no factor of X. That is so for models built by hand, paths, data with more columns "
+            "it keeps no factor of X. That is so for models built by hand, paths, data with more "
+            "columns "
             "than rows, and very many groups or windows. Fit the rows in question with fit"
         )
     else:
@@ -123,6 +132,8 @@ def _require_least_squares(model: LinearModel) -> None:
 
 
 def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
+    if clusters is None:
+        return []
     if (
         is_plain(clusters)
         and len(clusters)
@@ -142,6 +153,7 @@ def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
         )
     if len(sets) > 2:
         raise ValueError(
-            f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, year)."
+            f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, "
+            "year)."
         )
     return [factorize(labels, "clusters", n, index) for labels in sets]

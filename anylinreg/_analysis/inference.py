@@ -1,7 +1,7 @@
 """`Inference`: standard errors, tests and intervals, from the geometry of a fit."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,17 @@ from .._core.model import LinearModel
 from .geometry import Geometry, whiten
 from .influence import Whitened, cooks_distance
 from .summary import as_columns, as_html, as_text
+
+
+class Errors(NamedTuple):
+    """How the errors were estimated."""
+
+    kind: str
+    filling: np.ndarray | None
+    """Of the sandwich, (..., k, q, q); None for classical errors."""
+    known: np.ndarray
+    """(..., q, 1): the parameters that have an error."""
+    df: np.ndarray
 
 
 class WaldTest(NamedTuple):
@@ -41,59 +52,46 @@ class Inference:
     """
 
     def __init__(
-        self, model: LinearModel, geometry: Geometry, cov: str, level: float,
-        rows: Whitened | None, filling: np.ndarray | None, known: np.ndarray, df: np.ndarray,
-    ) -> None:  # fmt: skip
+        self,
+        model: LinearModel,
+        geometry: Geometry,
+        errors: Errors,
+        level: float,
+        rows: Whitened | None,
+    ) -> None:
         from scipy import special
 
-        self.cov, self.level = cov, level
-        self._model, self._geometry, self._filling, self._known, self._df = (
-            model,
-            geometry,
-            filling,
-            known,
-            df,
-        )
         backend, layout = backend_of(model.coef), model._layout
-        self._line = coef, intercept = tuple(
-            backend.to_host(part).astype(np.float64) for part in model._line
-        )
-        self._params = params = (
-            np.concatenate([intercept, coef], axis=-2) if geometry.intercept else coef
-        )
-        self._unit = (
-            geometry.sigma / np.sqrt(geometry.n)
-            if filling is None
-            else geometry.residual + 0 * geometry.df
-        )
-        self._unit = self._unit + 0 * intercept  # a fit without a solution has no errors either
-        self._critical = special.stdtrit(df, (1 + level) / 2)
-        self.names = ("intercept",) * geometry.intercept + layout.column_labels(coef.shape[-2])
+        self.cov, self._filling, self._known, self._df = errors
+        self.level, self._model, self._geometry = level, model, geometry
+        coef, intercept = self._line = tuple(map(_on_host, model._line))
+        params = np.concatenate([intercept, coef], axis=-2) if geometry.intercept else coef
+        unsolved = 0 * intercept  # NaN where the fit has no solution, and so no statistics
+        unit = geometry.sigma / np.sqrt(geometry.n) if errors.filling is None else geometry.residual
+        self._params, self._unit = params, unit + 0 * geometry.df + unsolved
+        self._critical = special.stdtrit(errors.df, (1 + level) / 2)
 
-        stderr = np.where(known, self._spread(geometry.root), np.nan)
-        t = params / stderr
-        self.params, self.stderr, self.t, self.p = (
-            self._out(layout.per_row(v))
-            for v in (params, stderr, t, 2 * special.stdtr(df, -abs(t)))
-        )
+        self.names = ("intercept",) * geometry.intercept + layout.column_labels(coef.shape[-2])
+        stderr = np.where(errors.known, self._spread(geometry.root), np.nan)
+        self.params = self._out(layout.per_row(params))
+        self.stderr = self._out(layout.per_row(stderr))
+        self.t = self._out(layout.per_row(params / stderr))
+        self.p = self._out(layout.per_row(2 * special.stdtr(errors.df, -abs(params / stderr))))
         self.conf_int = self._band(params, stderr)
+
+        def per_target(values: np.ndarray) -> Array:
+            return self._out(layout.per_target(values + unsolved))
+
         self.df_resid = backend.from_host(geometry.df_resid[..., 0, 0].astype(np.int64))[()]
-        statistics = (
-            geometry.fit_statistics()
-            | dict(zip(("f", "f_p"), self._overall_test(), strict=True))
-            | {"sigma": geometry.sigma}
-        )
-        self.sigma, self.r2, self.adj_r2, self.f, self.f_p, self.aic, self.bic = (
-            self._out(layout.per_target(statistics[name] + 0 * intercept))
-            for name in ("sigma", "r2", "adj_r2", "f", "f_p", "aic", "bic")
-        )
+        self.sigma = per_target(geometry.sigma)
+        self.r2, self.adj_r2, self.aic, self.bic = map(per_target, geometry.fit_statistics())
+        self.f, self.f_p = map(per_target, self._overall_test())
         self.vif = self._out(geometry.vif())
         self.leverage = self.cooks = None
         if rows is not None:
-            self.leverage = backend.cast(rows.leverage[..., 0], model.coef.dtype)
-            self.cooks = backend.cast(
-                layout.per_row(cooks_distance(rows, geometry)), model.coef.dtype
-            )
+            dtype = model.coef.dtype
+            self.leverage = backend.cast(rows.leverage[..., 0], dtype)
+            self.cooks = backend.cast(layout.per_row(cooks_distance(rows, geometry)), dtype)
 
     @functools.cached_property
     def covariance(self) -> Array:
@@ -107,21 +105,14 @@ class Inference:
                 covariance if self._model._layout.target_axis else covariance[..., 0, :, :]
             )
 
-    def test(self, names: Hashable | Iterable[Hashable]) -> WaldTest:
+    def test(self, names: Any) -> WaldTest:
         """Test that these parameters are all zero. A category's name stands for all its dummies."""
-        groups = {f.name: f.names for f in self._model._layout.features or ()} | {
-            name: (name,) for name in self.names
-        }
-        single = (
-            isinstance(names, str)
-            or not isinstance(names, Iterable)
-            or (isinstance(names, tuple) and names in groups)
-        )
-        wanted = [names] if single else list(names)  # type: ignore[arg-type]
-        if unknown := [name for name in wanted if name not in groups] or not wanted:
-            raise ValueError(
-                f"test needs names from {listed(list(groups), 30)}; got {listed(wanted if unknown is True else unknown)}."
-            )
+        groups = {f.name: f.names for f in self._model._layout.features or ()}
+        groups |= {name: (name,) for name in self.names}
+        is_name = isinstance(names, Hashable) and names in groups
+        wanted = [names] if is_name or np.isscalar(names) else list(names)
+        if not wanted or any(name not in groups for name in wanted):
+            raise ValueError(f"test takes names from {listed(list(groups), 30)}; got {wanted}.")
         picks = sorted({self.names.index(name) for group in wanted for name in groups[group]})
         with np.errstate(all="ignore"):
             usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (self._geometry.n > 0)
@@ -146,9 +137,9 @@ class Inference:
         if kind not in ("mean", "prediction"):
             raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
         model, geometry = self._model, self._geometry
-        backend, (X, has_rows) = backend_of(model.coef), model._read(X)
+        X, has_rows = model._read(X)
         model._broadcast(tuple(X.shape[:-2]))
-        X = backend.to_host(X[..., :, :]).astype(np.float64)
+        X = _on_host(X[..., :, :])
         with np.errstate(all="ignore"):
             centred = X - geometry.mean
             spread = self._spread(whiten(NUMPY, centred, geometry.basis, geometry.intercept))
@@ -166,7 +157,7 @@ class Inference:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Columns for a pandas or Polars frame, with a row for each problem, target and parameter."""
+        """Columns for a pandas or Polars frame: a row for each problem, target and parameter."""
         return as_columns(self)
 
     def __repr__(self) -> str:
@@ -226,9 +217,12 @@ class Inference:
         return f, special.fdtrc(count, self._df, f)
 
 
+def _on_host(array: Array) -> np.ndarray:
+    return backend_of(array).to_host(array).astype(np.float64)
+
+
 def _new_weights(weights: Any, m: int) -> np.ndarray:
-    array = as_array(weights, "weights")
-    values = backend_of(array).to_host(array).astype(np.float64)
+    values = _on_host(as_array(weights, "weights"))
     if values.shape[-1:] not in ((), (m,)) or not (values > 0).all():
         raise ValueError(f"weights must be positive, with one for each of the {m} rows of X.")
     return values[..., None]

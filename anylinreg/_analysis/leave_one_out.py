@@ -52,7 +52,7 @@ def leave_one_out(
                 wide=wide,
                 fixed_sum=fixed_sum,
             )
-        errors.update({i: found[j, ...] for j, i in enumerate(members)})
+        errors.update({int(i): found[j, ...] for j, i in enumerate(members)})
     return backend.xp.stack([errors[i] for i in range(len(grid))])
 
 

@@ -33,8 +33,10 @@ def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.n
             ) ** 0.5
             where = np.unique(np.argwhere(backend.to_host(pinned))[:, -2]).tolist()
             warn(
-                f"{kind} is undefined for the parameters that rest on a row of leverage 1, so their errors are NaN: "
-                f"see {'row' if len(where) == 1 else 'rows'} {listed(where)}. Leave such rows out, or merge their category with another.",
+                f"{kind} is undefined for the parameters that rest on a row of leverage 1, so "
+                "their errors are NaN: "
+                f"see {'row' if len(where) == 1 else 'rows'} {listed(where)}. Leave such rows "
+                "out, or merge their category with another.",
                 RuntimeWarning,
             )
     filling = _for_each_target(rows, lambda residual: _gram(rows.z, share * residual))

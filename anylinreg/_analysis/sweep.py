@@ -11,6 +11,7 @@ from .._core.losses import Squared
 from .._fitting.descent import Descent
 from .._fitting.request import read_request
 from .._solvers.descent.settings import GradientDescent
+from .._solvers.squared import stacked
 
 
 @record
@@ -59,8 +60,7 @@ def sweep_learning_rates(
     if rates.ndim != 1 or not (rates.size and np.isfinite(rates).all() and (rates > 0).all()):
         raise ValueError(f"rates must be a list of positive numbers; got {rates}.")
 
-    stacked = rates.reshape(-1, *[1] * (len(request.data.batch) + 2))
-    descent = Descent(request, Squared(), solver, backend.from_host(stacked, backend.wide))
+    descent = Descent(request, Squared(), solver, stacked(rates, request.data))
     outcome = descent.run(progress)
     failed, loss = descent.diverged(outcome), backend.to_host(outcome.history.loss)
     assert failed is not None

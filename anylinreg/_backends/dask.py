@@ -29,7 +29,8 @@ def reduce_blocks(
     for name, some in zip(collections, blocks, strict=True):
         if some is not None and len(some) != count:
             raise ValueError(
-                f"{first_name} has {count} blocks of rows but {name} has {len(some)}. Partition them alike."
+                f"{first_name} has {count} blocks of rows but {name} has {len(some)}. Partition "
+                "them alike."
             )
     results = [dask.delayed(fn)(i, *(some and some[i] for some in blocks)) for i in range(count)]
     while len(results) > 1:
@@ -52,7 +53,8 @@ def _row_blocks(name: str, values: Any, like: Any) -> Any:
     known = not np.isnan(sizes).any()
     if not (known or is_dask(values)):
         raise ValueError(
-            f"{name} is in memory, but the sizes of the Dask blocks are unknown. Make {name} a Dask collection with the same partitions."
+            f"{name} is in memory, but the sizes of the Dask blocks are unknown. Make {name} a "
+            "Dask collection with the same partitions."
         )
     values = da.asarray(values) if not is_dask(values) else values
     if values.ndim > 2:
@@ -63,7 +65,8 @@ def _row_blocks(name: str, values: Any, like: Any) -> Any:
     if known and not np.isnan(values.shape[0]):
         if values.shape[0] != sum(sizes):
             raise ValueError(
-                f"{name} has {values.shape[0]} rows, not {sum(sizes)}. Give each array one row for each observation."
+                f"{name} has {values.shape[0]} rows, not {sum(sizes)}. Give each array one row "
+                "for each observation."
             )
         chunks[0] = sizes
     return list(values.rechunk(chunks).to_delayed(optimize_graph=False).ravel())

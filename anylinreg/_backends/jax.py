@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
-from jax.sharding import NamedSharding, PartitionSpec
 
-from .records import RECORDS, Array, DType, flatten, leaves, unflatten, with_leaves
-from .standard import HIGHER_ORDER, Backend, Blocks, cut_rows, no_gradient, row_count
+from . import jax_autodiff, jax_shards
+from .records import RECORDS, Array, DType, flatten, unflatten
+from .standard import Backend, Blocks, cut_rows, row_count
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -131,40 +131,7 @@ class Jax(Backend):
             return fn(*args)
 
     def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
-        arrays = leaves(args)
-        traced = [i for i, array in enumerate(arrays) if isinstance(array, Tracer)]
-        if not traced:
-            return self.call(fn, *args)
-
-        def rebuild(tracers: Any) -> Any:
-            """The arguments. Concrete arrays bypass the rules, and so stay readable."""
-            new = dict(zip(traced, tracers, strict=True))
-            return with_leaves(args, (new.get(i, array) for i, array in enumerate(arrays)))
-
-        def refuse(*_: Any) -> Any:
-            raise no_gradient(HIGHER_ORDER if callable(gradient) else gradient)
-
-        run = opaque = jax.custom_jvp(lambda *tracers: self.call(fn, *rebuild(tracers)))
-        opaque.defjvp(refuse)
-        if callable(gradient):
-
-            def forward(*tracers: Array) -> Any:
-                result = opaque(*tracers)
-                return result, (tracers, result)
-
-            def backward(saved: Any, cotangent: Any) -> tuple[Array | None, ...]:
-                tracers, result = saved
-                filled = jax.tree.map(
-                    lambda given, value: given if _is_float(value) else value, cotangent, result
-                )
-                found = leaves(
-                    self.solve(gradient, rebuild(tracers), result, filled, gradient=HIGHER_ORDER)
-                )
-                return tuple(found[i] if _is_float(arrays[i]) else None for i in traced)
-
-            run = jax.custom_vjp(opaque)
-            run.defvjp(forward, backward)
-        return run(*(arrays[i] for i in traced))
+        return jax_autodiff.solve(self, fn, args, gradient)
 
     def scan_batches(
         self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
@@ -186,26 +153,10 @@ class Jax(Backend):
         return sums.at[..., codes, :].add(scale * rows)
 
     def row_shards(self, array: Array) -> int:
-        if array.ndim not in (1, 2):
-            return 1
-        if not isinstance(array, Tracer):
-            return array.shape[0] // max(1, array.sharding.shard_shape(array.shape)[0]) or 1
-        sharding = jax.typeof(array).sharding
-        axes = _row_axes(array)
-        size = math.prod(sharding.mesh.shape[axis] for axis in axes)
-        return size if array.shape[0] % size == 0 else 1
+        return jax_shards.row_shards(array)
 
     def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
-        first = arrays[0]
-        mesh = (jax.typeof(first) if isinstance(first, Tracer) else first).sharding.mesh
-        axes = _row_axes(first)
-        if mesh.explicit_axes or not isinstance(first, Tracer):
-            place = jax.sharding.reshard if isinstance(first, Tracer) else jax.device_put
-            arrays = [
-                None if a is None else place(a, NamedSharding(mesh, PartitionSpec(axes)))
-                for a in arrays
-            ]
-        return _on_shards(fn, mesh, axes)(*arrays)
+        return jax_shards.map_shards(fn, arrays)
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         return jnp.take(array, rows, axis=-2, mode="clip")
@@ -245,38 +196,9 @@ class Jax(Backend):
         return lax.fori_loop(0, math.ceil(n / rows), fill, out)
 
 
-def _row_axes(array: Array) -> tuple[Any, ...]:
-    """The axes of the mesh that the rows are spread over."""
-    sharding = jax.typeof(array).sharding if isinstance(array, Tracer) else array.sharding
-    named = sharding.spec[0] if len(sharding.spec) else None
-    axes = named if isinstance(named, tuple) else (named,) if named else ()
-    # A trace does not know how an automatic mesh has been used. Rows are the likely choice.
-    return axes or (tuple(sharding.mesh.auto_axes) if isinstance(array, Tracer) else ())
-
-
-@functools.lru_cache(maxsize=64)
-def _on_shards(fn: Callable[..., T], mesh: Any, axes: tuple[Any, ...]) -> Callable[..., T]:
-    def share(*blocks: Array) -> T:
-        return jax.tree.map(lambda small: lax.all_gather(small, axes), fn(*blocks))
-
-    return jax.jit(
-        jax.shard_map(
-            share,
-            mesh=mesh,
-            in_specs=PartitionSpec(axes),
-            out_specs=PartitionSpec(),
-            check_vma=False,
-        )
-    )
-
-
 @functools.partial(jax.jit, donate_argnums=0)
 def _write_rows(buffer: Array, start: Array, block: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(buffer, block, start, -2)
-
-
-def _is_float(array: Array) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:

@@ -1,4 +1,4 @@
-"""PyTorch: its own linear algebra, and shelter from autograd, autocast and TF32."""
+"""PyTorch: its own linear algebra, and shelter from autocast and TF32."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd.forward_ad import unpack_dual
 from torch.utils._pytree import register_pytree_node
 
-from .records import RECORDS, Array, DType, flatten, leaves, tree_map, unflatten, with_leaves
-from .standard import HIGHER_ORDER, Backend, no_gradient
+from . import torch_autograd
+from .records import RECORDS, Array, DType, flatten, unflatten
+from .standard import Backend
 
 T = TypeVar("T")
 
@@ -88,12 +88,7 @@ class Torch(Backend):
             return fn(*args)
 
     def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
-        tensors = leaves(args)
-        if not any(map(_is_watched, tensors)):
-            return self.call(fn, *args)
-        job = _Job(self, fn, args, gradient)
-        outputs = _Solve.apply(job, *tensors)
-        return with_leaves(job.result, outputs)
+        return torch_autograd.solve(self, fn, args, gradient)
 
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         sums = rows.new_zeros((*rows.shape[:-2], count, rows.shape[-1]))
@@ -107,57 +102,6 @@ class Torch(Backend):
 
     def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
         return like.new_empty(shape)  # under vmap, this carries the mapped axes
-
-
-def _is_watched(tensor: Array) -> bool:
-    """Whether any form of autodiff may be following this tensor."""
-    recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return (
-        recorded or is_functorch_wrapped_tensor(tensor) or unpack_dual(tensor).tangent is not None
-    )
-
-
-class _Job:
-    """A call to `Torch.solve`. It keeps the shapes of its trees, and none of their tensors."""
-
-    def __init__(self, backend: Torch, fn: Callable[..., Any], args: Any, gradient: Any) -> None:
-        self.backend, self.fn, self.gradient = backend, fn, gradient
-        self.args = tree_map(lambda _: ..., args)
-        self.result: Any = None
-
-
-class _Solve(torch.autograd.Function):  # type: ignore[misc]
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(job: _Job, *tensors: Array) -> tuple[Array, ...]:
-        result = job.backend.call(job.fn, *with_leaves(job.args, [t.detach() for t in tensors]))
-        job.result = tree_map(lambda _: ..., result)
-        return tuple(leaves(result))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.job, *tensors = inputs
-        if callable(ctx.job.gradient):
-            ctx.save_for_backward(*tensors, *output)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
-        job = ctx.job
-        if not callable(job.gradient):
-            raise no_gradient(job.gradient)
-        args, result = with_leaves((job.args, job.result), ctx.saved_tensors)
-        filled = [
-            value if given is None else given
-            for given, value in zip(cotangents, leaves(result), strict=True)
-        ]
-        found = job.backend.solve(
-            job.gradient, args, result, with_leaves(result, filled), gradient=HIGHER_ORDER
-        )
-        return None, *(
-            g if needed else None
-            for g, needed in zip(leaves(found), ctx.needs_input_grad[1:], strict=True)
-        )
 
 
 class _AnyAcrossMaps(torch.autograd.Function):  # type: ignore[misc]

@@ -43,7 +43,8 @@ def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
 def _from_python(values: Any, name: str) -> np.ndarray:
     if is_dask(values):
         raise TypeError(
-            f"{name} is a Dask collection, but this needs the rows in memory. Pass {name}.compute()."
+            f"{name} is a Dask collection, but this needs the rows in memory. Pass "
+            f"{name}.compute()."
         )
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")

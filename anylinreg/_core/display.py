@@ -32,7 +32,10 @@ def describe_model(model: Any) -> str:
     coef, intercept = map(backend.read, model._line)
     facts = [backend.describe(model.coef), str(model.coef.dtype).rpartition(".")[2]]
     if model._batch or coef is None or intercept is None:
-        return f"LinearModel({', '.join(facts)}, batch={model._batch}, coef of shape {tuple(model.coef.shape)})"
+        return (
+            f"LinearModel({', '.join(facts)}, batch={model._batch}, coef of shape "
+            f"{tuple(model.coef.shape)})"
+        )
     for name in ("n_rows", "rank", "l1", "l2"):
         value = getattr(model, name)
         if value is not None and (

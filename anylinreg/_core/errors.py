@@ -65,5 +65,6 @@ def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> No
     free = psutil.virtual_memory().available
     if size > free:
         raise MemoryError(
-            f"{purpose} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {remedy}"
+            f"{purpose} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+            f"{remedy}"
         )

@@ -24,13 +24,14 @@ class Labels(NamedTuple):
 
 
 def factorize(labels: Any, name: str, n: int, index: Any = None) -> Labels:
-    """Code one label for each of n rows: numbers, text or dates. `index` is the pandas index of X."""
+    """Code n labels: numbers, text or dates. `index` is the pandas index of X, if any."""
     values = (
         backend_of(labels).to_host(labels) if is_array(labels) else read_labels(labels, name, index)
     )
     if values.shape != (n,):
         raise ValueError(
-            f"{name} has shape {values.shape}, but there must be one label for each of {counted(n, 'row')}."
+            f"{name} has shape {values.shape}, but there must be one label for each of "
+            f"{counted(n, 'row')}."
         )
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 2 * n:
         least = values.min()
@@ -45,7 +46,8 @@ def factorize(labels: Any, name: str, n: int, index: Any = None) -> Labels:
         gaps = np.array([item is None or item != item for item in items])
     if gaps is not None and gaps.any():
         raise ValueError(
-            f"{name} has missing labels ({counted(gaps.sum(), 'row')}, first at row {gaps.argmax()}). Give those rows a label, or leave them out."
+            f"{name} has missing labels ({counted(gaps.sum(), 'row')}, first at row "
+            f"{gaps.argmax()}). Give those rows a label, or leave them out."
         )
     if items is None:
         return Labels(*np.unique(values, return_inverse=True))

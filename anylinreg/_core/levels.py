@@ -30,7 +30,8 @@ def matching(compressed: Compressed, fitted: Layout) -> Compressed:
     layout = compressed.layout
     if fitted.target_names and layout.target_names and fitted.target_names != layout.target_names:
         raise ValueError(
-            f"The model's targets are {listed(fitted.target_names)}, but y has {listed(layout.target_names)}. Pass them in the same order."
+            f"The model's targets are {listed(fitted.target_names)}, but y has "
+            f"{listed(layout.target_names)}. Pass them in the same order."
         )
     if not (fitted.features and layout.features):
         return compressed

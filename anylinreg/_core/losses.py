@@ -56,7 +56,7 @@ class Huber:
         return 2 * backend_of(residual).clamp(residual, self.delta)
 
     def tuned(self, residual: Array, weights: Array | None, floor: Array) -> "Huber":
-        """This loss with the delta that keeps 95% of the efficiency of least squares on normal noise."""
+        """This loss with the delta that is 95% as efficient as least squares on normal noise."""
         xp = backend_of(residual).xp
         scale = weighted_median(xp.abs(residual), weights) / _MAD_OF_NORMAL
         return updated(self, delta=xp.maximum(1.345 * scale, floor))

@@ -100,7 +100,8 @@ def measure(
 def warn_if_constant(backend: Backend, constant: Array) -> None:
     if backend.surely(constant):
         warn(
-            "R² is undefined for a target that is constant or has no rows, so it is NaN. Use mse instead.",
+            "R² is undefined for a target that is constant or has no rows, so it is NaN. Use mse "
+            "instead.",
             RuntimeWarning,
         )
 

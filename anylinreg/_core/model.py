@@ -168,7 +168,7 @@ class LinearModel:
         return self._layout.per_target(measure("r2", rows, self._line, layout))
 
     def to(self, xp: Any, device: Any = None) -> "LinearModel":
-        """The same model in another library (`numpy`, `torch`, `jax.numpy`) or on another device."""
+        """The same model in `numpy`, `torch` or `jax.numpy`, on a device or the default one."""
         source, target = backend_of(self.coef), backend_for(xp, device)
 
         def move(array: Array) -> Array:

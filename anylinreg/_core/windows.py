@@ -93,7 +93,7 @@ def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array]:
         xp.broadcast_to((s if o is None else s + o)[:, None, ...], (blocks, strips, *s.shape[1:]))
         for s, o in zip(shifts, origins, strict=True)
     )
-    cut = Strips(entering, leaving, tuple(common), shifts)  # type: ignore[arg-type]
+    cut = Strips(entering, leaving, tuple(common), shifts)
     return tree_map(lambda values: xp.reshape(values, (-1, *values.shape[2:])), cut), finite
 
 

@@ -17,7 +17,7 @@ def compress(X: Any, y: Any, weights: Any = None, missing: str = "raise") -> Com
     """Reduce the rows to p × (p + k) numbers that `fit` and `score` accept in their place.
 
     The result is as accurate as a QR decomposition of the rows. Results add, so data can be
-    compressed piece by piece. X and y are as for `fit`; Dask and sharded arrays stay where they are.
+    compressed piece by piece. Dask and sharded arrays are compressed where they are.
     """
     return as_compressed(X, y, weights, missing) or compress_problem(
         read_problem(X, y, weights, missing, all_levels=True)
@@ -54,6 +54,9 @@ def compress_stream(
         raise ValueError(
             NO_ROWS
             if compressed
-            else "The stream gave no rows. If it is a generator, it may have been used up: make it anew."
+            else (
+                "The stream gave no rows. If it is a generator, it may have been used up: make "
+                "it anew."
+            )
         )
     return compressed

@@ -13,7 +13,7 @@ from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.rows import Rows
 from .._solvers.solution import Solution
-from .._solvers.squared import solve_path
+from .._solvers.squared import solve_path, stacked
 from .request import read_request
 
 
@@ -61,8 +61,7 @@ def fit_path(
         )
 
     solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
-    stack = backend.from_host(grid.reshape(-1, *[1] * (len(batch) + 2)), backend.wide)
-    return request.with_penalty(name, stack).iterated_model(solution)
+    return request.with_penalty(name, stacked(grid, request.data)).iterated_model(solution)
 
 
 def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:
@@ -87,6 +86,7 @@ def read_grid(values: Any, name: str) -> np.ndarray:
         or not (grid.size and np.isfinite(grid).all() and (grid >= 0).all())
     ):
         raise ValueError(
-            f"The grid of {name} must be a list of finite, known values that are not negative; got {values}."
+            f"The grid of {name} must be a list of finite, known values that are not negative; "
+            f"got {values}."
         )
     return grid.astype(np.float64)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._backends import Array, backend_of, tree_map, updated
-from .._core.arrays import require_together
+from .._core.arrays import is_plain, require_together
 from .._core.compressed import Compressed, merge, merge_width
 from .._core.layout import Layout
 from .._core.problem import Problem, make_rows, read_problem
@@ -63,13 +63,11 @@ class Accumulator:
     def _read(self, chunk: Any) -> Rows | None:
         if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
             raise TypeError(
-                f"each chunk must be (X, y) or (X, y, weights); got a {type(chunk).__name__}. Split it, as in ((c[features], c[target]) for c in chunks)."
+                f"each chunk must be (X, y) or (X, y, weights); got a {type(chunk).__name__}. "
+                "Split it, as in ((c[features], c[target]) for c in chunks)."
             )
         X, y, weights = (*chunk, None)[:3]
-        if all(
-            (v.shape[0] if getattr(v, "shape", ()) else len(v) if hasattr(v, "__len__") else 1) == 0
-            for v in (X, y)
-        ):
+        if _is_empty(X) and _is_empty(y):
             return None  # its dtypes may be anything
         rows, layout = read_problem(X, y, weights, self._missing, allow_empty=True, all_levels=True)
         shape = (*rows.batch, *rows.sizes[1:])
@@ -79,12 +77,14 @@ class Accumulator:
         if layout != first:
             if not first.same_but_for_order(layout):
                 raise ValueError(
-                    f"{first.difference(layout)}. Give every chunk the same columns, and declare all levels of a category up front."
+                    f"{first.difference(layout)}. Give every chunk the same columns, and declare "
+                    "all levels of a category up front."
                 )
             rows = read_problem(X, y, weights, self._missing, fitted=first, allow_empty=True).rows
         if shape != first_shape:
             raise ValueError(
-                f"(..., features, targets) is {shape}, but was {first_shape} before. Give every chunk the same columns."
+                f"(..., features, targets) is {shape}, but was {first_shape} before. Give every "
+                "chunk the same columns."
             )
         if backend_of(home) is not rows.backend:
             require_together(**{"the first chunk": home, "this one": rows.y})
@@ -159,3 +159,8 @@ class _Buffer:
 
 def _kind(rows: Rows) -> tuple[Any, ...]:
     return rows.X.dtype, rows.y.dtype, rows.rounding, rows.weights is None
+
+
+def _is_empty(values: Any) -> bool:
+    shape = getattr(values, "shape", None)
+    return tuple(shape[:1]) == (0,) if shape is not None else is_plain(values) and not values

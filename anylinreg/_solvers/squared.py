@@ -25,6 +25,12 @@ def solve_squared(data: Rows | Compressed, options: Options) -> Solution:
     return solve_exact(data, options) if isinstance(data, Rows) else solve_compressed(data, options)
 
 
+def stacked(values: np.ndarray, data: Rows | Compressed) -> Array:
+    """Settings along a new first axis, to broadcast against the arrays of a problem."""
+    stack = values.reshape(-1, *[1] * (len(data.batch) + 2))
+    return data.backend.from_host(stack, data.backend.wide)
+
+
 def solve_path(
     compressed: Compressed, options: Options, name: str, grid: np.ndarray, progress: bool = False
 ) -> Solution:
@@ -32,8 +38,7 @@ def solve_path(
     backend = compressed.backend
 
     def with_grid(values: np.ndarray) -> Options:
-        stack = values.reshape(-1, *[1] * (len(compressed.batch) + 2))
-        return updated(options, **{name: backend.from_host(stack, backend.wide)})
+        return updated(options, **{name: stacked(values, compressed)})
 
     if name == "l2" and options.l1 is None:
         return ridge_path(compressed, with_grid(grid))
@@ -54,7 +59,7 @@ def solve_path(
         for some in np.split(grid[order], range(together, len(grid), together)):
             if name == "l1":  # the curvature, and so the plan, does not depend on it
                 plan = updated(
-                    plan, objective=updated(plan.objective, l1=unit * with_grid(some).l1)
+                    plan, objective=updated(plan.objective, l1=unit * stacked(some, compressed))
                 )
             else:
                 plan = make_plan(compressed, with_grid(some), Squared(), knobs, choices, found)

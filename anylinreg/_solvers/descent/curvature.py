@@ -30,7 +30,7 @@ def measure(working: Objective, standard: Objective, rank: Array, damped: bool) 
     largest, smallest = plain if working is standard else _extremes(working, rank)
     damping = xp.ones_like(standard.X[..., :1, :].mT)
     if standard.l2 is not None:
-        damping, bottom = 1 / (1 + standard.l2), _flattest(standard, bottom)
+        damping, bottom = 1 / (1 + standard.l2), _flattest(standard, standard.l2, bottom)
     if standard.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
         bottom = xp.maximum(bottom, 1e-4 * top)
     if damped:
@@ -54,7 +54,7 @@ def _extremes(small: Objective, rank: Array) -> tuple[Array, Array]:
     return 2 * largest**2, 2 * xp.min(xp.where(kept, values, largest), axis=-2, keepdims=True) ** 2
 
 
-def _flattest(standard: Objective, plain: Array) -> Array:
+def _flattest(standard: Objective, l2: Array, plain: Array) -> Array:
     """The smallest nonzero eigenvalue, with the penalty, once the Hessian has a unit diagonal.
 
     `standard` is an objective on a compressed problem with standardised columns.
@@ -62,7 +62,7 @@ def _flattest(standard: Objective, plain: Array) -> Array:
     backend = standard.backend
     xp = backend.xp
     # The eigenvalue grows with the penalty, so the least positive one speaks for the rest.
-    least = xp.min(xp.where(standard.l2 > 0, standard.l2, xp.inf), axis=-1, keepdims=True).mT
+    least = xp.min(xp.where(l2 > 0, l2, xp.inf), axis=-1, keepdims=True).mT
     idle = xp.all(standard.X == 0, axis=-2, keepdims=True)
     least = xp.where(xp.isfinite(least), least, 0.0)
     share = xp.where(idle, 1.0, least / (1 + least))
@@ -77,7 +77,7 @@ def _flattest(standard: Objective, plain: Array) -> Array:
             2
             * backend.singular_values(xp.where(xp.isfinite(stack), stack, 0.0))[..., -1:, None] ** 2
         )
-    return xp.where(xp.any(standard.l2 > 0, axis=-2, keepdims=True), penalised, plain)
+    return xp.where(xp.any(l2 > 0, axis=-2, keepdims=True), penalised, plain)
 
 
 def on_batches(curvature: Curvature, objective: Objective, size: int) -> Curvature:

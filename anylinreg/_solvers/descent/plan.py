@@ -141,8 +141,9 @@ def _plan(
         if choices.batch_size is not None:
             curvature = on_batches(curvature, objective, choices.batch_size)
         if rate is None:
-            noisy = choices.batch_size is not None and knobs.momentum is not None
-            rate = (1 - knobs.momentum if noisy else 1) / curvature.steepest
+            rate = 1 / curvature.steepest
+            if choices.batch_size is not None and knobs.momentum is not None:
+                rate = rate * (1 - knobs.momentum)  # momentum piles up the noise of batches
         if choices.stop_early:
             steps = math.ceil(objective.count / (choices.batch_size or objective.count))
             gauge = _gauge(curvature, standard, steps * rate, options, choices)

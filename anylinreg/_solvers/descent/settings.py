@@ -60,5 +60,6 @@ class GradientDescent:
             require_flag(self.standardize, "standardize")
         if not isinstance(self.init, LinearModel | None):
             raise TypeError(
-                f"init must be a LinearModel, such as LinearModel(coef, intercept); got {self.init!r}."
+                "init must be a LinearModel, such as LinearModel(coef, intercept); got "
+                f"{self.init!r}."
             )

@@ -5,6 +5,7 @@ The residual is split as `above - below`, both positive. The dual gives each row
 `(1 - rank) * above` vanish, and their weighted sum bounds how far the objective is from it.
 """
 
+import functools
 from typing import NamedTuple
 
 from ..._backends import Array, kernel, record, tree_map
@@ -125,9 +126,10 @@ def _step(target: Target, state: _State, hessian: Hessian, floor: Array, *, q: f
     # Measured against a typical residual, since outliers can make the objective anything.
     typical = min(q, 1 - q) * target.median(xp.abs(residual))
     keep = state.running & xp.isfinite(left)
-    line, *moved = tree_map(
-        lambda new, old: xp.where(keep, new, old),
+    new, old = (
         (advance(state.line, d.line, d.primal_length), *moved),
         (state.line, above, below, rank, rest),
     )
-    return _State(line, *moved, state.running & ~(left <= target.tolerance * typical + floor / 8))
+    line, above, below, rank, rest = tree_map(functools.partial(xp.where, keep), new, old)
+    done = left <= target.tolerance * typical + floor / 8
+    return _State(line, above, below, rank, rest, state.running & ~done)

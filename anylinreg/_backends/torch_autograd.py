@@ -1,0 +1,73 @@
+"""Hide a solver from autograd, and give it a hand-derived rule or an error instead."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from .records import Array, leaves, tree_map, with_leaves
+from .standard import HIGHER_ORDER, Backend, no_gradient
+
+T = TypeVar("T")
+
+
+def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
+    tensors = leaves(args)
+    if not any(map(_is_watched, tensors)):
+        return backend.call(fn, *args)
+    job = _Job(backend, fn, args, gradient)
+    outputs = _Solve.apply(job, *tensors)
+    return with_leaves(job.result, outputs)
+
+
+def _is_watched(tensor: Array) -> bool:
+    """Whether any form of autodiff may be following this tensor."""
+    recorded = tensor.requires_grad and torch.is_grad_enabled()
+    return (
+        recorded or is_functorch_wrapped_tensor(tensor) or unpack_dual(tensor).tangent is not None
+    )
+
+
+class _Job:
+    """A call to `solve`. It keeps the shapes of its trees, and none of their tensors."""
+
+    def __init__(self, backend: Backend, fn: Callable[..., Any], args: Any, gradient: Any) -> None:
+        self.backend, self.fn, self.gradient = backend, fn, gradient
+        self.args = tree_map(lambda _: ..., args)
+        self.result: Any = None
+
+
+class _Solve(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(job: _Job, *tensors: Array) -> tuple[Array, ...]:
+        result = job.backend.call(job.fn, *with_leaves(job.args, [t.detach() for t in tensors]))
+        job.result = tree_map(lambda _: ..., result)
+        return tuple(leaves(result))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.job, *tensors = inputs
+        if callable(ctx.job.gradient):
+            ctx.save_for_backward(*tensors, *output)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
+        job = ctx.job
+        if not callable(job.gradient):
+            raise no_gradient(job.gradient)
+        args, result = with_leaves((job.args, job.result), ctx.saved_tensors)
+        filled = [
+            value if given is None else given
+            for given, value in zip(cotangents, leaves(result), strict=True)
+        ]
+        found = job.backend.solve(
+            job.gradient, args, result, with_leaves(result, filled), gradient=HIGHER_ORDER
+        )
+        return None, *(
+            g if needed else None
+            for g, needed in zip(leaves(found), ctx.needs_input_grad[1:], strict=True)
+        )
