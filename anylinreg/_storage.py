@@ -91,6 +91,7 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
             zlib.error,
             EOFError,
             KeyError,
+            RuntimeError,
             OSError,
             TypeError,
             ValueError,
@@ -117,14 +118,23 @@ def _plain_name(name: object) -> object:
 def _compressed_entries(compressed: Compressed) -> tuple[dict[str, Any], dict[str, Any]]:
     values = {name: getattr(compressed, name) for name in _STATISTICS}
     values |= {name: np.stack(getattr(compressed, name)) for name in _PAIRS}
-    return {"kind": "compressed", "single": compressed.single}, values
+    return {
+        "kind": "compressed",
+        "single": compressed.single,
+        "missing": compressed.missing,
+    }, values
 
 
 def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compressed:
     fields = {name: values[name] for name in _STATISTICS} | {
         name: tuple(values[name]) for name in _PAIRS
     }
-    return Compressed(**fields, single=header["single"], layout=_read_layout(header["layout"]))
+    return Compressed(
+        **fields,
+        single=header["single"],
+        missing=header["missing"],
+        layout=_read_layout(header["layout"]),
+    )
 
 
 def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:

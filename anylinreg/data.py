@@ -12,8 +12,9 @@ from ._backends import STATIC, Array, backend_for, backend_of, is_array, kernel,
 from ._core.arrays import is_plain, require_together
 from ._core.design import numeric
 from ._core.errors import counted
-from ._core.frames import read_table
+from ._core.frames import Table, read_table
 from ._core.model import LinearModel
+from ._core.precision import difference
 from ._core.problem import result_dtype
 
 __all__ = ["Standardizer", "simulate", "train_test_split"]
@@ -32,10 +33,9 @@ def train_test_split(
     if len(set(lengths)) != 1:
         raise ValueError(f"Pass one or more arrays with the same number of rows; got {lengths}.")
     n = lengths[0]
-    # Rounded first, because 0.1 * 30 is a hair above 3.
-    held = (
-        test_size if isinstance(test_size, numbers.Integral) else math.ceil(round(test_size * n, 9))
-    )
+    held = test_size if isinstance(test_size, numbers.Real) else 0
+    if not isinstance(held, numbers.Integral):
+        held = math.ceil(round(held * n, 9))  # rounded first: 0.1 * 30 is a hair above 3
     if not 0 < held < n:
         raise ValueError(
             f"test_size={test_size} leaves one side of {counted(n, 'row')} empty. Pass a share "
@@ -47,10 +47,12 @@ def train_test_split(
 
 def _take(data: Any, rows: np.ndarray) -> Any:
     if is_plain(data):
-        return np.asarray(data)[rows]
+        return [data[row] for row in rows]
     if is_array(data):
         backend = backend_of(data)
         return backend.xp.take(data, backend.from_host(rows), axis=0)
+    if hasattr(data, "take"):
+        return data.take(rows)
     import narwhals as nw
 
     return nw.from_native(data, eager_only=True, allow_series=True)[rows].to_native()
@@ -71,7 +73,7 @@ class Standardizer:
     @classmethod
     def fit(cls, X: Any) -> "Standardizer":
         """The `mean` and `scale` of each column of X, which is (n,) or (..., n, p)."""
-        values, names = _read(X, None)
+        values, table = _read(X, None)
         if not values.ndim or 0 in values.shape:
             raise ValueError(f"X has shape {tuple(values.shape)}. Pass at least one row.")
         backend = backend_of(values)
@@ -79,18 +81,20 @@ class Standardizer:
             raise ValueError("X has infinity, so it has no mean. Replace it, or mark it as NaN.")
         mean, scale = backend.call(_moments, values[:, None] if values.ndim == 1 else values)
         pick = (0, 0) if values.ndim == 1 else (..., 0, slice(None))
-        return cls(mean[pick], scale[pick], names)
+        return cls(mean[pick], scale[pick], table.names if table else None)
 
     def transform(self, X: Any) -> Any:
         """`(X - mean) / scale`. A frame is matched by name, and comes back as a frame."""
-        return self._apply(X, lambda values, mean, scale: (values - mean) / scale)
+        return self._apply(X, lambda values, mean, scale: _deviations(values, mean) / scale)
 
     def inverse_transform(self, X: Any) -> Any:
         """`X * scale + mean`."""
-        return self._apply(X, lambda values, mean, scale: values * scale + mean)
+        return self._apply(
+            X, lambda values, mean, scale: _deviations(values, 0 * mean) * scale + mean
+        )
 
     def _apply(self, X: Any, formula: Callable[[Array, Array, Array], Array]) -> Any:
-        values, names = _read(X, self.names, backend_of(self.mean))
+        values, table = _read(X, self.names, backend_of(self.mean))
         require_together(X=values, mean=self.mean)
         backend, mean, scale = backend_of(values), self.mean, self.scale
         if mean.ndim and tuple(values.shape[-1:]) != tuple(mean.shape[-1:]):
@@ -100,40 +104,31 @@ class Standardizer:
             )
         if mean.ndim > 1:
             mean, scale = mean[..., None, :], scale[..., None, :]
-        result = formula(
-            backend.cast(values, backend.wide),
-            *(backend.cast(v, backend.wide) for v in (mean, scale)),
-        )
+        result = formula(values, mean, scale)
         result = backend.cast(result, result_dtype(backend, values.dtype, values.dtype))
-        if names is None:
-            return result
-        import narwhals as nw
-
-        frame = nw.from_native(X)[
-            :, [list(nw.from_native(X).columns).index(name) for name in names]
-        ]
-        columns = [
-            nw.new_series(name, result[:, j], backend=frame.implementation)
-            for j, name in enumerate(names)
-        ]
-        return _same_index(nw.from_dict({c.name: c for c in columns}), frame).to_native()
+        return result if table is None or table.is_series else _as_frame(result, table, X)
 
 
-def _same_index(frame: Any, like: Any) -> Any:
+def _read(X: Any, names: tuple[Any, ...] | None, home: Any = None) -> tuple[Array, Table | None]:
+    table = read_table(X, "X", names)
+    return numeric(X, table, "X", home), table
+
+
+def _as_frame(values: np.ndarray, table: Table, like: Any) -> Any:
     import narwhals as nw
 
-    labels = nw.maybe_get_index(like)
-    return frame if labels is None else nw.from_native(frame.to_native().set_axis(labels))
+    columns = {column.name: values[:, j] for j, column in enumerate(table.columns)}
+    frame = nw.from_dict(columns, backend=nw.get_native_namespace(like)).to_native()  # type: ignore[arg-type]
+    return frame if table.labels is None else frame.set_axis(table.labels)
 
 
-def _read(
-    X: Any, names: tuple[Any, ...] | None, home: Any = None
-) -> tuple[Array, tuple[Any, ...] | None]:
-    table = read_table(X, "X", names)
-    found = (
-        None if table is None or table.is_series else tuple(column.name for column in table.columns)
-    )
-    return numeric(X, table, "X", home), found
+def _deviations(values: Array, mean: Array) -> Array:
+    """values - mean in the widest float, which large integers must not be cast to first."""
+    backend = backend_of(values)
+    kind, bits = backend.kind(values.dtype)
+    if kind == "int" and bits >= 32:
+        return difference(backend, values, mean)
+    return backend.cast(values, backend.wide) - mean
 
 
 @kernel
@@ -141,13 +136,15 @@ def _moments(X: Array) -> tuple[Array, Array]:
     backend = backend_of(X)
     xp = backend.xp
     eps = backend.eps(result_dtype(backend, X.dtype, X.dtype))
-    X = backend.cast(X, backend.wide)
-    missing = xp.isnan(X)
+    missing = xp.isnan(backend.cast(X, backend.wide))
     count = backend.nonzero(xp.sum(backend.cast(~missing, backend.wide), axis=-2, keepdims=True))
     mean = xp.zeros_like(count)
     for _ in range(2):  # the second round makes the mean of a constant exact
-        mean = mean + xp.sum(xp.where(missing, 0.0, X - mean), axis=-2, keepdims=True) / count
-    spread = backend.column_norms(xp.where(missing, 0.0, X - mean)) / xp.sqrt(count)
+        mean = (
+            mean
+            + xp.sum(xp.where(missing, 0.0, _deviations(X, mean)), axis=-2, keepdims=True) / count
+        )
+    spread = backend.column_norms(xp.where(missing, 0.0, _deviations(X, mean))) / xp.sqrt(count)
     return mean, xp.where(spread > eps * xp.abs(mean), spread, 1.0)
 
 
@@ -170,7 +167,9 @@ def simulate(
     Each pair of columns has this `correlation`. A seed gives the same data on every backend.
     """
     rng = np.random.default_rng(seed)
-    truth = LinearModel(rng.normal(size=n_features) if coef is None else coef, intercept).to(np)
+    if coef is None:
+        coef = rng.normal(size=(() if n_features is None else (n_features,)) + np.shape(intercept))
+    truth = LinearModel(coef, intercept).to(np)
     columns = truth._line[0].shape[-2]
     if n_features not in (None, columns):
         raise ValueError(

@@ -126,7 +126,7 @@ def descent_path(run: LinearModel | History, x: Any, y: Any, ax: Axes | None = N
     )
     ax.plot(*steps.T, ".-", markersize=4, linewidth=1, label="descent")
     ax.plot(best.coef, best.intercept, "*", color="C1", markersize=14, label="closed form")
-    ax.legend()
+    ax.legend(loc="upper left")
     return ax
 
 
@@ -205,6 +205,7 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
         ax = plt.subplots(figsize=(6.4, 1.2 + 0.25 * len(values)), layout="constrained")[1]
     _axes(ax, f"coefficient, with {100 * inference.level:.4g}% interval", "")
     places = -np.arange(len(values))
+    ax.set_ylim(0.4 - len(values), 0.6)
     ax.axvline(0, color=_GREY, linewidth=1)
     ax.hlines(places, low, high)
     ax.plot(values, places, "o", markersize=4)

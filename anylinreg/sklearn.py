@@ -23,9 +23,8 @@ from ._core.compressed import Compressed
 from ._core.errors import RankWarning
 from ._core.losses import Squared
 from ._core.model import LinearModel
-from ._core.problem import Problem
+from ._core.problem import Problem, read_problem
 from ._core.sources import compress_problem
-from ._fitting.compress import compress
 from ._fitting.fit import closed_form, fit
 from ._fitting.path import read_grid
 from ._fitting.request import read_request
@@ -112,12 +111,14 @@ def _is_foreign(values: Any) -> bool:
 def _total_weight(X: Array, weights: Array | None) -> float:
     if weights is None:
         return X.shape[0]
+    if backend_of(weights).is_watched(weights):
+        raise NotImplementedError("sample_weight cannot be differentiated here. Use anylinreg.fit.")
     total = float(backend_of(weights).to_host(weights).sum(dtype=np.float64))
     return total if 0 < total < math.inf else 1.0  # the fit will say what is wrong with them
 
 
 def _penalty(alpha: Any, name: str = "alpha") -> Any:
-    values = read_grid(np.ravel(alpha) if not _is_foreign(alpha) else alpha, name)
+    values = read_grid(alpha.reshape(-1) if _is_foreign(alpha) else np.ravel(alpha), name)
     return values if len(values) > 1 else float(values[0])
 
 
@@ -131,7 +132,8 @@ class _Exact(_Linear):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one `fit` on all the rows so far."""
         first = not hasattr(self, "compressed_")
-        compressed = compress(*self._read(X, y, sample_weight, reset=first))
+        data = self._read(X, y, sample_weight, reset=first)
+        compressed = compress_problem(read_problem(*data, allow_empty=not first))
         compressed = compressed if first else self.compressed_ + compressed
         with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
             return self._solve(
@@ -240,13 +242,13 @@ class RidgeCV(_Linear):
         self.alpha_per_target = alpha_per_target
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.store_cv_results or (
-            self.scoring is not None if self.cv is None else self.alpha_per_target
-        ):
-            raise ValueError(
-                "store_cv_results is not supported, scoring needs a cv, and alpha_per_target "
-                "needs cv=None. anylinreg.fit_cv reports every error."
-            )
+        refused = {
+            "store_cv_results": self.store_cv_results,
+            "scoring without cv": self.cv is None and self.scoring is not None,
+            "alpha_per_target with cv": self.cv is not None and self.alpha_per_target,
+        }
+        for setting in filter(refused.get, refused):
+            raise ValueError(f"{setting} is not supported. anylinreg.fit_cv reports every error.")
         X, y, weights = self._read(X, y, sample_weight)
         alphas, total = np.atleast_1d(_penalty(self.alphas, "alphas")), _total_weight(X, weights)
         if self.cv is None:
@@ -327,7 +329,8 @@ class ElasticNet(_Linear):
             solver=solver,
         )
         assert model.history is not None
-        self.n_iter_ = max(1, math.ceil(model.history.n_epochs / _STEPS_PER_ITERATION))
+        count = max(1, math.ceil(model.history.n_epochs / _STEPS_PER_ITERATION))
+        self.n_iter_ = [count] * y.shape[1] if y.ndim > 1 and y.shape[1] > 1 else count
         return self._present(model)
 
     @property

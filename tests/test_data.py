@@ -38,6 +38,7 @@ def test_frames(library, maker):
 
 
 def test_bad_splits():
+    assert train_test_split([1, "a", None], test_size=1, shuffle=False) == [[1, "a"], [None]]
     with pytest.raises(ValueError, match=r"same number of rows; got \[60, 59\]"):
         train_test_split(X, y[1:])
     with pytest.raises(ValueError, match="one side"):

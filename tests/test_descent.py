@@ -175,6 +175,8 @@ def test_divergence_is_an_error(xp, rate, epochs):
         ((x, noisy), {"learning_rate": 0.01}, "unscaled"),
         (conditioned(1e5), {}, "nearly collinear"),
         ((x - 5, noisy), {"learning_rate": 0.02, "batch_size": 8}, "hover"),
+        ((x, noisy), {"learning_rate": 1, "standardize": True}, "limit of stability"),
+        ((x - 5, noisy), {"learning_rate": 0.05, "momentum": 0.999}, "momentum"),
         (problem(), {"max_epochs": 2}, "max_epochs"),
     ],
 )
@@ -197,6 +199,17 @@ def test_degenerate_data():
     for solver in (GradientDescent(), GradientDescent(0.001, batch_size=8, tol=0)):
         with pytest.raises(ValueError, match="NaN in column 0"):
             alr.fit(X, y, solver=solver)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale_penalty": True}, {"fit_intercept": False}])
+@pytest.mark.parametrize(("n", "batch_size"), [(60, None), (60, 16), (4, None)])
+def test_a_faint_ridge_on_dependent_columns(n, batch_size, options):
+    X, y = problem(n, k=2)
+    X = np.column_stack([X, X[:, 0] + X[:, 1]]) * 1e4
+    model = alr.fit(X, y, l2=[1e-6, 1e-5], solver=GradientDescent(batch_size=batch_size), **options)
+    np.testing.assert_allclose(
+        model.coef, alr.fit(X, y, l2=[1e-6, 1e-5], **options).coef, rtol=1e-7
+    )
 
 
 def test_wide_ridge():

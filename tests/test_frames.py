@@ -127,3 +127,31 @@ def test_california_needs_its_gaps_dropped():
         alr.fit(clean[features.columns], clean[price.name]).coef,
         rtol=1e-11,
     )
+
+
+def test_nanoseconds_beside_floats_keep_every_digit(frame):
+    step = np.arange(60)
+    times = (1_800_000_000 * 10**9 + 1000 * step).tolist()
+    data = (
+        frame({"t": [*times[:-1], None], "u": y})
+        if frame is not pd.DataFrame
+        else frame({"t": pd.array([*times[:-1], None]), "u": y})
+    )
+    chunks = [
+        (frame({"t": times[i : i + 20], "u": y[i : i + 20]}), (step + y)[i : i + 20])
+        for i in (0, 20, 40)
+    ]
+    for coef in (
+        alr.fit(data, step + y, missing="drop").coef,
+        alr.fit_rolling(data, step + y, 20, missing="drop").coef[30],
+        alr.fit_groups(data, step + y, step % 2, missing="drop")[1].coef[0],
+        alr.fit(alr.compress_stream(chunks)).coef,
+    ):
+        np.testing.assert_allclose(coef, [1e-3, 1], rtol=1e-11)
+
+
+def test_a_series_is_matched_by_name():
+    data = pd.DataFrame(COLUMNS)
+    with pytest.raises(ValueError, match="series 'b', but the fit was of 'a'"):
+        alr.fit(data["a"], y).predict(data["b"])
+    assert list(alr.data.Standardizer.fit(data["b"]).transform(data)) == ["b"]

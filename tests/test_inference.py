@@ -234,3 +234,19 @@ def test_tables_keep_names_as_text():
             "<script>",
             result.stderr[1, 1],
         )
+
+
+def test_dropped_rows_stay_dropped():
+    X, y = problem()
+    X[0, 0], firms = np.nan, np.r_[np.nan, FIRM[1:]]
+    result = alr.infer(
+        alr.fit(alr.compress(X, y, missing="drop")), X, y, cov="cluster", clusters=firms
+    )
+    clean = alr.infer(alr.fit(X[1:], y[1:]), X[1:], y[1:], cov="cluster", clusters=firms[1:])
+    np.testing.assert_allclose(result.p, clean.p)
+
+
+def test_an_ambiguous_name_is_an_error():
+    X, y = problem(p=2)
+    with pytest.raises(ValueError, match="Several parameters"):
+        alr.infer(alr.fit(pd.DataFrame(X, columns=["intercept", "b"]), y)).test("intercept")

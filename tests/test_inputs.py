@@ -162,6 +162,8 @@ def test_bad_values_are_found_on_every_route(shape):
     ("changes", "error", "message"),
     [
         ({"X": np.ma.masked_greater(X, 9)}, ValueError, "masked values.*filled"),
+        ({"X": list(np.ma.masked_greater(X, 9))}, ValueError, "masked values"),
+        ({"X": X * 1e-200, "y": y * 1e200}, ValueError, "too large for float64"),
         ({"X": X.astype(str)}, TypeError, "X holds text"),
         ({"X": X + 1j}, TypeError, "complex"),
         ({"X": np.arange(60).astype("M8[D]")}, TypeError, "dates"),

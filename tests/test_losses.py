@@ -176,3 +176,11 @@ def test_subgradient_steps_approach_the_median():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(*problem())
+
+
+def test_the_automatic_lasso_grid_serves_targets_in_any_units():
+    X, y = problem()
+    errors = alr.fit_cv(X, np.column_stack([y, 1e-5 * y]), l1="auto", per_target=True).errors.min(
+        axis=0
+    )
+    assert errors[1] * 1e10 == pytest.approx(errors[0], rel=0.01)

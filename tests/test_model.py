@@ -141,3 +141,10 @@ def test_metrics_refuse_bad_input():
     with pytest.raises(ValueError, match=r"y_pred has NaN \(1 row, first at row 1\)"):
         alr.mse([1, 2], [1, np.nan])
     assert alr.mse([1, 2], [3, np.nan], weights=[1, 0]) == 4
+
+
+def test_metrics_at_the_edges_of_the_float_range():
+    assert alr.rmse([1e200, 1], [1e200, 2]) == pytest.approx(0.5**0.5)
+    assert alr.rmse([0, 0], [1e-200, 1e-200]) * 1e200 == pytest.approx(1)
+    assert alr.mae([2**60, 2**60 + 4], [2**60 + 1, 2**60 + 5]) == 1
+    assert alr.r2([2**60, 2**60 + 4], [2**60 + 1, 2**60 + 5]) == 0.75

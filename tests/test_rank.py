@@ -149,3 +149,14 @@ def test_a_degenerate_problem_spoils_no_other(xp):
     assert xp.host(model.rank).tolist() == [4, 3, 0, 0]
     assert xp.host(model.converged).tolist() == [True, True, True, False]
     xp.close(model.coef, [*(exact(X[i], y[i], l2=LIMIT)[0] for i in range(3)), [np.nan] * 4])
+
+
+@pytest.mark.parametrize("l2", [LIMIT, 1e-9])
+@pytest.mark.parametrize("power", [5, 10, 20])
+def test_wide_data_whose_broad_columns_are_dependent(xp, power, l2, recwarn):
+    X, y = integers(6, 9)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    X *= 2.0 ** (power * np.array([1, 1, 1, 0, 0, -1, -1, -1, -1]))
+    X[:, 4] = 3 * X[:, 3]
+    model = alr.fit(xp(X), xp(y), l2=0 if l2 == LIMIT else l2)
+    assert normwise(xp.host(model.coef), exact(X, y, l2=l2)[0], X) <= xp.tol

@@ -141,6 +141,10 @@ def test_no_gradient_is_silently_wrong(xp):
         grad(grad(total))(xp(1))
     with pytest.raises(NotImplementedError, match="gradient descent"):
         grad(lambda scale: total(scale, solver=alr.GradientDescent()))(xp(1))
+    with pytest.raises(NotImplementedError, match="grid of l2"):
+        grad(lambda grid: alr.fit_path(xp(X), xp(y), l2=grid).coef.sum())(xp([1, 2]))
+    with pytest.raises(TypeError, match="stream cannot be traced"):
+        grad(lambda y: alr.fit(alr.compress_stream([(xp(X), y)])).coef.sum())(xp(y))
     X[:, 1] = X[:, 0]
     with pytest.raises(ValueError, match="rank-deficient"):
         grad(total)(xp(1))

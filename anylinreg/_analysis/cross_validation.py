@@ -85,7 +85,7 @@ def fit_cv(
     members = (
         [slice(None)]
         if by_leverage
-        else _members(n if leave_one else folds, n, shuffle, seed, pandas_index(X, y))
+        else _members(n if leave_one else folds, rows, shuffle, seed, pandas_index(X, y))
     )
 
     def solve(rows: Rows, options: Options) -> tuple[Solution, Array, Array, Array]:
@@ -127,12 +127,13 @@ def fit_cv(
     )
 
 
-def _members(folds: Any, n: int, shuffle: bool, seed: int, index: Any) -> list[Any]:
+def _members(folds: Any, rows: Rows, shuffle: bool, seed: int, index: Any) -> list[Any]:
     """The rows of each fold, as a slice or as indices."""
+    n = rows.sizes[0]
     if isinstance(folds, str | float):
         raise ValueError(f'folds must be a count, an array of labels or "loo"; got {folds!r}.')
     if not isinstance(folds, numbers.Integral):
-        order, sizes = factorize(folds, "folds", n, index).members()
+        order, sizes = factorize(folds, "folds", rows, index).members()
         return list(np.split(order, np.cumsum(sizes)[:-1]))
     if not 2 <= int(folds) <= n:
         raise ValueError(
@@ -141,11 +142,11 @@ def _members(folds: Any, n: int, shuffle: bool, seed: int, index: Any) -> list[A
         )
     if shuffle:
         return [
-            np.sort(rows)
-            for rows in np.array_split(np.random.default_rng(seed).permutation(n), int(folds))
+            np.sort(fold)
+            for fold in np.array_split(np.random.default_rng(seed).permutation(n), int(folds))
         ]
     return [
-        slice(int(rows[0]), int(rows[-1]) + 1) for rows in np.array_split(np.arange(n), int(folds))
+        slice(int(fold[0]), int(fold[-1]) + 1) for fold in np.array_split(np.arange(n), int(folds))
     ]
 
 

@@ -23,9 +23,13 @@ def automatic_grid(compressed: Compressed, options: Options, name: str) -> np.nd
     wide = X.shape[-2] < X.shape[-1]
     if name == "l1":
         heaviest = 2 * float(xp.max(xp.abs(backend.inner(X, problem.y)))) or 1.0
-        # The lightest must let in the narrowest column too.
-        reach = 2 * narrowest * float(xp.max(backend.column_norms(problem.y))) or 1.0
-        return np.geomspace(min(heaviest, reach) * (1e-2 if wide else 1e-4), heaviest, 48)
+        # The lightest must let the narrowest column into the fit of the narrowest target.
+        sizes = backend.to_host(backend.column_norms(problem.y)).astype(np.float64)
+        reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
+        lightest = min(heaviest, reach) * (1e-2 if wide else 1e-4)
+        return np.geomspace(
+            lightest, heaviest, np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
+        )
     # l2 halves the part of the fit along a direction whose variance it equals.
     variances = backend.to_host(xp.linalg.eigvalsh(X @ X.mT)).astype(np.float64)
     real = variances[variances > 100 * backend.eps(backend.wide) * variances.max()]

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import backend_of, public, tree_map
+from .._backends import backend_of, is_array, public, tree_map
 from .._core.arrays import is_plain
-from .._core.errors import listed
+from .._core.errors import listed, warn
 from .._core.frames import pandas_index
 from .._core.labels import Labels, factorize
 from .._core.losses import Squared
 from .._core.model import LinearModel
+from .._core.rows import Rows
 from .geometry import Geometry
 from .inference import Errors, Inference
 from .influence import Whitened, whiten_rows
@@ -74,6 +75,10 @@ def infer(
         geometry = Geometry(model._evidence, model._fit_intercept)
         errors, rows = Errors(cov, None, geometry.identified, geometry.df), None
         if X is not None:
+            if is_array(X) and backend_of(X).row_shards(X) > 1:
+                raise ValueError(
+                    "infer needs the rows on one device. Gather them, or call infer(model)."
+                )
             problem = model._read_rows(X, y, weights)
             if problem.rows.batch != model._batch:
                 raise ValueError(
@@ -82,7 +87,7 @@ def infer(
                 )
             problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
             rows = backend.call(whiten_rows, problem, geometry, model._line[0])
-            labels = _read_clusters(clusters, rows.z.shape[-2], pandas_index(X, y))
+            labels = _read_clusters(clusters, problem.rows, pandas_index(X, y))
             errors = backend.call(_robust, errors, rows, geometry, labels, lags)
         return Inference(model, geometry, errors, float(level), rows)
 
@@ -94,6 +99,14 @@ def _robust(
         return errors
     if errors.kind == "cluster":
         filling, count = clustered(rows, geometry, labels)
+        root = geometry.root[..., None, :, :]
+        if len(labels) == 2 and (((root @ filling) * root).sum(axis=-1) < 0).any():
+            warn(
+                "Two-way clustering gave a negative variance in some direction, so errors and "
+                "tests "
+                "that depend on it are NaN. It needs many clusters each way; try one way.",
+                RuntimeWarning,
+            )
         return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
     if errors.kind == "HAC":
         usual = 4 * (geometry.n.max() / 100) ** (2 / 9)
@@ -131,7 +144,7 @@ def _require_least_squares(model: LinearModel) -> None:
     raise ValueError(f"This model has no standard errors: {reason}.")
 
 
-def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
+def _read_clusters(clusters: Any, rows: Rows, index: Any) -> list[Labels]:
     if clusters is None:
         return []
     if (
@@ -156,4 +169,4 @@ def _read_clusters(clusters: Any, n: int, index: Any) -> list[Labels]:
             f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, "
             "year)."
         )
-    return [factorize(labels, "clusters", n, index) for labels in sets]
+    return [factorize(labels, "clusters", rows, index) for labels in sets]

@@ -1,5 +1,6 @@
 """`Inference`: standard errors, tests and intervals, from the geometry of a fit."""
 
+import collections
 import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -107,13 +108,20 @@ class Inference:
 
     def test(self, names: Any) -> WaldTest:
         """Test that these parameters are all zero. A category's name stands for all its dummies."""
-        groups = {f.name: f.names for f in self._model._layout.features or ()}
-        groups |= {name: (name,) for name in self.names}
-        is_name = isinstance(names, Hashable) and names in groups
+        meanings: dict[Hashable, set[tuple[int, ...]]] = collections.defaultdict(set)
+        for i, name in enumerate(self.names):
+            meanings[name].add((i,))
+        start = int(self._geometry.intercept)
+        for feature in self._model._layout.features or ():
+            meanings[feature.name].add(tuple(range(start, start + len(feature.names))))
+            start += len(feature.names)
+        is_name = isinstance(names, Hashable) and names in meanings
         wanted = [names] if is_name or np.isscalar(names) else list(names)
-        if not wanted or any(name not in groups for name in wanted):
-            raise ValueError(f"test takes names from {listed(list(groups), 30)}; got {wanted}.")
-        picks = sorted({self.names.index(name) for group in wanted for name in groups[group]})
+        if not wanted or any(name not in meanings for name in wanted):
+            raise ValueError(f"test takes names from {listed(list(meanings), 30)}; got {wanted}.")
+        if shared := [name for name in wanted if len(meanings[name]) > 1]:
+            raise ValueError(f"Several parameters are called {listed(shared)}. Rename the column.")
+        picks = sorted({i for name in wanted for group in meanings[name] for i in group})
         with np.errstate(all="ignore"):
             usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (self._geometry.n > 0)
             root = np.where(

@@ -48,13 +48,16 @@ def sweep_learning_rates(
     gives the other settings; unless it says otherwise, each rate runs 100 epochs. The options
     are those of `fit`.
     """
+    if not isinstance(solver, GradientDescent | None):
+        raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     backend, dtype, solver = request.backend, request.data.dtype, solver or GradientDescent()
     epochs = 100 if solver.max_epochs is None else solver.max_epochs
     solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)
     if rates is None:
-        stable = Descent(request, Squared(), solver).stable_rate.min()
-        rates = 0.9 * stable * 10 ** (np.arange(-11, 2) / 3)
+        stable = Descent(request, Squared(), solver).stable_rate
+        thirds = round(3 * np.log10(stable.max() / stable.min()))  # a batch spans more
+        rates = 0.9 * stable.min() * 10 ** (np.arange(-11, 2 + thirds) / 3)
     rates = as_array(rates, "rates")
     rates = backend_of(rates).to_host(rates).astype(np.float64)
     if rates.ndim != 1 or not (rates.size and np.isfinite(rates).all() and (rates > 0).all()):
@@ -68,8 +71,9 @@ def sweep_learning_rates(
     halted = backend.to_host(outcome.blown) & ~(loss < loss[-1])
     loss = np.where(halted & (np.cumsum(halted, axis=0) > 1) | np.isnan(loss), np.inf, loss)
     diverged = failed.any(axis=(-2, -1))
+    empty = backend.to_host(outcome.solution.n_rows)[..., 0, 0] == 0
     final = np.where(diverged, np.inf, loss[-1].sum(axis=(-2, -1)))
-    best = np.where(diverged.all(axis=0), np.nan, rates[final.argmin(axis=0)])
+    best = np.where(diverged.all(axis=0) | empty, np.nan, rates[final.argmin(axis=0)])
     return Sweep(
         backend.from_host(rates, backend.wide),
         request.layout.per_target(backend.from_host(loss, dtype)),

@@ -62,8 +62,8 @@ class Jax(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
-    def read(self, array: Array) -> np.ndarray | None:
-        return None if isinstance(array, Tracer) else np.asarray(array)
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, Tracer)
 
     def detach(self, array: Array) -> Array:
         return lax.stop_gradient(array)

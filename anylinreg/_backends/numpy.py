@@ -139,7 +139,10 @@ class NumPy(Backend):
 
     def cholesky(self, matrix: Array) -> Array:
         if not _many_and_tiny(matrix):
-            return super().cholesky(matrix)
+            try:
+                return np.linalg.cholesky(matrix).mT
+            except np.linalg.LinAlgError:
+                return matrix * math.nan
         given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
         upper = np.zeros_like(given)
         for j in range(len(given)):

@@ -110,7 +110,15 @@ class Backend:
 
     def read(self, array: Array) -> np.ndarray | None:
         """The values of a small array, or None under a transform that hides them."""
-        return self.to_host(array)
+        return None if self.is_traced(array) else self.to_host(array)
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether a transform hides the values."""
+        return False
+
+    def is_watched(self, array: Array) -> bool:
+        """Whether autodiff may be following an array."""
+        return self.is_traced(array)
 
     def detach(self, array: Array) -> Array:
         """The same values, as a constant to autodiff."""
@@ -190,10 +198,14 @@ class Backend:
 
     def cholesky(self, matrix: Array) -> Array:
         """The upper factor. A failure gives NaN, perhaps for the whole stack."""
+        xp = self.xp
         try:
-            return self.xp.linalg.cholesky(matrix).mT
+            upper = xp.linalg.cholesky(matrix).mT
         except np.linalg.LinAlgError:
-            return matrix * float("nan")
+            return matrix * math.nan
+        # A GPU library may stop at the bad pivot, and return the unfinished factor.
+        pivots = xp.linalg.diagonal(upper)[..., None, :]
+        return xp.where(xp.all(pivots > 0, axis=-1, keepdims=True), upper, xp.nan)
 
     def invert_upper(self, matrix: Array) -> Array:
         """The inverse of an upper triangular matrix with no zero on its diagonal."""

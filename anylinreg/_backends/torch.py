@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils._pytree import register_pytree_node
 
 from . import torch_autograd
@@ -54,10 +55,12 @@ class Torch(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
-    def read(self, array: Array) -> np.ndarray | None:
-        if is_functorch_wrapped_tensor(array):
-            return None
-        return self.to_host(array)
+    def is_traced(self, array: Array) -> bool:
+        return is_functorch_wrapped_tensor(array)
+
+    def is_watched(self, array: Array) -> bool:
+        recorded = array.requires_grad and torch.is_grad_enabled()
+        return recorded or self.is_traced(array) or unpack_dual(array).tangent is not None
 
     def detach(self, array: Array) -> Array:
         return array.detach()

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from .records import Array, leaves, tree_map, with_leaves
 from .standard import HIGHER_ORDER, Backend, no_gradient
@@ -15,19 +13,11 @@ T = TypeVar("T")
 
 def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
     tensors = leaves(args)
-    if not any(map(_is_watched, tensors)):
+    if not any(map(backend.is_watched, tensors)):
         return backend.call(fn, *args)
     job = _Job(backend, fn, args, gradient)
     outputs = _Solve.apply(job, *tensors)
     return with_leaves(job.result, outputs)
-
-
-def _is_watched(tensor: Array) -> bool:
-    """Whether any form of autodiff may be following this tensor."""
-    recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return (
-        recorded or is_functorch_wrapped_tensor(tensor) or unpack_dual(tensor).tangent is not None
-    )
 
 
 class _Job:

@@ -24,6 +24,8 @@ def home_of(*inputs: Any) -> Backend | None:
 
 def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
     """`values` as an array of real numbers. Lists join `home`, or else become NumPy."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], np.ma.MaskedArray):
+        values = np.ma.stack(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(
             f"{name} has {np.count_nonzero(values.mask)} masked values. Fill them, or pass "
@@ -54,6 +56,8 @@ def _from_python(values: Any, name: str) -> np.ndarray:
         )
     try:
         return np.asarray(values)
+    except RuntimeError as error:
+        raise TypeError(f"{name} is a list of tensors. Stack them into one.") from error
     except ValueError as error:
         raise ValueError(
             f"{name} has rows of different lengths. Give every row the same columns."

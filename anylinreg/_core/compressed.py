@@ -57,6 +57,7 @@ class Compressed:
     """(..., 1, 1): an estimate of the relative error of the covariance, in any direction."""
     single: bool = field(default=False, metadata=STATIC)
     """Whether results are float32. The state itself is in the widest float."""
+    missing: str = field(default="raise", metadata=STATIC)
     layout: Layout = field(default=Layout(), metadata=STATIC)
 
     @property
@@ -152,15 +153,16 @@ def select(tree: Any, batch: tuple[int, ...], index: Any, skip: int = 0) -> Any:
 
 def _require_alike(a: Compressed, b: Compressed) -> None:
     require_together(a=a.factor, b=b.factor)
+    if a.layout != b.layout:
+        raise ValueError(
+            f"Cannot merge: {a.layout.difference(b.layout)}. Use the same columns each time, and "
+            "declare the levels of categories; in Dask, with categorize()."
+        )
     shapes = [(*c.batch, c.factor.shape[-1], c.targets.shape[-1]) for c in (a, b)]
     if shapes[0] != shapes[1]:
         raise ValueError(
             f"Cannot merge data of different shapes: (..., features, targets) is {shapes[0]} "
             f"and {shapes[1]}. Compress the same columns each time."
-        )
-    if a.layout != b.layout:
-        raise ValueError(
-            f"Cannot merge: {a.layout.difference(b.layout)}. Compress the same columns each time."
         )
 
 
@@ -223,6 +225,7 @@ def _stack(a: Compressed, b: Compressed) -> Compressed:
         eps=xp.maximum(a.eps, b.eps),
         error=xp.maximum(a.error, b.error),
         single=a.single and b.single,
+        missing="drop" if "drop" in (a.missing, b.missing) else "raise",
         layout=a.layout,
     )
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend
+from .._backends import NUMPY, Array, Backend
 from .arrays import as_array
 from .errors import listed
 from .frames import Column, Table, recode
 from .layout import Feature
+from .precision import difference
 
 
 class Design:
@@ -17,17 +18,29 @@ class Design:
 
     ndim = 2
 
-    def __init__(self, columns: Sequence[Column], features: Sequence[Feature]) -> None:
-        self._parts = [(c.values, feature) for c, feature in zip(columns, features, strict=True)]
+    def __init__(
+        self, columns: Sequence[Column], features: Sequence[Feature], rebase: bool = False
+    ) -> None:
+        """With `rebase`, integers too large for float64 are held as measured from `base`."""
+        values, bases = zip(
+            *(_rebased(c) if rebase else (c.values, 0.0) for c in columns), strict=True
+        )
+        self._parts = list(zip(values, features, strict=True))
+        widths = [len(feature.names) for feature in features]
+        self.base = tuple(np.repeat(bases, widths).tolist()) if any(bases) else None
         self.dtypes = [
-            values.dtype if feature.levels is None else np.dtype(bool)
-            for values, feature in self._parts
+            np.dtype(bool)
+            if feature.levels is not None
+            else np.dtype(np.int64)
+            if base
+            else column.dtype
+            for column, base, feature in zip(values, bases, features, strict=True)
             for _ in feature.names
         ]
         self.shape = (len(columns[0].values), len(self.dtypes))
         self.dtype = np.result_type(*set(self.dtypes), bool)
-        if self.dtype.kind != "f" and any(feature.levels is not None for feature in features):
-            self.dtype = np.dtype(np.float64)  # a null level is NaN
+        if self.dtype.kind != "f" and (self.base or any(f.levels is not None for f in features)):
+            self.dtype = np.dtype(np.float64)  # there may be NaN
 
     def __getitem__(self, index: tuple[Any, Any, slice]) -> np.ndarray:
         """`design[..., rows, :]`, in Fortran order."""
@@ -39,6 +52,18 @@ class Design:
         if len(pieces) == 1:
             return pieces[0].astype(self.dtype, copy=False).T
         return np.concatenate(pieces, dtype=self.dtype).T
+
+
+def _rebased(column: Column) -> tuple[np.ndarray, float]:
+    integers = column.values if column.integers is None else column.integers
+    if column.levels is not None or integers.dtype.kind not in "iu" or integers.itemsize < 8:
+        return column.values, 0.0
+    least, most = float(integers.min(initial=0)), float(integers.max(initial=0))
+    if max(most, -least) < 2**53:
+        return column.values, 0.0
+    base = float(np.nanmedian(column.values.astype(np.float64)))
+    measured = difference(NUMPY, integers, base)
+    return np.where(np.isnan(column.values), np.nan, measured), base
 
 
 def _dummies(codes: np.ndarray, feature: Feature) -> np.ndarray:
@@ -62,14 +87,18 @@ def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -
     return matrix[:, 0] if table.is_series else matrix
 
 
-def used_rows(table: Table, y: Array, weights: Array | None, drop: bool) -> np.ndarray | None:
+def used_rows(
+    table: Table, y: Array | None, weights: Array | None, drop: bool
+) -> np.ndarray | None:
     """The rows whose levels count. None means all."""
     if all(column.levels is None for column in table.columns):
         return None
     used = None if weights is None else weights[:, 0] != 0
     if drop:
-        used = ~np.isnan(y).any(axis=1) & (True if used is None else used)
-        for _, values, levels in table.columns:
+        used = np.ones(table.shape[0], bool) if used is None else used
+        if y is not None:
+            used &= ~np.isnan(y).any(axis=1)
+        for _, values, levels, _ in table.columns:
             used &= ~np.isnan(values) if levels is None else values >= 0
     return used
 
@@ -83,7 +112,7 @@ def choose_features(
     first category keeps all of its dummies and so plays the intercept's part.
     """
     features = []
-    for name, codes, levels in table.columns:
+    for name, codes, levels, _ in table.columns:
         if levels is not None and not all_levels:
             seen = np.bincount((codes if used is None else codes[used]).astype(np.intp) + 1)[1:]
             levels = tuple(levels[i] for i in np.flatnonzero(seen))
@@ -92,18 +121,20 @@ def choose_features(
     return tuple(features)
 
 
-def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Design:
+def design_matrix(
+    table: Table, features: tuple[Feature, ...], used: np.ndarray | None, rebase: bool = False
+) -> Design:
     """The table coded as `features` are. Only a `used` row may not have an unknown level."""
     if len(table.columns) != len(features):
         raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
     if not any(feature.names for feature in features):
         raise ValueError("X has no columns but categories of a single level. Add a feature.")
     pairs = zip(table.columns, features, strict=True)
-    return Design([_match(column, feature, used) for column, feature in pairs], features)
+    return Design([_match(column, feature, used) for column, feature in pairs], features, rebase)
 
 
 def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:
-    name, values, levels = column
+    name, values, levels, _ = column
     if feature.levels is None and levels is None:
         return column
     if feature.levels is None or levels is None:

@@ -54,8 +54,8 @@ def raise_bad_values(
         total = counted(int(counts[:, column].sum()), "row")
         raise ValueError(f"{name} has {fault}{place} ({total}, first at {where}). {remedy}")
     raise ValueError(
-        f"{names[0]} or {names[1]} has values so large that their differences overflow. "
-        "Divide them by a constant."
+        f"{names[0]} or {names[1]} has values so large that the result overflows. Divide them "
+        "by a constant."
     )
 
 

@@ -16,6 +16,8 @@ class Column(NamedTuple):
     name: Hashable
     values: np.ndarray
     levels: tuple[Hashable, ...] | None = None
+    integers: np.ndarray | None = None
+    """The exact values of an integer column that has nulls, with 0 for those."""
 
 
 class Table(NamedTuple):
@@ -53,6 +55,11 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     if isinstance(frame, nw.Series):
+        if name == "X" and wanted and frame.name not in (None, "", *wanted):
+            raise ValueError(
+                f"X is the series {frame.name!r}, but the fit was of {listed(wanted)}. Rename it, "
+                "or pass an array."
+            )
         return Table([_read_column(frame, name)], True, nw.maybe_get_index(frame))
     if not isinstance(frame, nw.DataFrame):
         return None
@@ -83,7 +90,11 @@ def _read_column(series: Any, label: str) -> Column:
 
     dtype, name = series.dtype, None if series.name == "" else series.name
     if dtype.is_float() or dtype.is_integer():
-        values = series.to_numpy()
+        values = (
+            series.cast(nw.Float64) if dtype in (nw.Int128, nw.UInt128) else series
+        ).to_numpy()
+        if dtype in (nw.Int64, nw.UInt64) and values.dtype.kind == "f":
+            return Column(name, values, integers=series.fill_null(0).to_numpy())
         if values.dtype.kind in "fiu":
             return Column(name, values)
     if dtype == nw.Categorical or dtype == nw.Enum:

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends import backend_of, is_array
 from .errors import counted
 from .frames import read_labels
+from .rows import Rows
 
 
 class Labels(NamedTuple):
@@ -23,47 +24,46 @@ class Labels(NamedTuple):
         return np.argsort(codes, kind="stable"), np.bincount(self.codes, minlength=len(self.values))
 
 
-def factorize(labels: Any, name: str, n: int, index: Any = None) -> Labels:
-    """Code n labels: numbers, text or dates. `index` is the pandas index of X, if any."""
-    values = (
-        backend_of(labels).to_host(labels) if is_array(labels) else read_labels(labels, name, index)
-    )
+def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
+    """Code a label for each row: numbers, text or dates. `index` is the pandas index, if any."""
+    n, on_device = rows.sizes[0], is_array(labels)
+    values = backend_of(labels).to_host(labels) if on_device else read_labels(labels, name, index)
     if values.shape != (n,):
         raise ValueError(
             f"{name} has shape {values.shape}, but there must be one label for each of "
             f"{counted(n, 'row')}."
         )
+    gaps = _gaps(values)
+    if gaps.any():
+        bad = gaps & ~rows.deleted()
+        if bad.any() or gaps.all():
+            raise ValueError(
+                f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at row "
+                f"{bad.argmax()}). Give those rows a label, or leave them out."
+            )
+        values = values[
+            np.where(gaps, gaps.argmin(), np.arange(n))
+        ]  # any will do for a deleted row
+
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 2 * n:
-        least = values.min()
-        offsets = values.astype(np.int64) - least.astype(np.int64)
+        offsets = values.astype(np.int64) - values.min().astype(np.int64)
         present = np.bincount(offsets) > 0
-        return Labels(
-            np.flatnonzero(present).astype(values.dtype) + least, (np.cumsum(present) - 1)[offsets]
-        )
-    items = values.tolist() if values.dtype.kind in "OUST" else None
-    gaps = values != values if items is None else None
-    if items is not None and any(item is None or item != item for item in set(items)):
-        gaps = np.array([item is None or item != item for item in items])
-    if gaps is not None and gaps.any():
-        raise ValueError(
-            f"{name} has missing labels ({counted(gaps.sum(), 'row')}, first at row "
-            f"{gaps.argmax()}). Give those rows a label, or leave them out."
-        )
-    if items is None:
+        distinct = np.flatnonzero(present).astype(values.dtype) + values.min()
+        return Labels(distinct, (np.cumsum(present) - 1)[offsets])
+    if values.dtype.kind not in "OUST":
         return Labels(*np.unique(values, return_inverse=True))
+    items = values.tolist()
     try:  # hashing is far faster than sorting every string
-        distinct = sorted(set(items))
+        code = {label: position for position, label in enumerate(sorted(set(items)))}
     except TypeError:
-        raise TypeError(
-            f"{name} mixes labels of different types. Convert them all to text or to numbers."
-        ) from None
-    code = {label: position for position, label in enumerate(distinct)}
-    return Labels(
-        np.fromiter(distinct, values.dtype, len(distinct))
-        if values.dtype == object
-        else np.array(distinct),
-        np.fromiter(map(code.__getitem__, items), np.intp, n),
-    )
+        raise TypeError(f"{name} mixes types. Convert all labels to text or to numbers.") from None
+    distinct = np.fromiter(code, object, len(code)).astype(values.dtype)
+    return Labels(distinct, np.fromiter(map(code.__getitem__, items), np.intp, n))
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    """Which labels are NaN, NaT or None."""
+    return (values != values) | (np.equal(values, None) if values.dtype == object else False)  # type: ignore[call-overload]
 
 
 class Padded(NamedTuple):

@@ -63,8 +63,8 @@ def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> A
             f"y_true has shape {shape} and y_pred has shape {tuple(y_pred.shape)}. Reshape one "
             "to match: broadcasting would compare rows that do not belong together."
         )
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"axis={axis} is out of range for y_true of shape {shape}.")
+    if axis not in range(-len(shape), len(shape)):
+        raise ValueError(f"axis must be one of the axes of y_true, of shape {shape}; got {axis}.")
     if 0 in shape:
         raise ValueError(f"y_true has no rows or no columns: its shape is {shape}.")
 
@@ -116,34 +116,43 @@ def _measure(rows: Rows, line: Line | None, *, metric: str) -> tuple[Array, Arra
     # A stack of lines on the same rows makes a block's residuals that many times larger.
     lines = 1 if line is None else max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
     plan = rows.plan(wide, shrink=2 * lines, leaves=line is None or coef.ndim <= rows.y.ndim)
-    centre, scale = _centre_and_scale(rows) if metric in ("r2", "rmse") else (None, None)
+    large = line is None and any(rows.large_integers)  # integers that a cast would round
+    centre, scale = _centre_and_scale(rows) if metric == "r2" or large else (None, None)
+    origins = (centre, centre) if large else (None, None)
 
-    def sums(block: Block) -> tuple[Array, ...]:
+    def parts(block: Block) -> tuple[Array, Array]:
+        """The residuals, and the weights as a column."""
         X, y, w = block
-        column = backend.full((*y.shape[:-1], 1), 1.0, wide) if w is None else w
-
-        def squares(values: Array) -> Array:
-            return backend.column_dots(values, values if w is None else values * w)
-
         residual = y - X if line is None else y - intercept - backend.times(X, coef)
-        if scale is not None:
-            residual = residual / scale
-        loss = backend.inner(column, xp.abs(residual)) if metric == "mae" else squares(residual)
-        if metric != "r2":
-            return xp.sum(column, axis=-2, keepdims=True), loss
-        deviation = (y - centre) / scale
-        return (
-            xp.sum(column, axis=-2, keepdims=True),
-            loss,
-            backend.inner(column, deviation),
-            squares(deviation),
+        return residual, backend.full((*y.shape[:-1], 1), 1.0, wide) if w is None else w
+
+    def squares(values: Array, block: Block) -> Array:
+        return backend.column_dots(
+            values, values if block.weights is None else values * block.weights
         )
 
-    weight, loss, *moments = rows.total(sums, wide, plan)
+    def norms(block: Block) -> tuple[Array, ...]:
+        residual, weights = parts(block)
+        roots = weights if block.weights is None else xp.sqrt(weights)
+        return backend.column_norms(roots), backend.column_norms(residual * roots)
+
+    def sums(block: Block) -> tuple[Array, ...]:
+        residual, weights = parts(block)
+        total = xp.sum(weights, axis=-2, keepdims=True)
+        if metric == "mae":
+            return total, backend.inner(weights, xp.abs(residual))
+        if metric == "mse":
+            return total, squares(residual, block)
+        deviation = (block.y if large else block.y - centre) / scale
+        moments = backend.inner(weights, deviation), squares(deviation, block)
+        return total, squares(residual / scale, block), *moments
+
+    if metric == "rmse":  # as norms, which stay in range where squares would not
+        weight, loss = rows.fold(norms, xp.hypot, wide, plan, origins)
+    else:
+        weight, loss, *moments = rows.total(sums, wide, plan, origins)
     value, constant = loss / weight, None
-    if metric == "rmse":
-        value = xp.sqrt(value) * scale
-    elif metric == "r2":
+    if metric == "r2":
         offset, square = (moment / weight for moment in moments)
         variance = square - offset * offset
         constant = ~(variance > 256 * backend.eps(wide) * square)
@@ -157,7 +166,7 @@ def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
     if not rows.drop_missing:
-        rows = updated(rows, X=rows.y, large_integers=(False, False))  # X need not be read
+        rows = updated(rows, X=rows.y, base=None)  # X need not be read
 
     def sums(block: Block) -> tuple[Array, ...]:
         _, y, w = block

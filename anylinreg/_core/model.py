@@ -22,7 +22,7 @@ from .._backends import (
 from .._backends.dask import map_blocks
 from .arrays import as_array, home_of, is_plain, require_together
 from .compressed import Compressed, select
-from .design import design_matrix
+from .design import design_matrix, used_rows
 from .display import describe_model
 from .errors import counted, require_memory
 from .frames import read_table
@@ -209,9 +209,8 @@ class LinearModel:
         else:
             require_together(model=self.coef, X=np.empty(0))
             shape = table.shape
-            X = design_matrix(
-                table, layout.features or tuple(Feature(c.name) for c in table.columns), None
-            )
+            features = layout.features or tuple(Feature(c.name) for c in table.columns)
+            X = design_matrix(table, features, used_rows(table, None, None, drop=True))
         if table is None and not layout.feature_axis:
             return X[..., None] if shape else X[None, None], bool(shape)
         if table is None and len(shape) < 2:

@@ -284,4 +284,5 @@ def assemble(
         eps=zero + backend.eps(wide),
         error=error,
         single=rows.dtype == backend.xp.float32,
+        missing="drop" if rows.drop_missing else "raise",
     )

@@ -30,6 +30,10 @@ def read_penalty(value: Any, name: str, y: Array) -> Array | None:
     backend, targets = backend_of(y), y.shape[-1]
     if isinstance(value, int | float) and value == 0:
         return None
+    if value is None or isinstance(value, str):
+        raise TypeError(
+            f"{name} must be a number, or one for each target; got {value!r}. Use 0 for none."
+        )
     array = as_array(value, name)
     source = backend_of(array)
     if array.ndim > 1 or (array.ndim == 1 and array.shape[0] != targets):

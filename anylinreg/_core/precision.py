@@ -31,6 +31,12 @@ def two_product(backend: Backend, a: Array, b: Array) -> Pair:
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
+def difference(backend: Backend, integers: Array, origin: Array) -> Array:
+    """integers - origin in the widest float, without first rounding the integers."""
+    low = integers & 2047  # without these bits, any int64 is exact in float64, and int32 in float32
+    return (backend.cast(integers - low, backend.wide) - origin) + backend.cast(low, backend.wide)
+
+
 def snap(values: Array, big: Array) -> Array:
     """Round to the spacing of the floats near `big`, which must not be a compile-time constant."""
     return (values + big) - big

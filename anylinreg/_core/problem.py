@@ -58,7 +58,7 @@ def read_problem(
     if x_table is not None:
         used = used_rows(x_table, y, weights, missing == "drop")
         features = fitted.features or choose_features(x_table, used, intercept, all_levels)
-        X = design_matrix(x_table, features, used)
+        X = design_matrix(x_table, features, used, rebase=True)
         features = features if x_table.names or len(shape) > 1 else None
     elif len(shape) == 1:
         X = X[:, None]
@@ -115,6 +115,7 @@ def make_rows(
     unit, has_zeros = None, False
     if weights is not None and y.shape[-2]:
         unit, has_zeros = survey_weights(weights, allow_empty)
+    base = X.base if isinstance(X, Design) else None
     precision = tuple(map(rounding, X.dtypes)) if isinstance(X, Design) else rounding(X.dtype)
     return Rows(
         X,
@@ -123,13 +124,17 @@ def make_rows(
         unit,
         dtype=result_dtype(backend, X.dtype, y.dtype),
         rounding=precision,
+        base=base,
         drop_missing=drop,
         has_zero_weights=has_zeros,
-        large_integers=(_has_large_integers(backend, X), _has_large_integers(backend, y)),
+        large_integers=(
+            bool(base) or has_large_integers(backend, X),
+            has_large_integers(backend, y),
+        ),
     )
 
 
-def _has_large_integers(backend: Backend, values: Array) -> bool:
+def has_large_integers(backend: Backend, values: Array) -> bool:
     """Whether a sample holds integers, such as timestamps, that a cast would round."""
     kind, bits = backend.kind(values.dtype)
     exact_below = 2 / backend.eps(backend.wide)

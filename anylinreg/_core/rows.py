@@ -20,12 +20,9 @@ from .._backends import (
     tree_map,
     updated,
 )
-from .precision import accurate_sum, add_pairs
+from .precision import accurate_sum, add_pairs, difference
 
 Sums = tuple[Array, ...]
-
-_LOW_BITS = 2047
-"""Without these bits, any int64 is exact in float64 and any int32 in float32."""
 
 
 class Plan(NamedTuple):
@@ -60,6 +57,8 @@ class Rows:
     """The dtype of results."""
     rounding: float | tuple[float, ...] = field(default=0.0, metadata=STATIC)
     """The relative precision of X as stored, or of each column; 0 for integers."""
+    base: tuple[float, ...] | None = field(default=None, metadata=STATIC)
+    """What a frame has taken from each column of X, to hold its large integers as floats."""
     drop_missing: bool = field(default=False, metadata=STATIC)
     has_zero_weights: bool = field(default=False, metadata=STATIC)
     large_integers: tuple[bool, bool] = field(default=(False, False), metadata=STATIC)
@@ -91,7 +90,7 @@ class Rows:
     def is_clean(self, dtype: DType) -> bool:
         """Whether X is an array that can be used as it is."""
         deletes = self.drop_missing or self.has_zero_weights
-        return is_array(self.X) and self.X.dtype == dtype and not deletes
+        return is_array(self.X) and self.X.dtype == dtype and not (deletes or self.base)
 
     def take(self, rows: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[..., rows, :]
@@ -117,6 +116,13 @@ class Rows:
                 1.0 if unit is None else unit
             )
         return updated(self, X=pick(self.X), y=pick(self.y), weights=weights, weight_unit=unit)
+
+    def deleted(self) -> np.ndarray:
+        """On the host: which rows count in no problem."""
+        weights = self.whole().weights
+        if weights is None:
+            return np.zeros(self.sizes[0], bool)
+        return self.backend.to_host(weights).reshape(-1, self.sizes[0]).max(axis=0) == 0
 
     def sample(self, count: int) -> "Rows":
         """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
@@ -149,7 +155,11 @@ class Rows:
         """Cast a block, measured from the origins of X and y, with deleted rows cleared."""
         backend = self.backend
         xp = backend.xp
-        X = self._measure(X, origins[0], dtype, self.large_integers[0])
+        if self.base is None:
+            X = self._measure(X, origins[0], dtype, self.large_integers[0])
+        else:
+            origin = 0.0 if origins[0] is None else origins[0]
+            X = self._measure(X, origin - backend.from_host([self.base]), dtype, False)
         y = self._measure(y, origins[1], dtype, self.large_integers[1])
         if weights is not None:
             weights = backend.cast(weights, backend.wide) / self.weight_unit
@@ -170,14 +180,8 @@ class Rows:
         if origin is None:
             return backend.cast(values, dtype)
         if large:
-            low = values & _LOW_BITS
-            high = backend.cast(values - low, backend.wide) - origin
-            return backend.cast(high + backend.cast(low, backend.wide), dtype)
-        exact = (
-            dtype
-            if dtype == backend.wide or backend.kind(values.dtype)[0] == "float"
-            else backend.wide
-        )
+            return backend.cast(difference(backend, values, origin), dtype)
+        exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.wide
         moved = backend.subtract_row(values, backend.cast(origin, exact))
         return backend.cast(moved, dtype)
 

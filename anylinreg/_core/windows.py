@@ -46,15 +46,20 @@ def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array]:
     backend = rows.backend
     xp = backend.xp
     blocks, strips, length = strip_shape(rows, window)
-    origins: tuple[Array | None, ...] = (None, None)
-    if any(rows.large_integers):
-        origins = tuple(
-            backend.cast(xp.max(v[..., :, :], axis=0, keepdims=True), backend.wide)
+
+    def origin(values: Array, large: bool) -> Array | None:
+        return (
+            backend.cast(xp.max(values[..., :, :], axis=0, keepdims=True), backend.wide)
             if large
             else None
-            for v, large in zip((rows.X, rows.y), rows.large_integers, strict=True)
         )
-    X, y, weights = rows.whole(origins)  # type: ignore[arg-type]
+
+    x_large, y_large = rows.large_integers
+    origins = (
+        backend.from_host([rows.base]) if rows.base else origin(rows.X, x_large),
+        origin(rows.y, y_large),
+    )
+    X, y, weights = rows.whole(origins)
     finite = xp.all(xp.isfinite(X)) & xp.all(xp.isfinite(y))
 
     def pad(values: Array, size: int) -> Array:

@@ -59,7 +59,7 @@ class Descent:
         """On the host."""
         backend = self.request.backend
         data, options = tree_map(backend.detach, (self.request.data, self.request.options))
-        found = backend.call(survey, data, options.intercept)
+        found = backend.call(survey, data, options)
         plan = backend.call(make_plan, data, options, self.loss, self.knobs, self.choices, found)
         assert plan.curvature is not None
         return tree_map(backend.to_host, plan.curvature)
@@ -123,7 +123,7 @@ def _why_it_diverged(descent: Descent, stable: float) -> str:
 
 
 def _why_it_was_slow(descent: Descent, epochs: int) -> str:
-    """Name whichever of three things slowed the descent the most."""
+    """Name whatever slowed the descent the most."""
     rate, curvature, size = (
         descent.settings.learning_rate,
         descent.curvature,
@@ -134,7 +134,7 @@ def _why_it_was_slow(descent: Descent, epochs: int) -> str:
     stable = float(descent.stable_rate.min())
     collinear = (
         f"the columns are nearly collinear (condition number {standard**0.5:.2g} once "
-        "standardised). Remove one, add l2, or use the closed form."
+        "standardised). Remove one, use a heavier l2, or use the closed form."
     )
     unscaled = (
         "the features are unscaled or off centre, so one step cannot suit them all. Pass "
@@ -147,6 +147,15 @@ def _why_it_was_slow(descent: Descent, epochs: int) -> str:
     factor, cause = max(
         (standard, collinear), (seen / standard, unscaled), (stable / (rate or stable), timid)
     )
+    momentum = descent.settings.momentum or 0
+    if size is None and rate is not None and rate > 0.98 * stable:
+        return (
+            f"learning_rate={rate} is at the limit of stability, {stable:.3g}, so the steps "
+            "bounce. Lower it."
+        )
+    # The heavy ball swings for about 2 / (1 - m) epochs, however good the rest is.
+    if 2 / (1 - momentum) > max(20, seen * stable / (rate or stable) * (1 - momentum)):
+        return f"momentum={momentum} keeps the steps swinging. Lower it."
     if rate is not None and size is not None:
         steps = epochs * descent.request.require_rows("").sizes[0] / size
         if steps * rate / stable > 5 * seen or factor < 10:

@@ -38,13 +38,13 @@ def fit_groups(
     """
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     rows = request.require_single("fit_groups")
-    backend, (n, p, k) = rows.backend, rows.sizes
-    labels = factorize(groups, "groups", n, pandas_index(X, y))
+    backend, (_, p, k) = rows.backend, rows.sizes
+    labels = factorize(groups, "groups", rows, pandas_index(X, y))
     order, sizes = labels.members()
     purpose = f"A fit of {len(sizes):,} groups"
     require_memory(backend, 24 * len(sizes) * p * k, purpose, "Fit fewer groups at a time.")
     # Inference needs a square factor of every group, so short ones are padded to be tall.
-    tall = sizes.max() > p + 1 and keeps_evidence(rows, len(sizes))
+    tall = sizes.max() >= p + fit_intercept and keeps_evidence(rows, len(sizes))
     most = backend.batch_bytes // (8 * (p + k))
     batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, backend.size_growth))
 

@@ -79,14 +79,11 @@ def read_grid(values: Any, name: str) -> np.ndarray:
     if isinstance(values, str):
         raise ValueError(f'{name} must be a list of numbers, or in fit_cv "auto"; got {values!r}.')
     array = as_array(values, name)
-    grid = backend_of(array).read(array)
-    if (
-        grid is None
-        or grid.ndim != 1
-        or not (grid.size and np.isfinite(grid).all() and (grid >= 0).all())
-    ):
-        raise ValueError(
-            f"The grid of {name} must be a list of finite, known values that are not negative; "
-            f"got {values}."
+    if backend_of(array).is_watched(array):
+        raise NotImplementedError(
+            f"A grid of {name} cannot be traced or differentiated. Detach it."
         )
-    return grid.astype(np.float64)
+    grid = backend_of(array).to_host(array).astype(np.float64)
+    if grid.ndim != 1 or not (grid.size and np.isfinite(grid).all() and (grid >= 0).all()):
+        raise ValueError(f"The values of {name} must be finite and not negative; got {values}.")
+    return grid

@@ -13,16 +13,19 @@ from .._solvers.solution import Solution
 @kernel
 def shape_model(
     solution: Solution, options: Options, *, layout: Layout, dtype: DType
-) -> LinearModel:
-    """The model, in the caller's shapes and dtype. Problems without a solution get NaN."""
+) -> tuple[LinearModel, Array]:
+    """The model in the caller's shapes and dtype, and where its coefficients overflowed.
+
+    Problems without a solution get NaN.
+    """
     backend = solution.backend
     xp, shape = backend.xp, solution.intercept.shape
-    solved = converged = solution.valid & solution.attempted()
+    solved = solution.valid & solution.attempted()
+    coef = backend.cast(xp.where(solved, solution.coef, xp.nan), dtype)
+    intercept = backend.cast(xp.where(solved, solution.intercept, xp.nan), dtype)
+    converged = finite = xp.all(xp.isfinite(coef), axis=(-2, -1), keepdims=True)
     if solution.converged is not None:
-        converged = solved & xp.all(solution.converged, axis=-1, keepdims=True)
-
-    def result(values: Array) -> Array:
-        return backend.cast(xp.where(solved, values, xp.nan), dtype)
+        converged = finite & xp.all(solution.converged, axis=-1, keepdims=True)
 
     def per_model(values: Array) -> Array:
         same = values.shape[:-2] == shape[:-2]
@@ -43,9 +46,9 @@ def shape_model(
         m, p = evidence.compressed.factor.shape[-2:]
         named = updated(evidence, compressed=updated(evidence.compressed, layout=layout))
         evidence = named if m + (not options.intercept) >= p else None
-    return new_model(
-        layout.coef(result(solution.coef)),
-        layout.per_target(result(solution.intercept)),
+    model = new_model(
+        layout.coef(coef),
+        layout.per_target(intercept),
         layout,
         rank=None if solution.rank is None else per_model(solution.rank),
         n_rows=per_model(solution.n_rows),
@@ -56,13 +59,14 @@ def shape_model(
         _evidence=evidence,
         _fit_intercept=options.intercept,
     )
+    return model, solved & ~finite
 
 
 def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) -> None:
     """Raise if there are no rows at all, and warn once if some coefficients are undetermined."""
     backend, p = solution.backend, solution.coef.shape[-2]
     n_rows = backend.read(solution.n_rows)
-    if n_rows is None or backend.read(solution.valid) is None:
+    if n_rows is None or backend.is_traced(solution.valid):
         return
     if not n_rows.any():
         raise ValueError(NO_ROWS)

@@ -56,7 +56,12 @@ class Request(NamedTuple):
         self.require_valid(solution.valid)
         check_rank(solution, self.options, self.layout, unit)
         shape = functools.partial(shape_model, layout=self.layout, dtype=self.data.dtype)
-        model = self.backend.call(shape, solution, self.options)
+        model, overflowed = self.backend.call(shape, solution, self.options)
+        if solution.converged is None and self.backend.surely(overflowed):
+            raise ValueError(
+                f"The coefficients are too large for {self.data.dtype}. Multiply X or divide y by "
+                "a constant."
+            )
         if isinstance(self.data, Compressed) and model._batch == self.data.batch:
             model = updated(model, n_rows=self.data.n_rows)  # right even beyond int32
         return updated(model, _missing=self.missing, **self.plain_penalties)
@@ -105,6 +110,7 @@ def read_request(
     if (compressed := as_compressed(X, y, weights, missing)) is not None:
         data = with_observed_levels(compressed, intercept)
         layout, like = data.layout, data.targets
+        missing = "drop" if missing == "drop" else data.missing
     else:
         data, layout = read_problem(X, y, weights, missing, intercept=intercept)
         like = data.y

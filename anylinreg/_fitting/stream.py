@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backends import Array, backend_of, tree_map, updated
+from .._backends import Array, backend_of, leaves, tree_map, updated
 from .._core.arrays import is_plain, require_together
 from .._core.compressed import Compressed, merge, merge_width
 from .._core.layout import Layout
@@ -70,6 +70,8 @@ class Accumulator:
         if _is_empty(X) and _is_empty(y):
             return None  # its dtypes may be anything
         rows, layout = read_problem(X, y, weights, self._missing, allow_empty=True, all_levels=True)
+        if any(map(rows.backend.is_traced, leaves(rows))):
+            raise TypeError("a stream cannot be traced or differentiated. Use fit on the arrays.")
         shape = (*rows.batch, *rows.sizes[1:])
         if self._first is None:
             self._first = layout, shape, rows.backend.full((), 0.0, rows.dtype)
@@ -154,11 +156,13 @@ class _Buffer:
         X, y, weights = (*(array[..., : self._filled, :] for array in self._arrays), None)[:3]
         rows = make_rows(X, y, weights, self._like.drop_missing, allow_empty=True)
         chunks, self.chunks, self._filled = self.chunks, [], 0
-        return updated(rows, rounding=self._like.rounding), chunks
+        base, (x_large, y_large) = self._like.base, rows.large_integers
+        large = x_large or bool(base), y_large
+        return updated(rows, rounding=self._like.rounding, base=base, large_integers=large), chunks
 
 
 def _kind(rows: Rows) -> tuple[Any, ...]:
-    return rows.X.dtype, rows.y.dtype, rows.rounding, rows.weights is None
+    return rows.X.dtype, rows.y.dtype, rows.rounding, rows.base, rows.weights is None
 
 
 def _is_empty(values: Any) -> bool:

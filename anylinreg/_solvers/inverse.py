@@ -36,18 +36,21 @@ class Inverse:
 
     def coef(self, l2: Array | None) -> Array:
         """The solution, (..., p, k)."""
-        return self._expand(self.ridge.shrunk(self.ridge.rotated, l2))
+        return self._spanned(self.ridge.basis @ self.ridge.shrunk(self.ridge.rotated, l2))
 
     def apply(self, slope: Array, l2: Array | None) -> Array:
         """H⁺ slope."""
-        return self._expand(self.ridge.shrunk(self.project(slope.mT).mT, l2))
+        return self._spanned(self.ridge.basis @ self.ridge.shrunk(self.project(slope.mT).mT, l2))
 
     def project(self, X: Array) -> Array:
         """X B."""
         return (X if self.span is None else (X * self.span_scale) @ self.span) @ self.ridge.basis
 
-    def _expand(self, rotated: Array) -> Array:
-        coef = self.ridge.basis @ rotated
+    def explicit_basis(self) -> Array:
+        """B, (..., p, r)."""
+        return self._spanned(self.ridge.basis)
+
+    def _spanned(self, coef: Array) -> Array:
         return coef if self.span is None else (self.span @ coef) * self.span_scale.mT  # type: ignore[union-attr]
 
 

@@ -43,7 +43,7 @@ def solve_path(
     if name == "l2" and options.l1 is None:
         return ridge_path(compressed, with_grid(grid))
     choices, knobs = choose(GradientDescent(), compressed, Squared())
-    found, limit = survey(compressed, options.intercept), int(backend.to_host(knobs.max_epochs))
+    found, limit = survey(compressed, with_grid(np.ones(1))), int(backend.to_host(knobs.max_epochs))
     # From the heaviest penalty down, each run starts where the last ended. On a small problem
     # Python takes most of the time, so several penalties share a run.
     together = (

@@ -82,7 +82,9 @@ def quick_wide(
     found = RowSpace(
         updated(ridge, basis=inverse @ ridge.basis), span, scale, rank, amplification, error
     )
-    return found, ~(full_rank & (error <= tolerance))
+    # Rounding in broad columns must not be able to pass for a narrow one.
+    broadest = xp.minimum(amplification, _narrowest(problem, scale) ** -2)
+    return found, ~(full_rank & (error <= tolerance) & (broadest <= _safe_range(problem) ** 2))
 
 
 def careful_wide(problem: SmallProblem, metric: Array, l2: Array | None) -> RowSpace:
@@ -93,17 +95,60 @@ def careful_wide(problem: SmallProblem, metric: Array, l2: Array | None) -> RowS
     kept = svd.values > 1
     scale, unit = _scaling(problem, metric)
     turn = xp.where(kept, svd.left.mT, 0.0)
-    order = xp.argsort(-problem.spread * scale, axis=-1).mT
 
     def permute(rows: Array, order: Array) -> Array:
         return xp.take_along_axis(rows, xp.broadcast_to(order, rows.shape), axis=-2)
 
-    Q, upper = xp.linalg.qr(permute(((turn @ problem.X) * scale).mT, order))
-    ridge = _square_ridge(problem, upper.mT, turn @ problem.y, unit, l2, ~kept.mT)
-    condition = svd.values[..., :1, :] / xp.min(
-        xp.where(kept, svd.values, xp.inf), axis=-2, keepdims=True
-    )
-    span = permute(Q, xp.argsort(order, axis=-2))
-    return RowSpace(
-        ridge, span, scale, svd.rank, condition**2, backend.eps(backend.wide) * condition
-    )
+    A, y, order = _staircase(problem, (turn @ problem.X) * scale, turn @ problem.y, scale)
+    Q, upper = xp.linalg.qr(permute(A.mT, order))
+    ridge = _square_ridge(problem, upper.mT, y, unit, l2, ~kept.mT)
+    least = xp.min(xp.where(kept, svd.values, xp.inf), axis=-2, keepdims=True)
+    condition = svd.values[..., :1, :] / least
+    span, error = permute(Q, xp.argsort(order, axis=-2)), backend.eps(backend.wide) * condition
+    return RowSpace(ridge, span, scale, svd.rank, condition**2, error)
+
+
+def _narrowest(problem: SmallProblem, scale: Array) -> Array:
+    """The norm of the narrowest column of A, beside the broadest."""
+    xp = problem.backend.xp
+    return xp.min(xp.where(problem.constant, 1.0, problem.spread * scale), axis=-1, keepdims=True)
+
+
+def _safe_range(problem: SmallProblem) -> float:
+    """Columns that differ by this factor cost its square in accuracy, which is affordable."""
+    return 8.0 if problem.X.dtype == problem.backend.xp.float32 else 128.0
+
+
+def _staircase(
+    problem: SmallProblem, A: Array, y: Array, scale: Array
+) -> tuple[Array, Array, Array]:
+    """Reflect the rows so that the broad columns fill as few as they can, with exact zeros below.
+
+    If broad columns depend on each other, their rounding would otherwise be a direction of its
+    own, and a cheaper way to fit y than the narrow columns are. Also returns the columns in the
+    order for a QR decomposition of Aᵀ: the pivots, and then by what is left of them.
+    """
+    backend = problem.backend
+    xp, (m, p) = backend.xp, A.shape[-2:]
+    rows, columns = backend.arange(m)[:, None], backend.arange(p)
+    broad, noise = _safe_range(problem) * _narrowest(problem, scale), problem.noise * scale
+
+    def reflect(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        A, y, rest, priority, row = state
+        pivot = (columns == xp.argmax(rest, axis=-1, keepdims=True)) & (rest > 0)
+        column = xp.where(rows >= row, A @ backend.cast(pivot, A.dtype).mT, 0.0)
+        length = xp.copysign(backend.column_norms(column) + 0 * column, column)
+        mirror = xp.where(rows == row, column + length, column)
+        mirror = mirror / backend.nonzero(backend.column_norms(mirror))
+        A, y = (values - (2 * mirror) * backend.inner(mirror, values) for values in (A, y))
+        rest = backend.column_norms(xp.where(rows > row, A, 0.0))
+        A, rest = (
+            xp.where((rows > row) & (rest <= noise), 0.0, A),
+            xp.where(rest > noise, rest, 0.0),
+        )
+        return A, y, rest, xp.where(pivot, backend.cast(2 + m - row, A.dtype), priority), row + 1
+
+    norms = backend.column_norms(A)
+    start = A, y, norms, xp.zeros_like(norms), backend.full((), 0, backend.index)
+    A, y, rest, priority, _ = backend.loop(lambda state: state[2] > broad, reflect, start, m)
+    return A, y, xp.argsort(-(priority + rest), axis=-1).mT

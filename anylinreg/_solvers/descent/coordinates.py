@@ -118,12 +118,26 @@ def on_rows(
         weights = backend.cast(
             weights / backend.nonzero(backend.xp.mean(weights, axis=-2, keepdims=True)), dtype
         )
-    return Objective(
-        X,
-        y,
-        weights,
-        *penalties(coordinates, options, spread, dtype),
-        None,
-        rows.sizes[0],
-        options.intercept,
-    )
+    l1, l2 = penalties(coordinates, options, spread, dtype)
+    return Objective(X, y, weights, l1, l2, count=rows.sizes[0], implicit_ones=options.intercept)
+
+
+def settling(
+    basis: Array, problem: SmallProblem, standard: Coordinates, intercept: bool
+) -> tuple[Array, Array]:
+    """The factors of B Bᵀ XᵀX in standard coordinates. The intercept passes through."""
+    xp = standard.backend.xp
+    left = basis * problem.spread.mT
+    right = (problem.X @ basis).mT @ (problem.X * standard.x_shrink)
+    if not intercept:
+        return left, right
+
+    def bordered(matrix: Array) -> Array:
+        last = xp.concat(
+            [xp.zeros_like(matrix[..., :1, :]), xp.ones_like(matrix[..., :1, :1])], axis=-1
+        )
+        return xp.concat(
+            [xp.concat([matrix, xp.zeros_like(matrix[..., :1])], axis=-1), last], axis=-2
+        )
+
+    return bordered(left), bordered(right)

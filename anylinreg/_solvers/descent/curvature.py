@@ -31,6 +31,11 @@ def measure(working: Objective, standard: Objective, rank: Array, damped: bool) 
     damping = xp.ones_like(standard.X[..., :1, :].mT)
     if standard.l2 is not None:
         damping, bottom = 1 / (1 + standard.l2), _flattest(standard, standard.l2, bottom)
+        if standard.settle is not None:  # the null space is flat, and no longer counts
+            heaviest = xp.min(damping, axis=-1, keepdims=True).mT
+            bottom = xp.maximum(
+                bottom, _extremes(updated(standard, X=standard.X * xp.sqrt(heaviest)), rank)[1]
+            )
     if standard.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
         bottom = xp.maximum(bottom, 1e-4 * top)
     if damped:

@@ -21,6 +21,12 @@ class Objective:
     l1: Array | None
     l2: Array | None
     offset: Array | None = None
+    settle: tuple[Array, Array] | None = None
+    """Two factors of the map that takes a point to the least penalised one with the same fit.
+
+    Where columns are dependent, only a weak penalty would pull the point there, and slowly.
+    Penalising the settled point makes those directions flat, so descent can ignore them.
+    """
     count: int = field(default=1, metadata=STATIC)
     implicit_ones: bool = field(default=False, metadata=STATIC)
     """Whether the intercept's column of ones is left out of X."""
@@ -28,6 +34,9 @@ class Objective:
     @property
     def backend(self) -> Backend:
         return backend_of(self.y)
+
+    def settled(self, point: Array) -> Array:
+        return point if self.settle is None else self.settle[0] @ (self.settle[1] @ point)
 
     def residual(self, point: Array, X: Array, y: Array) -> Array:
         """The forward pass."""
@@ -48,7 +57,7 @@ class Objective:
         if self.implicit_ones:
             total = self.backend.append_sum(total, slope)
         gradient = total * (-1 / count)  # a larger prediction is a smaller residual
-        return gradient if self.l2 is None else gradient + 2 * self.l2 * point
+        return gradient if self.l2 is None else gradient + 2 * self.l2 * self.settled(point)
 
     def value(self, point: Array, residual: Array, loss: Loss) -> Array:
         """The whole objective, (..., 1, k)."""
@@ -63,5 +72,5 @@ class Objective:
         if self.l1 is not None:
             value = value + xp.sum(self.l1 * xp.abs(point), axis=-2, keepdims=True)
         if self.l2 is not None:
-            value = value + xp.sum(self.l2 * point * point, axis=-2, keepdims=True)
+            value = value + xp.sum(self.l2 * self.settled(point) ** 2, axis=-2, keepdims=True)
         return value if self.offset is None else value + self.offset

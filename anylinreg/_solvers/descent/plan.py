@@ -9,7 +9,14 @@ from ..._core.losses import Huber, Loss, Squared
 from ..._core.options import Options
 from ..._core.rows import Rows
 from ..small import SmallProblem
-from .coordinates import Coordinates, on_compressed, on_rows, raw_coordinates, standard_coordinates
+from .coordinates import (
+    Coordinates,
+    on_compressed,
+    on_rows,
+    raw_coordinates,
+    settling,
+    standard_coordinates,
+)
 from .curvature import Curvature, measure, on_batches
 from .loop import Gauge, Method
 from .objective import Objective
@@ -45,6 +52,8 @@ class Survey:
     problem: SmallProblem
     rank: Array
     involved: Array
+    basis: Array | None
+    """If X is rank-deficient and has a ridge penalty: B, for the coefficients it allows."""
 
 
 @record
@@ -137,6 +146,12 @@ def _plan(
         y_size = y_size / coordinates.y_unit
 
         damped = choices.standardize and rate is None
+        if damped and found.basis is not None:
+            settle = settling(found.basis, problem, standard, options.intercept)
+            reference = working = updated(reference, settle=settle)
+            objective = updated(
+                objective, settle=tree_map(lambda f: backend.cast(f, objective.y.dtype), settle)
+            )
         curvature = measure(working, reference, found.rank + int(options.intercept), damped)
         if choices.batch_size is not None:
             curvature = on_batches(curvature, objective, choices.batch_size)

@@ -26,10 +26,16 @@ class Outcome:
     """(..., 1, k): where the loss ran away."""
 
 
-def survey(data: Rows | Compressed, intercept: bool) -> Survey:
+def survey(data: Rows | Compressed, options: Options) -> Survey:
+    backend, basis = data.backend, None
     compressed = data if isinstance(data, Compressed) else compress_strictly(data, 1e-9)
-    problem, inverse = invert(compressed, Options(intercept=intercept), 1e-4)
-    return Survey(compressed, problem, inverse.rank, inverse.involved)
+    # A penalty of 0 asks for the rank alone, but in the metric of the real one.
+    ridge = options.l2 is not None and options.l1 is None
+    zero = backend.from_host([[0.0]], backend.wide) if ridge else None
+    problem, inverse = invert(compressed, updated(options, l1=None, l2=zero), 1e-4)
+    if ridge and backend.maybe(inverse.rank < problem.X.shape[-1]):
+        basis = inverse.explicit_basis()
+    return Survey(compressed, problem, inverse.rank, inverse.involved, basis)
 
 
 def descend(
@@ -42,7 +48,7 @@ def descend(
         and knobs.rate is not None
         and not (choices.stop_early or choices.standardize or options.scale_penalty)
     )
-    found = None if blind else survey(data, options.intercept)
+    found = None if blind else survey(data, options)
     plan = make_plan(data, options, loss, knobs, choices, found)
     return follow(
         plan, found, start, int(data.backend.to_host(knobs.max_epochs)), keep_path, progress
@@ -104,13 +110,9 @@ def _starting_point(plan: Plan, start: Line | None) -> Array:
 def _conclude(
     plan: Plan, state: State, first: State, found: Survey | None
 ) -> tuple[Solution, Array]:
-    backend, objective, method, unit = (
-        plan.backend,
-        plan.objective,
-        plan.method,
-        plan.coordinates.y_unit,
-    )
-    xp, point, loss = backend.xp, state.point, state.loss
+    backend, objective, method = plan.backend, plan.objective, plan.method
+    xp, unit, loss = backend.xp, plan.coordinates.y_unit, state.loss
+    point = objective.settled(state.point)
     if objective.l1 is not None:  # what the next step would send to zero is zero, not rounding
         dead = xp.abs(point / method.rate - state.gradient) <= objective.l1
         tiny = xp.abs(point) <= 4 * backend.eps(point.dtype) * method.rate * objective.l1
@@ -173,4 +175,6 @@ def _history(
     if not keep_path:
         return History(values, last.epoch)
     points = join(first.point, last.point, [s[1] for s in stretches])
-    return History(values, last.epoch, *coordinates.line(points, plan.method.intercept))
+    return History(
+        values, last.epoch, *coordinates.line(plan.objective.settled(points), plan.method.intercept)
+    )
