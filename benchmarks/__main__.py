@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import warnings
 
 from .harness import Bench
 
@@ -22,6 +23,7 @@ def main():
     if any(name.startswith("OPENBLAS_") for name in os.environ):
         print("OPENBLAS_* variables are set, and may slow NumPy. Unset them for fair figures.")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    warnings.simplefilter("ignore")
     for suite in arguments.suites or SUITES:
         print(f"\n## {suite}, {arguments.device}\n")
         importlib.import_module(f"benchmarks.{suite}").run(Bench(arguments.device, arguments.only))

@@ -1,7 +1,6 @@
 """Correct digits on NIST's sets, and error against the condition number, beside the peers."""
 
 import sys
-import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -76,9 +75,8 @@ def picture(path):
 def run(bench):
     if not bench.cpu:
         return
-    with warnings.catch_warnings(action="ignore"):
-        if oracle.SHARED.exists():
-            nist_table()
-        else:
-            print("NIST's data is not in ../shared/data, so its table is left out.")
-        picture(ROOT / "docs" / "pictures" / "accuracy.png")
+    if oracle.SHARED.exists():
+        nist_table()
+    else:
+        print("NIST's data is not in ../shared/data, so its table is left out.")
+    picture(ROOT / "docs" / "pictures" / "accuracy.png")

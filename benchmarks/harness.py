@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 import tracemalloc
-import warnings
 
 import numpy as np
 import psutil
@@ -85,13 +84,10 @@ class Bench:
         """The best time after a warm-up, over about a second, and the call's answer."""
         time.sleep(0.3 * self.cpu)  # the threads of the library before must stop spinning
         times = []
-        with warnings.catch_warnings(action="ignore"):
-            while len(times) < 2 or (
-                sum(times[1:]) < (0.7 if self.cpu else 0.2) and len(times) < 300
-            ):
-                start = time.perf_counter()
-                answer = self.finish(call())
-                times.append(time.perf_counter() - start)
+        while len(times) < 2 or (sum(times[1:]) < (0.7 if self.cpu else 0.2) and len(times) < 300):
+            start = time.perf_counter()
+            answer = self.finish(call())
+            times.append(time.perf_counter() - start)
         return min(times[1:]), answer
 
     def finish(self, answer):
@@ -111,8 +107,7 @@ class Bench:
         watcher = threading.Thread(target=watch)
         tracemalloc.start()
         watcher.start()
-        with warnings.catch_warnings(action="ignore"):
-            self.finish(call())
+        self.finish(call())
         done.set()
         watcher.join()
         traced = tracemalloc.get_traced_memory()[1]

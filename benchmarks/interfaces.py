@@ -80,6 +80,31 @@ def uses(bench, n, p):
         )
 
 
+def other_backends(bench):
+    """Every other feature on torch and JAX. The floor is the same call on NumPy."""
+    X, y, _ = planted(120_000, 17, condition=30, offset=2.0)
+    labels = np.arange(len(y)) % 701
+    calls = {
+        "predict": lambda X, y: alr.LinearModel(X[0, :], 1).predict(X),
+        "descent": lambda X, y: alr.fit(X, y, solver=alr.GradientDescent()).coef,
+        "lasso": lambda X, y: alr.fit(X, y, l1=0.01).coef,
+        "Huber": lambda X, y: alr.fit(X, y, loss=alr.Huber()).coef,
+        "quantile": lambda X, y: alr.fit(X, y, loss=alr.Quantile(0.8)).coef,
+        "fit_cv": lambda X, y: alr.fit_cv(X, y).errors,
+        "fit_groups": lambda X, y: alr.fit_groups(X, y, labels)[1].coef,
+        "fit_rolling": lambda X, y: alr.fit_rolling(X[:, :3], y, 90).coef[89:],
+        "HC3": lambda X, y: alr.infer(alr.fit(X, y), X, y, cov="HC3").stderr,
+    }
+    for (name, call), library in itertools.product(calls.items(), ("torch", "jax")):
+        if bench.wants(name := f"120,000 × 17 float64, {library}, {name}"):
+            with bench.on(library) as move:
+                ours, on_numpy = (
+                    functools.partial(call, move(X), move(y)),
+                    functools.partial(call, X, y),
+                )
+                bench.compare(name, ours, {}, right=on_numpy(), tol=1e-7, floor=on_numpy)
+
+
 def growth(bench):
     for n in (700_000, 7_000_000):
         if bench.wants(name := f"growth, {n:,} × 37 float64"):
@@ -99,6 +124,7 @@ def importing(module):
 
 
 def run(bench):
+    other_backends(bench)
     if not bench.cpu:
         return
     for (n, p), dtype in itertools.product(SHAPES, TOL):
