@@ -98,7 +98,7 @@ def _whiten(
     z, residual, length, weights = backend.map_rows(on_block, arrays, rows.plan(wide).rows)
     total = backend.nonzero(xp.sum(weights, axis=-2, keepdims=True))
     share = weights / total
-    x_offset = rows.total(x_sum, wide, rows.plan(wide, leaves=True), (x_mean[0], None))[0] / total
+    x_offset = rows.total(x_sum, wide, rows.plan(wide, leaves=1), (x_mean[0], None))[0] / total
     count = xp.sum(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
     moments = (xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual))
     return Whitened(z, residual, share, share * length), (count, x_offset, *moments)

@@ -36,6 +36,8 @@ class Jax(Backend):
         if jax.default_backend() != "cpu":
             self.block_bytes = self.batch_bytes = 1 << 29
             self.on_host = False
+        else:
+            self.gram_leaves = 8
 
     def describe(self, array: Array) -> str:
         if isinstance(array, Tracer) or not array.committed:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _TILE = 64
+_PANEL = 640
 _GROUPS = 16
 """Blocks are summed in this many runs, whatever the thread count, so results repeat."""
 
@@ -83,6 +85,10 @@ class NumPy(Backend):
         return np.ldexp(0.5, np.maximum(np.frexp(sizes)[1], -1000))
 
     def inner(self, a: Array, b: Array) -> Array:
+        if a is b and a.ndim == 2 and a.itemsize == 8 and 48 <= a.shape[1] <= 256:
+            # OpenBLAS cuts a longer Gram matrix into panels whose strides collide in the cache.
+            pieces = (a[start : start + _PANEL] for start in range(0, len(a), _PANEL))
+            return functools.reduce(operator.iadd, (piece.T @ piece for piece in pieces))
         # matmul keeps the GIL when its result is small. dot does not, but copies strided input.
         if a.ndim == b.ndim == 2 and a.flags.forc and b.flags.forc:
             return a.T.dot(b)

@@ -31,6 +31,8 @@ class Backend:
     """How much of a batch of problems to solve at once."""
     leaf_rows: int | None = 512
     """How many rows one matrix product may sum. None leaves a block whole."""
+    gram_leaves = 1
+    """How many leaves a Gram matrix may sum at once, where it blocks its own sums."""
     size_growth = 1.3
     """The ratio between the sizes that uneven problems are padded to."""
     on_host = True

@@ -177,7 +177,7 @@ def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
             backend.inner(column, xp.abs(y)),
         )
 
-    weight, *totals = rows.total(sums, wide, rows.plan(wide, leaves=True))
+    weight, *totals = rows.total(sums, wide, rows.plan(wide, leaves=1))
     centre, size = (backend.detach(total / backend.nonzero(weight)) for total in totals)
     return centre, backend.power_of_two(size)
 

@@ -99,7 +99,7 @@ def sums_of_block(backend: Backend, X: Array, y: Array, weights: Array | None) -
 def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
     """Compress the rows in one pass, with products in `dtype`."""
     backend = rows.backend
-    plan = rows.plan(dtype, leaves=True)
+    plan = rows.plan(dtype, leaves=backend.gram_leaves)
     pilot = None if view.pilot is None else backend.cast(view.pilot, dtype)
     if view.x_scale is not None:
         shrink = 1 / backend.nonzero(view.x_scale)

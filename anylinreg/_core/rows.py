@@ -129,8 +129,11 @@ class Rows:
         stride = self.sizes[0] // count
         return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
 
-    def plan(self, dtype: DType, *, shrink: int = 1, leaves: bool = False) -> Plan:
-        """Blocks that suit the device; `shrink` them for a pass with many temporaries."""
+    def plan(self, dtype: DType, *, shrink: int = 1, leaves: int = 0) -> Plan:
+        """Blocks that suit the device; `shrink` them for a pass with many temporaries.
+
+        With `leaves`, blocks are cut further, into so many times the backend's `leaf_rows`.
+        """
         backend = self.backend
         n, p, _ = self.sizes
         row_bytes = self.values // n * (4 if dtype == backend.xp.float32 else 8)
@@ -141,7 +144,7 @@ class Rows:
         if not (leaves and backend.leaf_rows):
             return Plan(n if n <= rows else rows - rows % 64 or rows)
         blocks = math.ceil(n / rows)
-        count = math.ceil(n / blocks / max(backend.leaf_rows, 4 * p))
+        count = math.ceil(n / blocks / max(leaves * backend.leaf_rows, 4 * p))
         return Plan(n // (blocks * count) * count, count)
 
     def load(

@@ -34,7 +34,11 @@ def first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Forecast]
     """A view from evenly spaced rows, with shifts that are exact in `dtype`."""
     backend = rows.backend
     xp, (n, p, _) = backend.xp, rows.sizes
-    with_pilot = n >= max(2 * _TALL, 32 * p) and (goal.leftover < math.inf or dtype != backend.wide)
+    # A trial fit of the sample must cost little. Narrow products have more to gain from one.
+    narrow = dtype != backend.wide
+    with_pilot = n >= max(2 * _TALL, (32 if narrow else 128) * p) and (
+        narrow or goal.leftover < math.inf
+    )
     X, y, weights = rows.sample(256 + 2 * p * with_pilot).whole()
     shares = shares_of(backend, weights, y)
 

@@ -27,7 +27,7 @@ class Gradient(NamedTuple):
 def slicing(rows: Rows) -> tuple[Plan, int]:
     """Blocks small enough for their slices to stay in cache, and the bits of a slice."""
     backend, (n, p, _) = rows.backend, rows.sizes
-    plan = rows.plan(backend.wide, shrink=2, leaves=True)
+    plan = rows.plan(backend.wide, shrink=2, leaves=1)
     # Leave room for one leaf to hold the whole sum. float32 can spare that for a few leaves only.
     room = min(n, 8 * plan.leaf_rows) if backend.wide == backend.xp.float32 else n
     return plan, max(3, int(-math.log2(backend.eps(backend.wide) * max(room, p)) / 2))
@@ -47,7 +47,7 @@ def precise_gradient(
     """
     backend, (spread, unit, residual_size) = rows.backend, sizes
     xp, wide = backend.xp, backend.wide
-    plan, bits = slicing(rows) if parts > 1 else (rows.plan(wide, leaves=True), 0)
+    plan, bits = slicing(rows) if parts > 1 else (rows.plan(wide, leaves=1), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
     first = 3 * 2.0**-bits / backend.eps(wide)
 
