@@ -12,13 +12,14 @@ import numpy as np
 
 from .records import Array, DType
 from .standard import Backend, Blocks, cut_rows, row_count
-from .threads import own_threads, thread_map
+from .threads import blas_threads, own_threads, thread_map
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _TILE = 64
 _PANEL = 640
+_NARROW = 512
 _GROUPS = 16
 """Blocks are summed in this many runs, whatever the thread count, so results repeat."""
 
@@ -197,8 +198,10 @@ class NumPy(Backend):
         return array.take(rows, axis=-2) if in_order else array[..., rows, :]
 
     def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
-        # Small jobs do not repay starting threads, and BLAS shares out wide products well.
-        return own_threads() if values >= 400_000 and columns <= 512 else nullcontext()
+        if values < 400_000 or columns > 2 * _NARROW:  # too small to repay threads, or too wide
+            return nullcontext()
+        # Each thread holds a Gram matrix. If those are large, leave many cores to BLAS.
+        return own_threads() if columns <= _NARROW or blas_threads() <= 2 else nullcontext()
 
     def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         return thread_map(fn, items)
@@ -209,11 +212,13 @@ class NumPy(Backend):
         n = row_count(arrays)
         if n <= rows:
             return fn(*cut_rows(arrays, 0, n))
-        span = rows * math.ceil(n / rows / _GROUPS)
+        narrow = max(a.shape[-1] for a in arrays if a is not None) <= _NARROW
+        span = rows * math.ceil(n / rows / _GROUPS) if narrow else math.ceil(n / 2)
 
         def fold(start: int) -> T:
-            starts = range(start, min(start + span, n), rows)
-            return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
+            stop = min(start + span, n)
+            blocks = (cut_rows(arrays, s, min(s + rows, stop)) for s in range(start, stop, rows))
+            return functools.reduce(combine, (fn(*block) for block in blocks))
 
         return functools.reduce(combine, thread_map(fold, range(0, n, span)))
 

@@ -43,7 +43,7 @@ class Backend:
         self.device = device
         if "cuda" in str(device).lower():
             self.block_bytes = self.batch_bytes = 1 << 29
-            self.on_host, self.size_growth = False, 2.0
+            self.on_host, self.size_growth, self.gram_leaves = False, 2.0, 1
 
     def describe(self, array: Array) -> str:
         """Where an array lives, in words. Arrays with the same description can be mixed."""

@@ -29,6 +29,10 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def blas_threads() -> int:
+    return min((library.num_threads for library in _blas().lib_controllers), default=1)
+
+
 @functools.cache
 def _pool(process: int) -> Any:
     """Kept, because new threads take milliseconds to find a core; but not across a fork."""
@@ -48,8 +52,7 @@ def own_threads() -> Iterator[None]:
         yield
         return
     try:
-        allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        _mine.helpers = min(allowed, MAX_THREADS) - 1
+        _mine.helpers = min(blas_threads(), MAX_THREADS) - 1
         with _blas().limit(limits=1):
             yield
     finally:

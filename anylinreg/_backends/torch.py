@@ -20,7 +20,8 @@ for _record in RECORDS:
 
 
 class Torch(Backend):
-    block_bytes = 1 << 22
+    block_bytes = 3 << 21
+    gram_leaves = 4
     batch_bytes = 1 << 24
 
     @property
@@ -68,6 +69,22 @@ class Torch(Backend):
     def any(self, flags: Array) -> bool:
         return bool(
             _AnyAcrossMaps.apply(flags) if is_functorch_wrapped_tensor(flags) else flags.any()
+        )
+
+    def inner(self, a: Array, b: Array) -> Array:
+        if a is not b or a.shape[-1] < 64 or not self.on_host:
+            return super().inner(a, b)
+        # torch has no symmetric product, but a quarter of this one mirrors another.
+        half = a.shape[-1] // 32 * 16
+        top, corner = a[..., :half].mT @ a, a[..., half:].mT @ a[..., half:]
+        return torch.cat([top, torch.cat([top[..., half:].mT, corner], -1)], -2)
+
+    def times(self, a: Array, b: Array) -> Array:
+        # A stack of matrices meets one vector faster from this side.
+        return (
+            (b.mT @ a.mT).mT
+            if a.ndim > 2 and b.shape[-1] == 1 < a.shape[-1]
+            else super().times(a, b)
         )
 
     def append_sum(self, matrix: Array, block: Array) -> Array:

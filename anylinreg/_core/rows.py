@@ -139,7 +139,9 @@ class Rows:
         row_bytes = self.values // n * (4 if dtype == backend.xp.float32 else 8)
         # Each block yields a p × (p + k) matrix, so it must be tall enough to pay for one.
         rows = max(
-            backend.block_bytes // shrink // max(row_bytes, 1), min(4 * p, 4096) // shrink, 1
+            backend.block_bytes // shrink // max(row_bytes, 1),
+            min(4 * p, max(2048, p)) // shrink,
+            1,
         )
         if not (leaves and backend.leaf_rows):
             return Plan(n if n <= rows else rows - rows % 64 or rows)
