@@ -86,7 +86,8 @@ class NumPy(Backend):
         return np.ldexp(0.5, np.maximum(np.frexp(sizes)[1], -1000))
 
     def inner(self, a: Array, b: Array) -> Array:
-        if a is b and a.ndim == 2 and a.itemsize == 8 and 48 <= a.shape[1] <= 256:
+        gram = a is b and a.ndim == 2 and a.flags.c_contiguous
+        if gram and a.itemsize == 8 and 48 <= a.shape[1] <= 256:
             # OpenBLAS cuts a longer Gram matrix into panels whose strides collide in the cache.
             pieces = (a[start : start + _PANEL] for start in range(0, len(a), _PANEL))
             return functools.reduce(operator.iadd, (piece.T @ piece for piece in pieces))

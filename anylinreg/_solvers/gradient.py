@@ -60,9 +60,15 @@ def _adjoint(
 
 @kernel
 def _pull_back(
-    rows: Rows, options: Options, compressed: Compressed, solution: Solution, cotangent: Solution,
-    adjoint: Array, idle: Array, spread: Array,
-) -> tuple[Rows, Options]:  # fmt: skip
+    rows: Rows,
+    options: Options,
+    compressed: Compressed,
+    solution: Solution,
+    cotangent: Solution,
+    adjoint: Array,
+    idle: Array,
+    spread: Array,
+) -> tuple[Rows, Options]:
     backend = rows.backend
     xp, coef = backend.xp, solution.coef
     (x_mean, x_low), (y_mean, y_low) = compressed.x_mean, compressed.y_mean

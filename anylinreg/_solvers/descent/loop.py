@@ -90,30 +90,24 @@ def epoch(objective: Objective, method: Method, state: State) -> State:
     backend = objective.backend
     xp = backend.xp
     point, velocity, rate, age = state.point, state.velocity, method.rate, state.age
-    if method.batch_size is None:
-        gradient = proximal(objective, point, state.gradient, rate)
-    else:
-        end, velocity = _mini_batches(objective, method, state)
-        # Momentum between epochs sees a whole epoch as one gradient step.
-        gradient = -end / rate if method.reduce_variance else None
-
-    if gradient is None:
-        point = end
-    elif method.accelerate:
-        # Restart when the momentum leads uphill.
-        age = xp.where(backend.column_dots(gradient * rate, state.velocity) < 0, 0.0, age)
-        point, velocity = step(
-            point, state.velocity, gradient, rate, age / (age + 3), nesterov=True
-        )
+    if method.accelerate:
+        if method.batch_size is None:
+            gradient = proximal(objective, point, state.gradient, rate)
+        else:  # a whole epoch of batches counts as one gradient step
+            gradient = -_mini_batches(objective, method, state)[0] / rate
+        # Restart the momentum when it leads uphill.
+        age = xp.where(backend.column_dots(gradient * rate, velocity) < 0, 0.0, age)
+        point, velocity = step(point, velocity, gradient, rate, age / (age + 3), nesterov=True)
     elif method.batch_size is None:
+        gradient = proximal(objective, point, state.gradient, rate)
         point, velocity = step(point, velocity, gradient, rate, method.momentum)
     else:
-        point = point + end
-    moved = updated(
-        state, point=xp.where(state.running, point, state.point), velocity=velocity, age=age + 1
-    )
-    moved = evaluate(objective, method, moved)
-    if method.accelerate and method.batch_size is not None:
+        end, velocity = _mini_batches(objective, method, state)
+        point = point + end if method.reduce_variance else end
+
+    point = xp.where(state.running, point, state.point)
+    moved = evaluate(objective, method, updated(state, point=point, velocity=velocity, age=age + 1))
+    if method.accelerate and method.batch_size is not None:  # noise can mislead the restart
         moved = updated(moved, age=xp.where(moved.value > state.value * (1 + 1e-5), 0.0, moved.age))
     count = state.epoch + backend.cast(xp.any(state.running), state.epoch.dtype)
     return updated(moved, epoch=count, running=moved.running & (count < method.max_epochs))

@@ -39,9 +39,16 @@ def survey(data: Rows | Compressed, options: Options) -> Survey:
 
 
 def descend(
-    data: Rows | Compressed, options: Options, loss: Loss, knobs: Knobs, start: Line | None,
-    *, choices: Choices, keep_path: bool = False, progress: bool = False,
-) -> Outcome:  # fmt: skip
+    data: Rows | Compressed,
+    options: Options,
+    loss: Loss,
+    knobs: Knobs,
+    start: Line | None,
+    *,
+    choices: Choices,
+    keep_path: bool = False,
+    progress: bool = False,
+) -> Outcome:
     """Descend from `start`, or from zero."""
     blind = (
         choices.on_rows
