@@ -40,9 +40,6 @@ __all__ = [
     "RidgeCV",
 ]
 
-_STEPS_PER_ITERATION = 50
-"""Proximal steps on the compressed problem that count as one of Lasso's `max_iter`."""
-
 
 class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
@@ -314,23 +311,10 @@ class ElasticNet(_Linear):
         if not 0 <= self.l1_ratio <= 1:
             raise ValueError(f"l1_ratio must be from 0 to 1; got {self.l1_ratio!r}.")
         X, y, weights = self._read(X, y, sample_weight)
-        alpha, start = (
-            _penalty(self.alpha),
-            self._line() if self.warm_start and hasattr(self, "coef_") else None,
-        )
-        solver = GradientDescent(max_epochs=self.max_iter * _STEPS_PER_ITERATION, init=start)
-        model = fit(
-            X,
-            y,
-            weights=weights,
-            fit_intercept=self.fit_intercept,
-            l1=2 * alpha * self.l1_ratio,
-            l2=alpha * (1 - self.l1_ratio),
-            solver=solver,
-        )
-        assert model.history is not None
-        count = max(1, math.ceil(model.history.n_epochs / _STEPS_PER_ITERATION))
-        self.n_iter_ = [count] * y.shape[1] if y.ndim > 1 and y.shape[1] > 1 else count
+        alpha = _penalty(self.alpha)
+        l1, l2 = 2 * alpha * self.l1_ratio, alpha * (1 - self.l1_ratio)
+        model = fit(X, y, weights=weights, fit_intercept=self.fit_intercept, l1=l1, l2=l2)
+        self.n_iter_ = [1] * y.shape[1] if y.ndim > 1 and y.shape[1] > 1 else 1
         return self._present(model)
 
     @property

@@ -1,4 +1,4 @@
-"""Lasso, Huber and quantile fits, against optimality conditions and other solvers."""
+"""Huber and quantile fits, against optimality conditions and other solvers."""
 
 import numpy as np
 import pytest
@@ -15,18 +15,6 @@ def with_outliers(n=60, p=4, k=None):
     return X, y
 
 
-def lasso_violation(X, y, model, l1, l2=0.0, w=None):
-    """How far the subgradient is from zero, relative to l1."""
-    model = model.to(np)
-    pull = 2 * np.average(X.T * (y - X @ model.coef - model.intercept), 1, w) - 2 * l2 * model.coef
-    return (
-        np.where(
-            model.coef == 0, np.maximum(abs(pull) - l1, 0), abs(pull - l1 * np.sign(model.coef))
-        ).max()
-        / l1
-    )
-
-
 def linear_program(X, y, q, w):
     n, design = len(y), np.column_stack([X, np.ones(len(y))])
     cost, bounds = (
@@ -36,58 +24,6 @@ def linear_program(X, y, q, w):
     return scipy.optimize.linprog(
         cost, A_eq=np.hstack([design, np.eye(n), -np.eye(n)]), b_eq=y, bounds=bounds
     ).fun
-
-
-@pytest.mark.parametrize("l2", [0, 0.05])
-def test_lasso(xp, l2):
-    X, y = map(xp.stored, problem())
-    model = alr.fit(xp(X), xp(y), l1=0.5, l2=l2)
-    assert 0 < (xp.host(model.coef) == 0).sum() < 4
-    assert lasso_violation(X, y, model, 0.5, l2) < (1e-3 if xp.single else 1e-7)
-
-
-@pytest.mark.parametrize("shape", [(300, 30), (30, 200)], ids=["correlated", "wide"])
-def test_lasso_on_hard_data(shape):
-    X, y, _ = alr.data.simulate(*shape, correlation=0.98)
-    w = np.linspace(0, 1, len(y))
-    assert lasso_violation(X, y, alr.fit(X, y, l1=0.02, weights=w), 0.02, w=w) < 1e-7
-
-
-def test_a_lasso_path(xp):
-    X, y = map(xp.stored, problem())
-    grid = [0.5, 1e3, 0.01]
-    path = alr.fit_path(xp(X), xp(y), l1=grid)
-    assert not xp.host(path[1].coef).any()
-    assert max(lasso_violation(X, y, path[i], grid[i]) for i in (0, 2)) < (
-        1e-2 if xp.single else 1e-6
-    )
-
-
-def test_lasso_everywhere():
-    X, y = problem()
-    single = alr.fit(X[:30], y[:30], l1=0.3, l2=0.01, scale_penalty=True)
-    options = {"l1": 0.3, "l2": 0.01, "scale_penalty": True}
-    standard = alr.fit(X[:30] / X[:30].std(0), y[:30], l1=0.3, l2=0.01).coef / X[:30].std(0)
-    for coef in (
-        standard,
-        alr.fit_path(X[:30], y[:30], **options | {"l2": [1, 0.01]}).coef[1],
-        alr.fit_groups(X, y, np.arange(60) // 30, **options)[1].coef[0],
-        alr.fit_rolling(X, y, 30, **options).coef[29],
-        alr.fit(X[:30], y[:30], solver=GradientDescent(batch_size=8), **options).coef,
-    ):
-        np.testing.assert_allclose(coef, single.coef, rtol=1e-7)
-
-
-def test_lasso_cross_validation():
-    X, y = problem(40, 12)
-    result = alr.fit_cv(X, y, l1="auto", folds=2)
-    assert result.grid[0] < result.best < result.grid[-1]
-    halves = [(slice(20), slice(20, 40)), (slice(20, 40), slice(20))]
-    errors = [
-        alr.mse(y[held], alr.fit(X[train], y[train], l1=result.best).predict(X[held]))
-        for train, held in halves
-    ]
-    assert result.errors.min() == pytest.approx(np.mean(errors), rel=1e-7)
 
 
 @pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["newton", "descent"])

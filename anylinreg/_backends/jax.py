@@ -128,6 +128,9 @@ class Jax(Backend):
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
         return _jit(fn)
 
+    def padded(self, size: int) -> int:
+        return 64 * 4 ** math.ceil(math.log2(max(size, 64) / 64) / 2)
+
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         with jax.default_matmul_precision("highest"):
             return fn(*args)

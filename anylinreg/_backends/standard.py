@@ -213,6 +213,10 @@ class Backend:
         """The inverse of an upper triangular matrix with no zero on its diagonal."""
         return self.xp.linalg.inv(matrix)
 
+    def linear_solve(self, matrix: Array, sides: Array) -> Array:
+        """matrix⁻¹ sides, for a regular matrix."""
+        return self.xp.linalg.solve(matrix, sides)
+
     def qr_r(self, matrix: Array) -> Array:
         """The R of a reduced QR decomposition."""
         return self.xp.linalg.qr(matrix)[1]
@@ -276,6 +280,10 @@ class Backend:
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
         """`fn` as one unit of work. Its keyword-only arguments are static."""
         return fn
+
+    def padded(self, size: int) -> int:
+        """The size to use for at least `size` items, where each new size must be compiled."""
+        return size
 
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         """Run `fn` at full precision, with overflow and NaN passing in silence."""
@@ -363,6 +371,27 @@ class Backend:
     def take_rows(self, array: Array, rows: Array) -> Array:
         """The rows at some indices, which are not negative."""
         return self.xp.take(array, rows, axis=-2)
+
+    def pick_rows(self, array: Array, rows: Array) -> Array:
+        """(..., sets, size, m): for each problem, its rows at the indices (..., sets, size)."""
+        xp, (*batch, n, m) = self.xp, array.shape
+        if batch:
+            rows = rows + xp.reshape(n * self.arange(math.prod(batch)), (*batch, 1, 1))
+        picked = self.take_rows(xp.reshape(array, (-1, m)), xp.reshape(rows, (-1,)))
+        return xp.reshape(picked, (*rows.shape, m))
+
+    def picker(self, index: Array, width: int) -> Callable[[Array], Array]:
+        """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
+        xp, lead = self.xp, index.shape[:-1]
+        flat = xp.reshape(
+            index + xp.reshape(width * self.arange(math.prod(lead)), (*lead, 1)), (-1,)
+        )
+        return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
+
+    def transposed(self, matrix: Array) -> Array:
+        """The transpose, stored so that its rows are quick to pick."""
+        flat = self.xp.reshape(matrix.mT, (-1,))
+        return self.xp.reshape(flat, matrix.mT.shape)
 
     def _split(self, array: Array | None, size: int, n: int) -> Iterable[Array | None]:
         if array is None:

@@ -98,6 +98,9 @@ class Torch(Backend):
         identity = self.eye(matrix.shape[-1], matrix.dtype)
         return torch.linalg.solve_triangular(matrix, identity, upper=True)
 
+    def linear_solve(self, matrix: Array, sides: Array) -> Array:
+        return torch.linalg.solve_ex(matrix, sides)[0]
+
     def qr_r(self, matrix: Array) -> Array:
         return torch.linalg.qr(matrix, mode="r")[1]
 

@@ -21,12 +21,14 @@ from .views import extreme_view, first_view, next_view, shares_of
 T = TypeVar("T")
 
 
-def compress_strictly(rows: Rows, error: float = 1e-11) -> Compressed:
+def compress_strictly(rows: Rows, error: float = 1e-11, *, leftover: bool = True) -> Compressed:
     """Compress for a caller that will not refine: by default to the accuracy of QR.
 
-    `error` bounds the estimate, which is cautious, for float64 results.
+    `error` bounds the estimate, which is cautious, for float64 results. A caller that will not
+    read the `leftover` can spare the work of getting it right.
     """
     goal = Goal(1e-4, 1e-3) if rows.dtype == rows.backend.xp.float32 else Goal(error, 1e-9)
+    goal = goal if leftover else Goal(goal.factor, math.inf)
     return in_chunks(lambda some: compress_rows(some, goal), rows)
 
 

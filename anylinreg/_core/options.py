@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import STATIC, Array, backend_of, record
+from .._backends import STATIC, Array, Backend, backend_of, record
 from .arrays import as_array, require_together
 
 
@@ -17,6 +17,11 @@ class Options:
     l2: Array | None = None
     intercept: bool = field(default=True, metadata=STATIC)
     scale_penalty: bool = field(default=False, metadata=STATIC)
+
+    def penalises_all(self, backend: Backend) -> bool:
+        """Whether every target has some penalty."""
+        penalties = [penalty for penalty in (self.l1, self.l2) if penalty is not None]
+        return bool(penalties) and not backend.surely(sum(penalties) == 0)
 
 
 def require_flag(value: Any, name: str) -> bool:

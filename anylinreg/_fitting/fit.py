@@ -11,6 +11,7 @@ from .._solvers.exact import solve_compressed, solve_exact
 from .._solvers.gradient import exact_gradient
 from .._solvers.robust import solve_robust
 from .._solvers.solution import Solution
+from .._solvers.squared import solve_squared
 from .descent import fit_by_descent
 from .request import Request, read_request
 
@@ -75,8 +76,11 @@ def fit(
             "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
             "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
         )
-    if solver is not None or options.l1 is not None:
+    if solver is not None or (options.l1 is not None and not isinstance(loss, Squared)):
         return fit_by_descent(request, loss, solver or GradientDescent(), progress)
+    if options.l1 is not None:
+        solution = backend.solve(solve_squared, data, options, gradient="a fit with l1")
+        return request.iterated_model(solution)
     if not isinstance(loss, Squared):
         request.require_copies(3)
         solution = backend.solve(

@@ -71,7 +71,7 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) 
     if not n_rows.any():
         raise ValueError(NO_ROWS)
     rank = None
-    if solution.involved is not None and not _penalised(solution, options):
+    if solution.involved is not None and not options.penalises_all(backend):
         rank = backend.to_host(solution.rank)
     failed = n_rows == 0 if rank is None else rank < p
     if solution.skipped is not None:
@@ -100,12 +100,6 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) 
         "equally well. Remove the redundant columns, or pass l2.",
         RankWarning,
     )
-
-
-def _penalised(solution: Solution, options: Options) -> bool:
-    """Whether every target has some penalty."""
-    penalties = [penalty for penalty in (options.l1, options.l2) if penalty is not None]
-    return bool(penalties) and not solution.backend.surely(sum(penalties) == 0)
 
 
 def unconverged(solution: Solution) -> bool:

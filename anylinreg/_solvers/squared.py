@@ -1,28 +1,38 @@
-"""The default solvers of the squared loss: the closed form, and for l1 proximal descent."""
-
-import math
+"""The default solvers of the squared loss: the closed form, and for l1 the active set."""
 
 import numpy as np
 
-from .._backends import Array, tree_map, updated
+from .._backends import Array, updated
 from .._core.compressed import Compressed
+from .._core.factor import compress_strictly
 from .._core.losses import Squared
 from .._core.options import Options
-from .._core.progress import progress_bar
 from .._core.rows import Rows
-from .descent.plan import choose, make_plan
+from .descent.plan import choose
 from .descent.settings import GradientDescent
-from .descent.solve import descend, follow, survey
+from .descent.solve import descend
 from .exact import ridge_path, solve_compressed, solve_exact
+from .lasso import lasso_path, solve_lasso
 from .solution import Solution
+
+_MANY_TARGETS = 32
+"""Targets share the products of a descent, but not the solves of an active set."""
 
 
 def solve_squared(data: Rows | Compressed, options: Options) -> Solution:
     """The default solver of the squared loss, with any penalties."""
-    if options.l1 is not None:
-        choices, knobs = choose(GradientDescent(), data, Squared())
-        return descend(data, options, Squared(), knobs, None, choices=choices).solution
-    return solve_exact(data, options) if isinstance(data, Rows) else solve_compressed(data, options)
+    if options.l1 is None:
+        if isinstance(data, Rows):
+            return solve_exact(data, options)
+        return solve_compressed(data, options)
+    if isinstance(data, Rows):
+        data = compress_strictly(data, 1e-9, leftover=False)
+    if data.targets.shape[-1] >= _MANY_TARGETS and options.penalises_all(data.backend):
+        choices, knobs = choose(GradientDescent(max_epochs=200), data, Squared())
+        quick = descend(data, options, Squared(), knobs, None, choices=choices).solution
+        if not data.backend.maybe(data.backend.xp.logical_not(quick.converged)):
+            return updated(quick, rank=None, involved=None, evidence=None)
+    return solve_lasso(data, options)
 
 
 def stacked(values: np.ndarray, data: Rows | Compressed) -> Array:
@@ -35,43 +45,6 @@ def solve_path(
     compressed: Compressed, options: Options, name: str, grid: np.ndarray, progress: bool = False
 ) -> Solution:
     """The solutions for a grid of the penalty `name`, along a new first axis."""
-    backend = compressed.backend
-
-    def with_grid(values: np.ndarray) -> Options:
-        return updated(options, **{name: stacked(values, compressed)})
-
     if name == "l2" and options.l1 is None:
-        return ridge_path(compressed, with_grid(grid))
-    choices, knobs = choose(GradientDescent(), compressed, Squared())
-    found, limit = survey(compressed, with_grid(np.ones(1))), int(backend.to_host(knobs.max_epochs))
-    # From the heaviest penalty down, each run starts where the last ended. On a small problem
-    # Python takes most of the time, so several penalties share a run.
-    together = (
-        16
-        if name == "l1"
-        and math.prod(compressed.factor.shape) * compressed.targets.shape[-1] <= 1 << 14
-        else 1
-    )
-    order = np.argsort(-grid, kind="stable")
-    plan = make_plan(compressed, with_grid(np.ones(1)), Squared(), knobs, choices, found)
-    unit, start, parts = plan.objective.l1, None, []
-    with progress_bar(progress, total=len(grid), unit="penalty") as bar:
-        for some in np.split(grid[order], range(together, len(grid), together)):
-            if name == "l1":  # the curvature, and so the plan, does not depend on it
-                plan = updated(
-                    plan, objective=updated(plan.objective, l1=unit * stacked(some, compressed))
-                )
-            else:
-                plan = make_plan(compressed, with_grid(some), Squared(), knobs, choices, found)
-            solution = follow(plan, found, start, limit).solution
-            start = solution.coef[-1:, ...], solution.intercept[-1:, ...]
-            parts.append((solution.coef, solution.intercept, solution.converged))
-            bar.update(len(some))
-
-    def join(*arrays: Array) -> Array:
-        return backend.xp.take(
-            backend.xp.concat(arrays, axis=0), backend.from_host(np.argsort(order)), axis=0
-        )
-
-    coef, intercept, converged = tree_map(join, *parts)
-    return updated(solution, coef=coef, intercept=intercept, converged=converged)
+        return ridge_path(compressed, updated(options, l2=stacked(grid, compressed)))
+    return lasso_path(compressed, options, name, grid, progress)

@@ -1,0 +1,131 @@
+"""The lasso and the elastic net, against planted answers and the optimality conditions."""
+
+import numpy as np
+import pytest
+from oracle import conditioned, exact, normwise, problem
+
+import anylinreg as alr
+from anylinreg import GradientDescent
+
+
+def lasso_violation(X, y, model, l1, l2=0.0, w=None):
+    """How far the subgradient is from zero, relative to l1."""
+    model = model.to(np)
+    pull = 2 * np.average(X.T * (y - X @ model.coef - model.intercept), 1, w) - 2 * l2 * model.coef
+    return (
+        np.where(
+            model.coef == 0, np.maximum(abs(pull) - l1, 0), abs(pull - l1 * np.sign(model.coef))
+        ).max()
+        / l1
+    )
+
+
+@pytest.mark.parametrize("l2", [0, 0.05])
+def test_lasso(xp, l2):
+    X, y = map(xp.stored, problem())
+    model = alr.fit(xp(X), xp(y), l1=0.5, l2=l2)
+    assert 0 < (xp.host(model.coef) == 0).sum() < 4
+    assert lasso_violation(X, y, model, 0.5, l2) < (1e-3 if xp.single else 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(300, 30), (30, 200)], ids=["correlated", "wide"])
+def test_lasso_on_hard_data(shape):
+    X, y, _ = alr.data.simulate(*shape, correlation=0.98)
+    w = np.linspace(0, 1, len(y))
+    assert lasso_violation(X, y, alr.fit(X, y, l1=0.02, weights=w), 0.02, w=w) < 1e-7
+
+
+def test_a_lasso_path(xp):
+    X, y = map(xp.stored, problem())
+    grid = [0.5, 1e3, 0.01]
+    path = alr.fit_path(xp(X), xp(y), l1=grid)
+    assert not xp.host(path[1].coef).any()
+    assert max(lasso_violation(X, y, path[i], grid[i]) for i in (0, 2)) < (
+        1e-2 if xp.single else 1e-6
+    )
+
+
+def test_lasso_everywhere():
+    X, y = problem()
+    single = alr.fit(X[:30], y[:30], l1=0.3, l2=0.01, scale_penalty=True)
+    options = {"l1": 0.3, "l2": 0.01, "scale_penalty": True}
+    standard = alr.fit(X[:30] / X[:30].std(0), y[:30], l1=0.3, l2=0.01).coef / X[:30].std(0)
+    for coef in (
+        standard,
+        alr.fit_path(X[:30], y[:30], **options | {"l2": [1, 0.01]}).coef[1],
+        alr.fit_groups(X, y, np.arange(60) // 30, **options)[1].coef[0],
+        alr.fit_rolling(X, y, 30, **options).coef[29],
+        alr.fit(X[:30], y[:30], solver=GradientDescent(batch_size=8), **options).coef,
+    ):
+        np.testing.assert_allclose(coef, single.coef, rtol=1e-7)
+
+
+def test_lasso_cross_validation():
+    X, y = problem(40, 12)
+    result = alr.fit_cv(X, y, l1="auto", folds=2)
+    assert result.grid[0] < result.best < result.grid[-1]
+    halves = [(slice(20), slice(20, 40)), (slice(20, 40), slice(20))]
+    errors = [
+        alr.mse(y[held], alr.fit(X[train], y[train], l1=result.best).predict(X[held]))
+        for train, held in halves
+    ]
+    assert result.errors.min() == pytest.approx(np.mean(errors), rel=1e-7)
+
+
+def test_ill_conditioned_columns_get_the_exact_minimiser(xp):
+    X, y = map(xp.stored, conditioned(1e2 if xp.single else 1e4, noise=0.01))
+    X, l1 = xp.stored(X / X.std(0)), 1e-4 if xp.single else 1e-8
+    model = alr.fit(xp(X), xp(y), l1=l1)
+    coef = xp.host(model.coef).astype(float)
+    # With the signs fixed, the penalty is a tilt of y.
+    active = X[:, coef != 0] - X[:, coef != 0].mean(0)
+    tilt = np.linalg.pinv(active).T @ np.sign(coef[coef != 0]) * (len(y) * l1 / 2)
+    right = exact(X[:, coef != 0], y - tilt)[0]
+    assert xp.host(model.converged)
+    assert normwise(coef[coef != 0], right, active) < (1e-4 if xp.single else 1e-9)
+
+
+@pytest.mark.parametrize("l2", [0, 1e-12, 0.5])
+@pytest.mark.parametrize("n", [5, 20, 200])
+def test_repeated_columns_and_ties(n, l2):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(0, 2, (n, 30))[:, rng.integers(0, 30, 90)] * rng.choice([1.0, -1], 90)
+        y = rng.integers(0, 5, n) + X[:, 0]
+        l1 = 10 ** rng.uniform(-4, -1)
+        assert lasso_violation(X, y, alr.fit(X, y, l1=l1, l2=l2), l1, l2) < 1e-7
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+def test_a_wide_batch_of_several_targets(xp, l2):
+    X, y = map(xp.stored, problem(12, 70, k=2, batch=(2,)))
+    model = alr.fit(xp(X), xp(y), l1=[0.1, 0.02], l2=l2).to(np)
+    for i, (j, l1) in [(0, (1, 0.02)), (1, (0, 0.1))]:
+        single = alr.LinearModel(model.coef[i, :, j], model.intercept[i, j])
+        assert lasso_violation(X[i], y[i, :, j], single, l1, l2) < (5e-2 if xp.single else 1e-7)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9999], ids=["descent is enough", "it is not"])
+def test_many_targets(correlation):
+    X, y, _ = alr.data.simulate(80, 6, intercept=np.zeros(40), correlation=correlation)
+    together = alr.fit(X, y, l1=0.001).coef
+    np.testing.assert_allclose(together[:, 7], alr.fit(X, y[:, 7], l1=0.001).coef, rtol=1e-7)
+
+
+def test_a_target_without_a_penalty_hears_of_dependent_columns():
+    X, y = problem(k=2)
+    X[:, 1] = 2 * X[:, 0]
+    assert alr.fit(X, y, l1=0.1).rank is None
+    with pytest.warns(alr.RankWarning, match="columns 0, 1"):
+        model = alr.fit(X, y, l1=[0.1, 0])
+    np.testing.assert_allclose(model.predict(X)[:, 1], alr.fit(X[:, 1:], y).predict(X[:, 1:])[:, 1])
+
+
+@pytest.mark.xp("jax-cpu-float64", "torch-cpu-float64")
+def test_under_vmap(xp):
+    X, y = problem(10, 30, batch=(3,))
+    y[2, 0] = np.nan
+    library = __import__(xp.name)
+    coef = xp.host(library.vmap(lambda X, y: alr.fit(X, y, l1=0.1).coef)(xp(X), xp(y)))
+    np.testing.assert_allclose(coef[:2], alr.fit(X[:2], y[:2], l1=0.1).coef, atol=1e-9)
+    assert np.isnan(coef[2]).all()
