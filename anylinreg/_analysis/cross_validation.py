@@ -23,7 +23,7 @@ from .._fitting.request import read_request
 from .._solvers.inverse import Inverse, invert
 from .._solvers.refine import tolerance
 from .._solvers.ridge import Found, by_band
-from .._solvers.solution import Solution, census
+from .._solvers.solution import Solution
 from .._solvers.squared import solve_path, solve_squared
 from .grids import automatic_grid
 from .leave_one_out import leave_one_out
@@ -92,7 +92,7 @@ def fit_cv(
         pieces = (rows.take(m) if isinstance(m, slice) else rows.gather(m) for m in members)
         parts = [compress_strictly(piece) for piece in pieces]
         total = merge(*parts)
-        request.require_valid(census(total)[1])
+        request.require_valid(total.usable)
         parts = [part for part in parts if backend.surely(part.weight > 0)]
         if (int(total.n_rows) if by_leverage else len(parts)) < 2:
             raise ValueError(

@@ -88,6 +88,9 @@ class Jax(Backend):
             return super().when(flags, step, state)
         return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
 
+    def mend(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
+        return self.when(flags, lambda state: fix(given, state), state)  # a subset would recompile
+
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         if not isinstance(flags(state), Tracer):
             return super().loop(flags, step, state, limit)

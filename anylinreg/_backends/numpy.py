@@ -150,7 +150,8 @@ class NumPy(Backend):
             try:
                 return np.linalg.cholesky(matrix).mT
             except np.linalg.LinAlgError:
-                return matrix * math.nan
+                if matrix.size < 8 * matrix.shape[-1] ** 2:
+                    return matrix * math.nan  # in a longer stack, the loop finds which failed
         given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
         upper = np.zeros_like(given)
         for j in range(len(given)):
@@ -173,7 +174,7 @@ class NumPy(Backend):
                     np.einsum("i...,ik...->k...", given[j, rest], out[rest, rest]) * -out[j, j]
                 )
             return np.ascontiguousarray(np.moveaxis(out, (0, 1), (-2, -1)))
-        if p <= 64:
+        if p <= 64 and matrix.size < 8192:
             return np.linalg.inv(matrix)
         h = p // 2
         out = np.zeros_like(matrix)
@@ -227,4 +228,4 @@ class NumPy(Backend):
 def _many_and_tiny(stack: Array) -> bool:
     """Whether a loop over the rows of all matrices at once beats a LAPACK call for each."""
     p = stack.shape[-1]
-    return p <= 24 and stack.size >= 128 * p * p
+    return p <= 16 and stack.size >= 32 * p * p

@@ -248,6 +248,28 @@ class Backend:
         """`step(state)` if any flag is set. The step must be harmless where none is."""
         return step(state) if self.any(flags) else state
 
+    def mend(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
+        """`fix(given, state)`, on just the problems of a batch that have a flag set.
+
+        The flags are (..., 1, k), and all arrays share their leading axes. As with `when`, the
+        fix must be harmless to the other problems.
+        """
+        if not self.any(flags):
+            return state
+        if flags.ndim == 2 or (known := self.read(flags)) is None:
+            return fix(given, state)
+        chosen = known.reshape(len(known), -1).max(axis=1)
+        if chosen.mean() > 0.7:
+            return fix(given, state)
+        index = self.from_host(np.flatnonzero(chosen))
+        some = fix(*tree_map(lambda array: self.xp.take(array, index, axis=0), (given, state)))
+        places = self.from_host(
+            np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
+        )
+        return tree_map(
+            lambda *both: self.xp.take(self.xp.concat(both, axis=0), places, axis=0), state, some
+        )
+
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
         for _ in range(limit):

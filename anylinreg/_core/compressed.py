@@ -74,6 +74,11 @@ class Compressed:
         return tuple(self.factor.shape[:-2])
 
     @property
+    def usable(self) -> Array:
+        """(..., 1, 1): false where a pass met NaN or infinity, and so made the mean of y NaN."""
+        return self.backend.xp.isfinite(self.y_mean[0][..., :1])
+
+    @property
     def n_rows(self) -> Array:
         """The number of rows of positive weight, for each problem."""
         backend = self.backend

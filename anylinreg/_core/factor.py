@@ -6,6 +6,7 @@ There the columns are nearly orthogonal, so squaring them loses nothing, and the
 good as a QR decomposition's at the price of matrix products.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -33,7 +34,7 @@ def compress_strictly(rows: Rows, error: float = 1e-11, *, leftover: bool = True
 
 
 def compress_rows(rows: Rows, goal: Goal) -> Compressed:
-    """Compress each problem. One with NaN or infinity in it gets a `y_mean` of NaN."""
+    """Compress each problem. One with NaN or infinity in it is not `usable`."""
     backend = rows.backend
     n, p, _ = rows.sizes
     if n - 1 <= p:
@@ -47,6 +48,13 @@ def compress_rows(rows: Rows, goal: Goal) -> Compressed:
         view, (close_fit, _) = first_view(rows, dtype=dtype, goal=goal)
     if close_fit is not None and not backend.maybe(close_fit):
         view = updated(view, pilot=None)
+    first = attempt(rows, view, dtype=dtype, goal=goal)
+    unsound = first.rescale | first.recentre | first.rotate
+    return backend.mend(unsound, functools.partial(_look_again, goal=goal), rows, first).compressed
+
+
+def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Attempt:
+    backend = rows.backend
 
     def again(view: View) -> Attempt:
         return attempt(rows, view, dtype=backend.wide, goal=goal)
@@ -55,11 +63,9 @@ def compress_rows(rows: Rows, goal: Goal) -> Compressed:
         view, extreme = extreme_view(rows, last)
         return backend.when(extreme, lambda _: again(view), last)
 
-    last = attempt(rows, view, dtype=dtype, goal=goal)
     last = backend.when(last.rescale, rescale, last)
     last = backend.loop(lambda a: a.recentre, lambda a: again(next_view(a, rotate=False)), last, 3)
-    last = backend.loop(lambda a: a.rotate, lambda a: again(next_view(a, rotate=True)), last, 3)
-    return last.compressed
+    return backend.loop(lambda a: a.rotate, lambda a: again(next_view(a, rotate=True)), last, 3)
 
 
 @kernel

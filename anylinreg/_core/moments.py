@@ -241,14 +241,14 @@ def _cholesky(backend: Backend, correlation: Array) -> Array:
     if p == 1:
         return correlation
 
-    def lifted(_: Array) -> Array:
+    def lifted(correlation: Array, _: Array) -> Array:
         least = xp.min(xp.linalg.eigvalsh(correlation), axis=-1)[..., None, None]
         floor = 4 * p * backend.eps(correlation.dtype)
         lift = xp.where(least < floor, floor + 2 * xp.abs(least), 0.0)
         return backend.cholesky(correlation + lift * backend.eye(p, correlation.dtype))
 
     upper = backend.cholesky(correlation)
-    return backend.when(xp.isnan(upper[..., -1, -1]), lifted, upper)
+    return backend.mend(xp.isnan(upper[..., -1:, -1:]), lifted, correlation, upper)
 
 
 def assemble(

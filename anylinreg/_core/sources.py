@@ -29,7 +29,7 @@ def compress_problem(problem: Problem) -> Compressed:
     rows, layout = problem
     require_room(rows)
     compressed = rows.backend.solve(compress_strictly, rows, gradient="compress")
-    if rows.backend.surely(rows.backend.xp.isnan(compressed.y_mean[0])):
+    if rows.backend.surely(~compressed.usable):
         raise_bad_values(rows, layout)
     return updated(compressed, layout=layout)
 
@@ -81,7 +81,7 @@ def _compress_shards(X: Array, y: Any, weights: Any, missing: str) -> Compressed
         return backend.map_shards(on_shard, (rows.X, rows.y, rows.weights)).sum()
 
     compressed = backend.solve(compress, rows, gradient="a fit of sharded rows")
-    if backend.surely(backend.xp.isnan(compressed.y_mean[0])):
+    if backend.surely(~compressed.usable):
         raise_bad_values(tree_map(backend.to_host, updated(rows, dtype=NUMPY.wide)), layout)
     return updated(compressed, layout=layout)
 

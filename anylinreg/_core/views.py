@@ -79,7 +79,7 @@ def extreme_view(rows: Rows, last: Attempt) -> tuple[View, Array]:
     )
     most = xp.concat([x_most, y_most], axis=-1)
     faint = xp.any((most > 0) & (most < backend.tiny(rows.dtype) ** 0.2), axis=-1, keepdims=True)
-    overflowed = xp.isnan(last.compressed.y_mean[0][..., :1])
+    overflowed = ~last.compressed.usable
     extreme = (faint | overflowed) & xp.all(xp.isfinite(most), axis=-1, keepdims=True)
     scales = backend.power_of_two(x_most), backend.power_of_two(y_most)
     return View(xp.zeros_like(x_most), xp.zeros_like(y_most), None, *scales), extreme

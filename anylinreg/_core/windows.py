@@ -18,15 +18,14 @@ from .rows import Rows
 
 @record
 class Strips:
-    """Runs of consecutive windows, (strips, length, ...), each independent of the others."""
+    """Runs of consecutive windows, (strips, ...), each independent of the others."""
 
-    entering: tuple[Array, Array, Array]
-    """X, y and the weight of the row that each window ends at."""
-    leaving: tuple[Array, Array, Array] | None
-    """The same for the row just before each window; None if windows only grow."""
+    rows: tuple[Array, ...]
+    """X, y and the weight of the row that each window ends at; and then, unless windows only
+    grow, of the row just before each window."""
     common: tuple[Array, ...]
     """The sums over the rows that all windows of a strip share."""
-    shifts: tuple[Array, Array]
+    shifts: tuple[Array, ...]
 
     @property
     def backend(self) -> Backend:
@@ -36,70 +35,66 @@ class Strips:
 def strip_shape(rows: Rows, window: int) -> tuple[int, int, int]:
     """How many blocks, strips in a block, and windows in a strip. Blocks are padded to fit."""
     n, p, k = rows.sizes
-    strips = math.ceil(window / max(8, min(128, rows.backend.batch_bytes // (64 * p * (p + k)))))
+    strips = math.ceil(window / max(8, min(24, rows.backend.batch_bytes // (64 * p * (p + k)))))
     return math.ceil(n / window), strips, math.ceil(window / strips)
 
 
 @kernel
-def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array]:
-    """The strips, and whether every value is finite."""
+def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array, Array]:
+    """The strips; whether every value is finite; and whether any is so small that its square
+    could vanish."""
     backend = rows.backend
-    xp = backend.xp
-    blocks, strips, length = strip_shape(rows, window)
-
-    def origin(values: Array, large: bool) -> Array | None:
-        return (
-            backend.cast(xp.max(values[..., :, :], axis=0, keepdims=True), backend.wide)
-            if large
-            else None
-        )
-
-    x_large, y_large = rows.large_integers
-    origins = (
-        backend.from_host([rows.base]) if rows.base else origin(rows.X, x_large),
-        origin(rows.y, y_large),
-    )
+    xp, (blocks, strips, length) = backend.xp, strip_shape(rows, window)
+    origins = _origins(rows)
     X, y, weights = rows.whole(origins)
     finite = xp.all(xp.isfinite(X)) & xp.all(xp.isfinite(y))
+    small = backend.tiny(rows.dtype) ** 0.2
+    faint = xp.any((xp.abs(X) < small) & (X != 0)) | xp.any((xp.abs(y) < small) & (y != 0))
 
     def pad(values: Array, size: int) -> Array:
-        blank = backend.full(
-            (*values.shape[:-2], size - values.shape[-2], values.shape[-1]), 0.0, values.dtype
-        )
+        *lead, count, columns = values.shape
+        blank = backend.full((*lead, size - count, columns), 0.0, values.dtype)
         return xp.concat([values, blank], axis=-2)
 
     def in_blocks(values: Array) -> Array:
         return pad(xp.reshape(pad(values, blocks * window), (blocks, window, -1)), strips * length)
 
-    def in_strips(values: Array) -> Array:
-        return xp.reshape(values, (blocks, strips, length, -1))
-
     def earlier(values: Array) -> Array:
         return xp.concat([xp.zeros_like(values[:1, ...]), values[:-1, ...]], axis=0)
+
+    def in_strips(X: Array, y: Array, weights: Array) -> tuple[Array, ...]:
+        measured = X - shifts[0], y - shifts[1], weights
+        return tuple(xp.reshape(values, (blocks, strips, length, -1)) for values in measured)
+
+    def for_each_strip(shift: Array, origin: Array | None) -> Array:
+        shift = shift if origin is None else shift + origin
+        return xp.broadcast_to(shift[:, None, ...], (blocks, strips, *shift.shape[1:]))
 
     X, y, weights = map(in_blocks, (X, y, xp.ones_like(y[:, :1]) if weights is None else weights))
     # Every window that ends in a block holds that block's first row, so it is a fair shift.
     first = xp.argmax(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
-    shifts = tuple(
-        xp.take_along_axis(v, xp.broadcast_to(first, (blocks, 1, v.shape[-1])), axis=-2)
-        for v in (X, y)
-    )
-    entering, leaving = tuple(map(in_strips, (X - shifts[0], y - shifts[1], weights))), None
-    common = [_before(backend, total) for total in sums_of_block(backend, *entering)]
+    shifts = [backend.pick_rows(values, first)[:, 0, ...] for values in (X, y)]
+    edges = in_strips(X, y, weights)
+    common = tuple(_before(backend, total) for total in sums_of_block(backend, *edges))
     if blocks > 1:
-        leaving = tuple(
-            map(in_strips, (earlier(X) - shifts[0], earlier(y) - shifts[1], earlier(weights)))
-        )
-        common = [
-            c + _after(backend, total)
-            for c, total in zip(common, sums_of_block(backend, *leaving), strict=True)
-        ]
-    shifts = tuple(
-        xp.broadcast_to((s if o is None else s + o)[:, None, ...], (blocks, strips, *s.shape[1:]))
-        for s, o in zip(shifts, origins, strict=True)
-    )
-    cut = Strips(entering, leaving, tuple(common), shifts)
-    return tree_map(lambda values: xp.reshape(values, (-1, *values.shape[2:])), cut), finite
+        leaving = in_strips(earlier(X), earlier(y), earlier(weights))
+        tails = sums_of_block(backend, *leaving)
+        common = tree_map(lambda head, tail: head + _after(backend, tail), common, tails)
+        edges = tree_map(lambda *both: xp.concat(both, axis=-2), edges, leaving)
+    cut = Strips(edges, common, tuple(map(for_each_strip, shifts, origins)))
+    return tree_map(lambda values: xp.reshape(values, (-1, *values.shape[2:])), cut), finite, faint
+
+
+def _origins(rows: Rows) -> tuple[Array | None, Array | None]:
+    """Where to measure X and y from, if they hold integers that a cast would round."""
+    backend = rows.backend
+
+    def largest(values: Array) -> Array:
+        return backend.cast(backend.xp.max(values[..., :, :], axis=0, keepdims=True), backend.wide)
+
+    x_large, y_large = rows.large_integers
+    x_origin = backend.from_host([rows.base]) if rows.base else largest(rows.X) if x_large else None
+    return x_origin, largest(rows.y) if y_large else None
 
 
 def _before(backend: Backend, values: Array) -> Array:
@@ -112,29 +107,26 @@ def _after(backend: Backend, values: Array) -> Array:
 
 
 @kernel
-def compress_strips(strips: Strips, like: Rows) -> tuple[Compressed, Array]:
+def compress_strips(
+    strips: Strips, like: Rows, faint: Array, *, length: int
+) -> tuple[Compressed, Array]:
     """Each window of some strips along one axis, and which of them are too rough."""
     backend = strips.backend
-    xp = backend.xp
+    xp, (count, edges, _) = backend.xp, strips.rows[0].shape
+    entered = np.tri(length)
+    holds = backend.from_host(np.hstack([entered, 1 - entered])[:, :edges], backend.wide)
 
-    def terms(rows: tuple[Array, ...]) -> tuple[Array, ...]:
-        return sums_of_block(backend, *(values[..., None, :] for values in rows))
+    def totals(terms: Array, common: Array) -> Array:
+        own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, -1))
+        own = backend.cast(own, common.dtype) + xp.reshape(common, (count, 1, -1))
+        return xp.reshape(own, (count * length, *common.shape[1:]))
 
-    sums = [
-        xp.cumulative_sum(term, axis=1) + common[:, None, ...]
-        for term, common in zip(terms(strips.entering), strips.common, strict=True)
-    ]
-    if strips.leaving is not None:
-        sums = [
-            total + _after(backend, term)
-            for total, term in zip(sums, terms(strips.leaving), strict=True)
-        ]
-    length = sums[0].shape[1]
+    terms = sums_of_block(backend, *(values[..., None, :] for values in strips.rows))
+    sums = Sums(*map(totals, terms, strips.common))
     view = View(*(xp.repeat(shift, length, axis=0) for shift in strips.shifts))
-    flat = Sums(*(xp.reshape(total, (-1, *total.shape[2:])) for total in sums))
     goal = Goal(1e-4, 1e-2) if like.dtype == xp.float32 else Goal(1e-9, 1e-7)
-    found = from_sums(like, flat, view, backend.wide, length, goal)
-    return found.compressed, found.rotate | found.rescale
+    found = from_sums(like, sums, view, backend.wide, length, goal)
+    return found.compressed, found.rotate | (found.rescale & faint) | ~found.compressed.usable
 
 
 def compress_windows_carefully(rows: Rows, window: int) -> Compressed:
@@ -144,11 +136,8 @@ def compress_windows_carefully(rows: Rows, window: int) -> Compressed:
     window = min(window, 1 << (n - 1).bit_length())
     while covered < window:
         if window & size:
-            result = (
-                runs
-                if result is None
-                else _join_earlier(runs, result, rows.backend.from_host(covered))
-            )
+            lag = rows.backend.from_host(covered)
+            result = runs if result is None else _join_earlier(runs, result, lag)
             covered += size
         if covered < window:
             runs, size = _join_earlier(runs, runs, rows.backend.from_host(size)), 2 * size
@@ -174,12 +163,9 @@ def _join_earlier(earlier: Compressed, later: Compressed, lag: Array) -> Compres
     xp = backend.xp
     places = backend.arange(later.batch[0]) - lag
     exists = places >= 0
-    return merge(
-        tree_map(
-            lambda v: xp.where(
-                exists[:, None, None], xp.take(v, xp.where(exists, places, 0), axis=0), 0.0
-            ),
-            earlier,
-        ),
-        later,
-    )
+
+    def delayed(values: Array) -> Array:
+        moved = xp.take(values, xp.where(exists, places, 0), axis=0)
+        return xp.where(exists[:, None, None], moved, 0.0)
+
+    return merge(tree_map(delayed, earlier), later)

@@ -62,7 +62,8 @@ def invert(
     `tolerance` is the error that the caller can repair or accept, for wide data.
     """
     problem, inverse, doubtful = _quick(compressed, options, tolerance=tolerance)
-    return problem, compressed.backend.when(doubtful, lambda _: _careful(problem, options), inverse)
+    mend = compressed.backend.mend
+    return problem, mend(doubtful, lambda some, _: _careful(some, options), problem, inverse)
 
 
 @kernel
@@ -80,21 +81,21 @@ def _quick(
         return problem, _wide_inverse(problem, metric, found), doubtful
     scale = backend.nonzero(problem.spread)
     X = problem.X / scale
-    inverse, singular = invert_patched(backend, X)
+    inverse, zeros = invert_patched(backend, X)
+    involved = xp.zeros_like(zeros)
+    if options.l2 is None:  # a column that is exactly constant has left no trace in the factor
+        involved = zeros & (problem.spread == 0) & (backend.column_dots(X.mT, X.mT) == 0)
+        inverse = inverse * backend.cast(~involved, X.dtype)
+        ridge = Ridge(inverse, problem.y * backend.cast(~involved, X.dtype).mT)
+    else:
+        ridge = factor_ridge(X, problem.y, metric / scale, options.l2)
     # If this norm is below 1, every singular value is above 1 in units of noise.
     in_noise = inverse * (problem.noise / scale).mT
-    doubtful = singular | ~(xp.sum(in_noise * in_noise, axis=(-2, -1), keepdims=True) < 1)
-    rank = backend.full(doubtful.shape, p, backend.index)
-    ridge = (
-        Ridge(inverse, problem.y)
-        if options.l2 is None
-        else factor_ridge(X, problem.y, metric / scale, options.l2)
-    )
-    return (
-        problem,
-        _square_inverse(problem, options, ridge, rank, xp.zeros_like(problem.constant)),
-        doubtful,
-    )
+    proven = xp.sum(in_noise * in_noise, axis=(-2, -1), keepdims=True) < 1
+    doubtful = ~proven | xp.any(zeros & ~involved, axis=-1, keepdims=True)
+    rank = xp.sum(backend.cast(~involved, backend.index), axis=-1, keepdims=True)
+    rank = backend.cast(rank, backend.index)
+    return problem, _square_inverse(problem, options, ridge, rank, involved), doubtful
 
 
 @kernel

@@ -78,9 +78,14 @@ def refine(rows: Rows, system: System, estimate: Estimate, polish: bool) -> Esti
     if not backend.maybe(estimate.rough):
         return estimate
     parts = max(_parts(rows, backend.read(estimate.needs)), 1 + polish)
-    return backend.loop(
-        lambda e: e.rough, lambda e: _step(rows, system, e, parts=parts), estimate, 4
-    )
+
+    def steps(given: tuple[Rows, Compressed, SmallProblem, Inverse], start: Estimate) -> Estimate:
+        some, part = given[0], (*given[1:], system[3])
+        return backend.loop(
+            lambda e: e.rough, lambda e: _step(some, part, e, parts=parts), start, 4
+        )
+
+    return backend.mend(estimate.rough, steps, (rows, *system[:3]), estimate)
 
 
 def _parts(rows: Rows, needs: Array | None) -> int:

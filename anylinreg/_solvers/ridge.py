@@ -34,11 +34,11 @@ class Ridge:
 
 
 def invert_patched(backend: Backend, upper: Array) -> tuple[Array, Array]:
-    """The inverse, and where a zero on the diagonal had to be passed over."""
+    """The inverse, and as a row, the zeros on the diagonal that had to be passed over."""
     xp = backend.xp
     zeros = xp.linalg.diagonal(upper)[..., None, :] == 0
     patch = backend.eye(upper.shape[-1], upper.dtype) * backend.cast(zeros, upper.dtype)
-    return backend.invert_upper(upper + patch), xp.any(zeros, axis=-1, keepdims=True)
+    return backend.invert_upper(upper + patch), zeros
 
 
 def factor_ridge(

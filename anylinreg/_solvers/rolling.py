@@ -25,7 +25,7 @@ def solve_windows(
     count, factor_bytes = blocks * per_block, 8 * p * (p + k)
     size = 24 * n * p * k + 64 * rows.values + 3 * count * factor_bytes
     require_memory(backend, size, f"A fit of {n:,} windows", "Fit a part of the series at a time.")
-    strips, finite = cut_strips(rows, window=window)
+    strips, finite, faint = cut_strips(rows, window=window)
     step = math.ceil(count / math.ceil(count * length * 4 * factor_bytes / backend.batch_bytes))
 
     def solve(compressed: Compressed) -> Solution:
@@ -34,7 +34,7 @@ def solve_windows(
 
     def solve_strips(start: int) -> tuple[Solution, Array]:
         some = tree_map(lambda values: values[start : min(start + step, count), ...], strips)
-        compressed, rough = compress_strips(some, rows)
+        compressed, rough = compress_strips(some, rows, faint, length=length)
         bar.update(min(step, count - start))
         return solve(compressed), rough
 

@@ -51,7 +51,7 @@ def census(compressed: Compressed) -> tuple[Array, Array]:
     if backend.index == backend.xp.int32:  # the count stops short of overflowing
         high = backend.xp.where(high < 2.0**31, high, 2.0**31 - 2.0**24)
     high, low = backend.cast(high, backend.index), backend.cast(low, backend.index)
-    return high + low, backend.xp.isfinite(compressed.y_mean[0][..., :1])
+    return high + low, compressed.usable
 
 
 def keeps_evidence(rows: Rows, fits: int) -> bool:
