@@ -23,6 +23,7 @@ from ._core.compressed import Compressed
 from ._core.errors import RankWarning
 from ._core.losses import Squared
 from ._core.model import LinearModel
+from ._core.options import read_penalty
 from ._core.problem import Problem, read_problem
 from ._core.sources import compress_problem
 from ._fitting.fit import closed_form, fit
@@ -122,28 +123,41 @@ def _penalty(alpha: Any, name: str = "alpha") -> Any:
 class _Exact(_Linear):
     """The closed form. It keeps its statistics, so `partial_fit` is exact."""
 
+    _compressed: Compressed
+    _held_alpha = 0.0
+    """The part of the penalty that those statistics already include."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        return self._solve(X, y, weights, _total_weight(X, weights))
+        return self._solve(X, y, weights, _total_weight(X, weights), 0.0)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one `fit` on all the rows so far."""
-        first = not hasattr(self, "compressed_")
+        first = not hasattr(self, "_compressed")
         data = self._read(X, y, sample_weight, reset=first)
         compressed = compress_problem(read_problem(*data, allow_empty=not first))
-        compressed = compressed if first else self.compressed_ + compressed
+        compressed = compressed if first else self._compressed + compressed
+        total = compressed.backend.to_host(compressed.weight).item()
         with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
-            return self._solve(
-                compressed, None, None, compressed.backend.to_host(compressed.weight).item()
-            )
+            return self._solve(compressed, None, None, total, self._held_alpha)
 
-    def _solve(self, X: Any, y: Any, weights: Any, total: float) -> Self:
-        l2 = _penalty(getattr(self, "alpha", 0)) / total
+    def _solve(self, X: Any, y: Any, weights: Any, total: float, held: float) -> Self:
+        alpha = _penalty(getattr(self, "alpha", 0))
+        if held and np.min(alpha) < held:
+            raise ValueError(f"alpha was {held} in fit, and partial_fit cannot lower it. Fit anew.")
+        l2 = (alpha - held) / total
         request = read_request(X, y, weights, self.fit_intercept, 0, l2, False, "raise")
-        solution = closed_form(request)
+        solution = closed_form(request, lasting=True)
+        evidence = solution.evidence
+        assert evidence is not None
+        if held:
+            request = request.with_penalty(
+                "l2", read_penalty(alpha / total, "alpha", solution.coef)
+            )
+            solution = updated(solution, rank=None, involved=None)
         model = request.model(solution)
-        assert solution.evidence is not None
-        self.compressed_: Compressed = updated(solution.evidence.compressed, layout=request.layout)
+        self._compressed = updated(evidence.compressed, layout=request.layout)
+        self._held_alpha = alpha if evidence.holds_penalty else held
         return self._present(model, squeeze=hasattr(self, "alpha"))
 
 
@@ -172,7 +186,7 @@ class LinearRegression(_Exact):
     @property
     def singular_(self) -> Array:
         """The singular values of the centred, weighted X."""
-        compressed = self.compressed_
+        compressed = self._compressed
         backend, X = compressed.backend, small_problem(compressed, self.fit_intercept).X
         values = backend.singular_values(X * backend.xp.sqrt(compressed.weight))
         missing = min(int(compressed.n_rows), X.shape[1]) - values.shape[0]  # centring drops a row
@@ -206,12 +220,12 @@ class Ridge(_Exact):
         self.positive = positive
         self.random_state = random_state
 
-    def _solve(self, X: Any, y: Any, weights: Any, total: float) -> Self:
+    def _solve(self, X: Any, y: Any, weights: Any, total: float, held: float) -> Self:
         if self.solver not in ("auto", "cholesky", "svd"):
             raise ValueError(
                 f'solver={self.solver!r} is not supported: this Ridge is always exact. Use "auto".'
             )
-        super()._solve(X, y, weights, total)
+        super()._solve(X, y, weights, total, held)
         self.n_iter_, self.solver_ = 1, "cholesky"
         return self
 

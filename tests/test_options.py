@@ -127,3 +127,49 @@ def test_integer_weights_are_repeated_rows_at_any_scale(xp, seed, power):
     counts = np.random.default_rng(seed).integers(1, 4, 60)
     right = exact(np.repeat(X, counts, axis=0), np.repeat(y, counts))[0]
     assert normwise(fitted(xp, X, y, counts * 2.0**power), right, X) <= xp.tol
+
+
+def forty_columns(kind):
+    """Enough rows and columns for a single penalty to join the Gram matrix."""
+    rng = np.random.default_rng(0)
+    X, y = problem(36 if kind == "wide" else 90, 40)
+    if kind == "dummies":
+        X[:, :10], X[:, 10] = np.eye(10)[rng.integers(0, 10, 90)], 0.1
+    return X, y, rng.integers(0, 4, len(y)).astype(float)
+
+
+@pytest.mark.parametrize("kind", ["tall", "dummies", "wide"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l2": 0.01},
+        {"l2": 1e-13},
+        {"l2": 0.5, "scale_penalty": True},
+        {"l2": 3, "fit_intercept": False},
+    ],
+    ids=str,
+)
+@pytest.mark.xp("numpy", "torch", "strict-x32")
+def test_one_penalty_agrees_with_the_route_for_many(xp, kind, options):
+    X, y, w = map(xp.stored, forty_columns(kind))
+    model = alr.fit(xp(X), xp(y), weights=xp(w), **options)
+    right = alr.fit(X[None], y[None], weights=w, **options)[0]
+    assert normwise(xp.host(model.coef), right.coef, X) < 10 * xp.tol
+    xp.close(model.intercept, right.intercept, 100 * xp.tol)
+
+
+@pytest.mark.parametrize("kind", ["dummies", "wide"])
+def test_one_penalty_is_exact(kind):
+    X, y, _ = forty_columns(kind)
+    X, y = np.round(4 * X / abs(X).max(0)), np.round(y)
+    model = alr.fit(X, y, l2=2.0**-10)
+    assert model.rank is None
+    assert normwise(model.coef, exact(X, y, l2=2.0**-10)[0], X) < 1e-11
+
+
+def test_one_penalty_is_refined_after_narrow_products(xp):
+    X, y, _ = alr.data.simulate(1500, 256, correlation=0.9)
+    X, y = xp.stored(X), xp.stored(y)
+    centred = X - X.mean(0)
+    right = np.linalg.solve(centred.T @ centred + 1500e-4 * np.eye(256), centred.T @ y)
+    assert normwise(xp.host(alr.fit(xp(X), xp(y), l2=1e-4).coef), right, X) < xp.tol

@@ -160,3 +160,14 @@ def test_wide_data_whose_broad_columns_are_dependent(xp, power, l2, recwarn):
     X[:, 4] = 3 * X[:, 3]
     model = alr.fit(xp(X), xp(y), l2=0 if l2 == LIMIT else l2)
     assert normwise(xp.host(model.coef), exact(X, y, l2=l2)[0], X) <= xp.tol
+
+
+def test_a_batch_is_mended_problem_by_problem(xp):
+    X, y = problem(batch=(9,))
+    X[1, :, 2], X[4, :, 1], X[7, :, 3] = 0, 2 * X[4, :, 0], X[7, :, 0] + X[7, :, 3] / 100
+    X, y = xp.stored(X), xp.stored(y)
+    with pytest.warns(alr.RankWarning, match=r"2 of 9 problems.*column 2 is constant"):
+        model = alr.fit(xp(X), xp(y))
+    assert xp.host(model.rank).tolist() == [4, 3, 4, 4, 3, 4, 4, 4, 4]
+    for i, coef in enumerate(xp.host(model.coef)):
+        assert normwise(coef, exact(X[i], y[i], l2=1e-200)[0], X[i]) < xp.tol

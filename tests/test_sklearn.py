@@ -90,3 +90,13 @@ def test_what_cannot_be_honoured_is_an_error():
     ):
         with pytest.raises(ValueError, match=r"not supported|not negative"):
             estimator.fit(X, Y)
+
+
+def test_partial_fit_continues_a_ridge_fit_of_many_columns():
+    X, y = problem(200, 40)
+    ridge = ours.Ridge(7.0).fit(X[:100], y[:100]).partial_fit(X[100:150], y[100:150])
+    ridge.set_params(alpha=9.0).partial_fit(X[150:], y[150:])
+    np.testing.assert_allclose(ridge.coef_, theirs.Ridge(9.0).fit(X, y).coef_, rtol=1e-9)
+    assert ridge.model_.l2 == pytest.approx(9 / 200)
+    with pytest.raises(ValueError, match="cannot lower it"):
+        ridge.set_params(alpha=1.0).partial_fit(X, y)

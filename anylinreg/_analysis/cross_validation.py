@@ -21,7 +21,7 @@ from .._fitting.path import read_grid, split_penalties
 from .._fitting.report import warn_if_unconverged
 from .._fitting.request import read_request
 from .._solvers.inverse import Inverse, invert
-from .._solvers.refine import tolerance
+from .._solvers.refine import scoring_tolerance
 from .._solvers.ridge import Found, by_band
 from .._solvers.solution import Solution
 from .._solvers.squared import solve_path, solve_squared
@@ -175,7 +175,7 @@ def _errors(
     stack = backend.from_host(grid[:, None, None], backend.wide)
 
     def solve(options: Options) -> Found:
-        inverse = invert(train, options, tolerance(train.single))[1]
+        inverse = invert(train, options, scoring_tolerance(train.single))[1]
         return (_ridge_errors(held, train, inverse, options, stack),), ()
 
     return by_band(solve, updated(options, l2=stack), backend)[0][0]

@@ -8,7 +8,7 @@ from .._core.factor import compress_strictly
 from .._core.options import Options
 from .._core.rows import Block, Plan, Rows
 from .._solvers.inverse import Inverse, invert
-from .._solvers.refine import tolerance
+from .._solvers.refine import scoring_tolerance
 from .._solvers.ridge import bands_of
 
 
@@ -28,7 +28,9 @@ def leave_one_out(
         both = backend.from_host(
             [[[least]], [[2 * least + 1]]], backend.wide
         )  # two ask for the SVD
-        return invert(compressed, updated(options, l2=both), tolerance(compressed.single))[1]
+        return invert(compressed, updated(options, l2=both), scoring_tolerance(compressed.single))[
+            1
+        ]
 
     # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
     unpenalised = factor(0.0)

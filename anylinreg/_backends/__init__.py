@@ -48,7 +48,7 @@ def backend_of(array: Array) -> Backend:
     """The backend that holds an array."""
     if isinstance(array, _NUMPY_TYPES):
         return NUMPY
-    traceable = compat.is_jax_array(array)
+    traceable = not compat.is_torch_array(array) and compat.is_jax_array(array)  # torch is quicker
     device = None if traceable else array.device
     key = (type(array), str(device))
     if key not in _KNOWN:

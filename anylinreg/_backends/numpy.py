@@ -79,6 +79,11 @@ class NumPy(Backend):
     def any(self, flags: Array) -> bool:
         return bool(np.count_nonzero(flags))
 
+    def maybe(self, flags: Array) -> bool:
+        return self.any(flags)
+
+    surely = maybe
+
     def nonzero(self, values: Array) -> Array:
         return values + (values == 0)
 
@@ -94,19 +99,30 @@ class NumPy(Backend):
         # matmul keeps the GIL when its result is small. dot does not, but copies strided input.
         if a.ndim == b.ndim == 2 and a.flags.forc and b.flags.forc:
             return a.T.dot(b)
-        return super().inner(a, b)
+        if a.shape[-2] == 1:  # outer products, for which broadcasting pays for each row
+            return np.einsum("...ni,...nj->...ij", a, b)
+        return a.mT @ b
 
     def column_dots(self, a: Array, b: Array) -> Array:
-        if a.shape[-1] == b.shape[-1] == 1:
+        if a.shape[-1] == b.shape[-1] == 1 and a.ndim == 2:
             return self.inner(a, b)
         return np.einsum("...nk,...nk->...k", a, b)[..., None, :]
 
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal(0, -2, -1)[..., None, :]
+
+    def square_sum(self, matrix: Array) -> Array:
+        return np.einsum("...nk,...nk->...", matrix, matrix)[..., None, None]
+
     def column_norms(self, matrix: Array) -> Array:
-        if matrix.shape[-2] > 1:
-            squares = self.column_dots(matrix, matrix)
-            if float(squares.min()) > 1e-280 and squares.max() < np.inf:
-                return np.sqrt(squares)
-        return super().column_norms(matrix)
+        if matrix.shape[-2] == 1:
+            return np.abs(matrix)
+        norms = np.sqrt(self.column_dots(matrix, matrix))
+        doubtful = ~(norms > 1e-140) | np.isinf(norms)  # squares may have left the range
+        if self.any(doubtful):
+            columns = matrix.mT[doubtful[..., 0, :]].T
+            norms[doubtful] = super().column_norms(columns)[0]
+        return norms
 
     def median(self, block: Array) -> Array:
         n = block.shape[-2]

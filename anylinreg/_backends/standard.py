@@ -168,6 +168,14 @@ class Backend:
         """The diagonal of aᵀ b, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
+    def diagonal(self, matrix: Array) -> Array:
+        """The diagonal, as a row."""
+        return self.xp.linalg.diagonal(matrix)[..., None, :]
+
+    def square_sum(self, matrix: Array) -> Array:
+        """The sum of the squares of all entries, (..., 1, 1)."""
+        return self.xp.sum(matrix * matrix, axis=(-2, -1), keepdims=True)
+
     def column_norms(self, matrix: Array) -> Array:
         """The Euclidean norm of each column, as a row, even where squares would overflow."""
         xp = self.xp
@@ -206,7 +214,7 @@ class Backend:
         except np.linalg.LinAlgError:
             return matrix * math.nan
         # A GPU library may stop at the bad pivot, and return the unfinished factor.
-        pivots = xp.linalg.diagonal(upper)[..., None, :]
+        pivots = self.diagonal(upper)
         return xp.where(xp.all(pivots > 0, axis=-1, keepdims=True), upper, xp.nan)
 
     def invert_upper(self, matrix: Array) -> Array:

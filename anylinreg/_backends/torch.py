@@ -1,6 +1,8 @@
 """PyTorch: its own linear algebra, and shelter from autocast and TF32."""
 
+import functools
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +26,12 @@ class Torch(Backend):
     gram_leaves = 4
     batch_bytes = 1 << 24
 
-    @property
+    def __init__(self, xp: Any, device: Any) -> None:
+        # These follow the standard as they are, and their wrappers slow a small fit.
+        direct = {"where": torch.where, "concat": torch.concat}
+        super().__init__(SimpleNamespace(**vars(xp) | direct | {"linalg": xp.linalg}), device)
+
+    @functools.cached_property
     def wide(self) -> DType:
         return torch.float32 if self.device.type == "mps" else torch.float64
 
@@ -86,6 +93,9 @@ class Torch(Backend):
             if a.ndim > 2 and b.shape[-1] == 1 < a.shape[-1]
             else super().times(a, b)
         )
+
+    def nonzero(self, values: Array) -> Array:
+        return values + values.logical_not()
 
     def append_sum(self, matrix: Array, block: Array) -> Array:
         return torch.cat([matrix, block.sum(-2, keepdim=True)], -2)  # spares a step the wrappers

@@ -14,10 +14,11 @@ from typing import TypeVar
 from .._backends import Array, kernel, tree_map, updated
 from .compressed import Compressed
 from .moments import Attempt, Goal, View, assemble, attempt, weight_sums
+from .options import Options
 from .precision import two_sum
-from .rows import Rows
+from .rows import Block, Rows
 from .triangular import triangular
-from .views import extreme_view, first_view, next_view, shares_of
+from .views import extreme_view, first_view, next_view
 
 T = TypeVar("T")
 
@@ -33,70 +34,91 @@ def compress_strictly(rows: Rows, error: float = 1e-11, *, leftover: bool = True
     return in_chunks(lambda some: compress_rows(some, goal), rows)
 
 
+def is_wide(rows: Rows) -> bool:
+    """Whether the centred rows are no more than the columns, and so are their own factor."""
+    n, p, _ = rows.sizes
+    return n - 1 <= p
+
+
 def compress_rows(rows: Rows, goal: Goal) -> Compressed:
     """Compress each problem. One with NaN or infinity in it is not `usable`."""
-    backend = rows.backend
-    n, p, _ = rows.sizes
-    if n - 1 <= p:
-        return _keep_rows(rows)
+    return _keep_rows(rows) if is_wide(rows) else factor_rows(rows, goal).compressed
+
+
+def factor_rows(rows: Rows, goal: Goal, ridge: Options | None = None) -> Attempt:
+    """The last pass over tall rows. With a `ridge` in the factor, none may rotate."""
+    backend, (n, p, _) = rows.backend, rows.sizes
     # Narrow products pay only where they, and not memory traffic, take the time.
     heavy = p >= 32 and n * p * p >= 1 << 24
     dtype = backend.product_dtype(rows.dtype) if heavy else backend.wide
     view, (close_fit, collinear) = first_view(rows, dtype=dtype, goal=goal)
     if dtype != backend.wide and collinear is not None and backend.surely(collinear):
         dtype = backend.wide
-        view, (close_fit, _) = first_view(rows, dtype=dtype, goal=goal)
     if close_fit is not None and not backend.maybe(close_fit):
         view = updated(view, pilot=None)
-    first = attempt(rows, view, dtype=dtype, goal=goal)
-    unsound = first.rescale | first.recentre | first.rotate
-    return backend.mend(unsound, functools.partial(_look_again, goal=goal), rows, first).compressed
+    first = attempt(rows, view, ridge, dtype=dtype, goal=goal)
+    look_again = functools.partial(_look_again, goal=goal, ridge=ridge)
+    return backend.mend(first.rescale | first.recentre | first.rotate, look_again, rows, first)
 
 
-def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Attempt:
+def _look_again(rows: Rows, last: Attempt, goal: Goal, ridge: Options | None) -> Attempt:
     backend = rows.backend
 
     def again(view: View) -> Attempt:
-        return attempt(rows, view, dtype=backend.wide, goal=goal)
+        return attempt(rows, view, ridge, dtype=backend.wide, goal=goal)
 
     def rescale(last: Attempt) -> Attempt:
         view, extreme = extreme_view(rows, last)
         return backend.when(extreme, lambda _: again(view), last)
 
+    def recentre(last: Attempt) -> Attempt:
+        return again(next_view(last, subtract_fit=ridge is None, rotate=False))
+
+    def rotate(last: Attempt) -> Attempt:
+        return again(next_view(last, subtract_fit=True, rotate=True))
+
     last = backend.when(last.rescale, rescale, last)
-    last = backend.loop(lambda a: a.recentre, lambda a: again(next_view(a, rotate=False)), last, 3)
-    return backend.loop(lambda a: a.rotate, lambda a: again(next_view(a, rotate=True)), last, 3)
+    last = backend.loop(lambda last: last.recentre, recentre, last, 3)
+    return last if ridge else backend.loop(lambda last: last.rotate, rotate, last, 3)
 
 
 @kernel
 def _keep_rows(rows: Rows) -> Compressed:
-    """With no more rows than columns, the centred rows are their own factor."""
+    """Centred rows are dependent. A Householder reflection folds the first into the rest."""
     backend = rows.backend
-    xp = backend.xp
-    X, y, weights = rows.whole()
-    shares = shares_of(backend, weights, y)
-    shifts = backend.inner(shares, X), backend.inner(shares, y)
-    X, y, _ = rows.whole(shifts)
-    offsets = backend.inner(shares, X), backend.inner(shares, y)
-    roots = xp.sqrt(shares)
+    xp, wide, plan = backend.xp, backend.wide, rows.plan(backend.wide, tall=False)
 
-    def centre(values: Array, offset: Array) -> Array:
-        if values.shape[-2] == 1:
-            return xp.zeros_like(values)
-        # Centred rows are dependent. A Householder reflection folds the first into the rest.
-        first = roots[..., :1, :]
-        pivot = offset + first / (1 + first) * (values[..., :1, :] - offset)
-        rest = values[..., 1:, :] - pivot
-        rest *= roots[..., 1:, :]
-        return rest
+    def means_from(origins: tuple[Array | None, Array | None]) -> tuple[Array, ...]:
+        def sums(block: Block) -> tuple[Array, ...]:
+            weights = block.weights_or_ones(backend) / rows.sizes[0]
+            parts = (backend.inner(weights, values) for values in block[:2])
+            return *parts, xp.sum(weights, axis=-2, keepdims=True)
 
-    small = triangular(
-        backend, centre(X, offsets[0]), centre(y, offsets[1]), xp.zeros_like(offsets[1])
-    )
+        *totals, weight = rows.total(sums, wide, plan, origins)
+        return *(total / backend.nonzero(weight) for total in totals), weight * rows.sizes[0]
+
+    x_shift, y_shift, weight = means_from((None, None))
+    offsets = means_from((x_shift, y_shift))[:2]
+    head = rows.take(slice(1)).whole((x_shift, y_shift))
+    first = xp.sqrt(head.weights_or_ones(backend) / backend.nonzero(weight))
+    pivots = [
+        mean + first / (1 + first) * (row - mean)
+        for row, mean in zip(head[:2], offsets, strict=True)
+    ]
+
+    def centre(X: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:
+        block = rows.load(X, y, weights, wide, (x_shift, y_shift))
+        weights = block.weights_or_ones(backend)
+        roots = xp.sqrt(weights / backend.nonzero(weight))
+        return (block.X - pivots[0]) * roots, (block.y - pivots[1]) * roots, weights
+
+    X, y, weights = backend.map_rows(centre, (rows.X, rows.y, rows.weights), plan.rows)
+    X, y = (v[..., 1:, :] if rows.sizes[0] > 1 else xp.zeros_like(v) for v in (X, y))
+    small = triangular(backend, X, y, xp.zeros_like(y_shift))
     poison = 0 * xp.sum(0 * xp.concat(offsets, axis=-1), axis=-1, keepdims=True)  # 0, or NaN
-    means = two_sum(shifts[0], offsets[0]), two_sum(shifts[1], offsets[1] + poison)
-    sums = (None, None, None) if weights is None else weight_sums(backend, weights)
-    return assemble(rows, small, means, sums, xp.full_like(poison, backend.eps(backend.wide)))
+    means = two_sum(x_shift, offsets[0]), two_sum(y_shift, offsets[1] + poison)
+    sums = (None, None, None) if head.weights is None else weight_sums(backend, weights)
+    return assemble(rows, small, means, sums, xp.full_like(poison, backend.eps(wide)))
 
 
 def in_chunks(solve: Callable[[Rows], T], rows: Rows) -> T:

@@ -41,6 +41,8 @@ class Evidence:
     compressed: Compressed
     residual: Array
     """(..., 1, k): the weighted root mean square of the residuals."""
+    holds_penalty: bool = field(default=False, metadata=STATIC)
+    """Whether the factor includes the rows of a ridge penalty. No model keeps such a one."""
 
 
 @record

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from .._backends import Array, Backend, DType, kernel, record, tree_map
 from .compressed import Compressed
+from .options import Options
 from .precision import Pair, root, two_sum
 from .rows import Block, Rows
-from .triangular import amplification_of, triangular
+from .triangular import amplification_of, invert_patched, triangular
 
 
 @record
@@ -44,6 +45,8 @@ class Attempt:
     """The result of a pass, and for each problem what the next pass should do better."""
 
     compressed: Compressed
+    inverse: Array
+    """Of the factor, but for a scale on each row. Zeros on the diagonal are passed over."""
     x_scale: Array
     """The spread of each column, or a bound on it where rounding hid it."""
     y_scale: Array
@@ -64,6 +67,8 @@ class Goal(NamedTuple):
 
     factor: float
     leftover: float
+    narrow: float = math.inf
+    """The error of the covariance beyond which narrow products no longer save time."""
 
 
 def summation_noise(backend: Backend, dtype: DType, rows: int) -> float:
@@ -96,8 +101,11 @@ def sums_of_block(backend: Backend, X: Array, y: Array, weights: Array | None) -
 
 
 @kernel
-def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
-    """Compress the rows in one pass, with products in `dtype`."""
+def attempt(rows: Rows, view: View, ridge: Options | None, *, dtype: DType, goal: Goal) -> Attempt:
+    """Compress the rows in one pass, with products in `dtype`.
+
+    With a `ridge`, its l2 joins the covariance. The view must then have no pilot or rotation.
+    """
     backend = rows.backend
     plan = rows.plan(dtype, leaves=backend.gram_leaves)
     pilot = None if view.pilot is None else backend.cast(view.pilot, dtype)
@@ -115,7 +123,20 @@ def attempt(rows: Rows, view: View, *, dtype: DType, goal: Goal) -> Attempt:
 
     origins = view.x_shift, view.y_shift
     sums = Sums(*rows.total(on_block, dtype, plan, origins))
+    if ridge is not None:
+        sums = sums._replace(xx=sums.xx + _penalty(rows, sums, view, ridge))
     return from_sums(rows, sums, view, dtype, plan.leaf_rows, goal)
+
+
+def _penalty(rows: Rows, sums: Sums, view: View, ridge: Options) -> Array:
+    """What the rows that stand for a penalty add to `sums.xx`."""
+    backend = rows.backend
+    weight = rows.sizes[0] if sums.weight is None else backend.nonzero(sums.weight)
+    if ridge.scale_penalty:
+        size = backend.diagonal(sums.xx) - sums.x * sums.x / weight
+    else:
+        size = weight if view.x_scale is None else weight / backend.nonzero(view.x_scale) ** 2
+    return backend.eye(rows.sizes[1], backend.wide) * (ridge.l2 * size)
 
 
 class _Factored(NamedTuple):
@@ -142,7 +163,7 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
     weight = rows.sizes[0] if sums.weight is None else backend.nonzero(sums.weight)
     means = Sums(*(total / weight for total in sums[:5]))
 
-    x_square = xp.linalg.diagonal(means.xx)[..., None, :]
+    x_square = backend.diagonal(means.xx)
     squares = xp.concat([x_square, means.yy], axis=-1)
     finite = xp.isfinite(xp.sum(squares, axis=-1, keepdims=True))
     # Deviations from a shift of ordinary size are either 0 or too large to underflow.
@@ -150,17 +171,19 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
     shifts = xp.abs(xp.concat([view.x_shift, view.y_shift], axis=-1))
     faint = xp.any((squares < small) & (shifts < small**0.4), axis=-1, keepdims=True)
 
-    seen, amplification = _factor(
-        backend, means, x_square, finite, noise, view.rotation is not None
-    )
-    found = _restore(backend, seen, view)
+    rotated = view.rotation is not None
+    seen, inverse = _factor(backend, means, x_square, finite, noise, rotated)
+    found, amplification = _restore(backend, seen, view), amplification_of(backend, inverse)
+    if rotated:
+        scale = backend.nonzero(backend.column_norms(found.factor))
+        inverse = invert_patched(backend, found.factor / scale)
     blur = math.sqrt(noise) * found.y_reach
     y_scale = backend.column_norms(xp.concat([found.targets, found.leftover, blur], axis=-2))
 
     # A shift far from the mean inflates the squares, and the errors with them.
     allowed: Array = goal.factor
     inflation = (found.y_reach / (y_scale + tiny)) ** 2
-    if view.rotation is None:
+    if not rotated:
         inflation = xp.concat([x_square / (seen.x_scale**2 + tiny), inflation], axis=-1)
     else:  # the scales are now the singular values: allow what QR would lose
         least = backend.nonzero(xp.min(seen.x_scale, axis=-1, keepdims=True))
@@ -176,6 +199,7 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
     centres = two_sum(view.x_shift, found.x_offset), two_sum(view.y_shift, y_offset)
     return Attempt(
         assemble(rows, (found.factor, found.targets, found.leftover), centres, sums[5:], error),
+        inverse,
         found.x_scale,
         y_scale,
         rescale=faint | ~finite,
@@ -187,7 +211,7 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
 def _factor(
     backend: Backend, means: Sums, x_square: Array, finite: Array, noise: float, rotated: bool
 ) -> tuple[_Factored, Array]:
-    """Centre, equilibrate and factor. Also returns by how much the factor amplifies errors."""
+    """Centre, equilibrate and factor. Also returns the inverse of the equilibrated factor."""
     xp, p = backend.xp, x_square.shape[-1]
     variance = x_square - means.x * means.x
     if rotated:  # null directions now hold only rounding; a floor at that level keeps them apart
@@ -198,7 +222,9 @@ def _factor(
     spread, shrink = present * spread, present / spread
 
     # The correlation matrix has a unit diagonal, even where a column shows no variance.
-    correlation = (means.xx - means.x.mT * means.x) * shrink * shrink.mT
+    correlation = means.xx - backend.inner(means.x, means.x)
+    correlation *= shrink
+    correlation *= shrink.mT
     identity = backend.eye(p, backend.wide)
     upper = _cholesky(backend, xp.where((identity == 0) & finite, correlation, identity))
     inverse = backend.invert_upper(upper)
@@ -214,7 +240,7 @@ def _factor(
         xp.sqrt(means.yy),
         xp.sqrt(noise * (means.yy + backend.column_dots(coef, coef))),
     )
-    return factored, amplification_of(backend, inverse)
+    return factored, inverse
 
 
 def _restore(backend: Backend, seen: _Factored, view: View) -> _Factored:

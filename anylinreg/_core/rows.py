@@ -43,6 +43,11 @@ class Block(NamedTuple):
     y: Array
     weights: Array | None
 
+    def weights_or_ones(self, backend: Backend) -> Array:
+        if self.weights is not None:
+            return self.weights
+        return backend.full((*self.y.shape[:-1], 1), 1.0, backend.wide)
+
 
 @record
 class Rows:
@@ -129,7 +134,7 @@ class Rows:
         stride = self.sizes[0] // count
         return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
 
-    def plan(self, dtype: DType, *, shrink: int = 1, leaves: int = 0) -> Plan:
+    def plan(self, dtype: DType, *, shrink: int = 1, leaves: int = 0, tall: bool = True) -> Plan:
         """Blocks that suit the device; `shrink` them for a pass with many temporaries.
 
         With `leaves`, blocks are cut further, into so many times the backend's `leaf_rows`.
@@ -137,12 +142,9 @@ class Rows:
         backend = self.backend
         n, p, _ = self.sizes
         row_bytes = self.values // n * (4 if dtype == backend.xp.float32 else 8)
-        # Each block yields a p × (p + k) matrix, so it must be tall enough to pay for one.
-        rows = max(
-            backend.block_bytes // shrink // max(row_bytes, 1),
-            min(4 * p, max(2048, p)) // shrink,
-            1,
-        )
+        # A block that yields a p × (p + k) matrix must be tall enough to pay for one.
+        least = min(4 * p, max(2048, p)) if tall else 1
+        rows = max(max(backend.block_bytes // max(row_bytes, 1), least) // shrink, 1)
         if not (leaves and backend.leaf_rows):
             return Plan(n if n <= rows else rows - rows % 64 or rows)
         blocks = math.ceil(n / rows)

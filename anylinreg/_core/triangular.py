@@ -11,7 +11,31 @@ def amplification_of(backend: Backend, inverse: Array) -> Array:
 
     The eigenvalues sum to p, which makes the bound tight for nearly independent columns.
     """
-    return backend.xp.sum(inverse * inverse, axis=(-2, -1), keepdims=True) + (2 - inverse.shape[-1])
+    return sharpened(backend, inverse, backend.square_sum(inverse) + (2 - inverse.shape[-1]))
+
+
+def sharpened(backend: Backend, root: Array, bound: Array) -> Array:
+    """A large bound on the norm of `root rootᵀ`, lowered to its Frobenius norm.
+
+    That norm is also by how much it amplifies independent rounding errors.
+    """
+
+    def sharpen(bound: Array) -> Array:
+        columns = root.mT
+        norm = backend.xp.sqrt(backend.square_sum(backend.inner(columns, columns)))
+        return backend.xp.where(norm < bound, norm, bound)
+
+    return bound if root.shape[-1] < 12 else backend.when(bound > 256, sharpen, bound)
+
+
+def invert_patched(backend: Backend, upper: Array) -> Array:
+    """The inverse, with 1 in place of each zero on the diagonal."""
+    zeros = backend.diagonal(upper) == 0
+
+    def patch(upper: Array) -> Array:
+        return upper + backend.eye(upper.shape[-1], upper.dtype) * backend.cast(zeros, upper.dtype)
+
+    return backend.invert_upper(backend.when(zeros, patch, upper))
 
 
 def triangular(backend: Backend, X: Array, y: Array, leftover: Array) -> Small:

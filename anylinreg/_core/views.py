@@ -19,7 +19,7 @@ class Forecast(NamedTuple):
     close_fit: Array | None = None
     """The leftover would be lost to cancellation unless the pilot fit is subtracted."""
     collinear: Array | None = None
-    """Products in the given dtype would not be good enough."""
+    """Products should be in the widest float, and not in the given dtype."""
 
 
 def shares_of(backend: Backend, weights: Array | None, like: Array) -> Array:
@@ -59,10 +59,13 @@ def first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Forecast]
     X, y, m = X * xp.sqrt(shares), y * xp.sqrt(shares), y.shape[-2]
     pilot, amplification = _pilot(backend, X, y, dtype)
     noise = summation_noise(backend, dtype, 4096)
-    misfit = backend.column_norms(y - X @ pilot)
-    close_fit = misfit < math.sqrt(64 * noise / goal.leftover) * backend.column_norms(y)
     # Chance correlations make a sample look worse than the whole, by a known amount.
-    collinear = noise * (amplification * (1 - p / m) - p * p / m) > goal.factor
+    collinear = noise * (amplification * (1 - p / m) - p * p / m) > min(goal.factor, goal.narrow)
+    noise = xp.where(
+        collinear, summation_noise(backend, backend.wide, 4096), xp.full_like(amplification, noise)
+    )
+    misfit = backend.column_norms(y - X @ pilot)
+    close_fit = misfit < xp.sqrt(64 * noise / goal.leftover) * backend.column_norms(y)
     return View(x_shift, y_shift, pilot), Forecast(close_fit, collinear)
 
 
@@ -86,15 +89,15 @@ def extreme_view(rows: Rows, last: Attempt) -> tuple[View, Array]:
 
 
 @kernel
-def next_view(last: Attempt, *, rotate: bool) -> View:
-    """Measure from the means, subtract the fit so far, and perhaps turn onto principal axes."""
+def next_view(last: Attempt, *, subtract_fit: bool, rotate: bool) -> View:
+    """Measure from the means; perhaps subtract the fit so far, or turn onto principal axes."""
     backend, found = last.backend, last.compressed
     xp = backend.xp
     x_scale, rotation = backend.nonzero(last.x_scale), None
     if rotate:  # a scale of 0 keeps a constant column out of the mix
         scaled, x_scale = found.factor / x_scale, last.x_scale
         rotation = backend.svd(xp.where(xp.isfinite(scaled), scaled, 0.0))[2].mT
-    pilot = _pilot(backend, found.factor, found.targets, backend.wide)[0]
+    pilot = _pilot(backend, found.factor, found.targets, backend.wide)[0] if subtract_fit else None
     y_scale = backend.nonzero(last.y_scale)
     return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation)
 

@@ -12,7 +12,7 @@ import numpy as np
 from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
 from .compressed import Compressed, merge
 from .factor import compress_rows
-from .moments import Goal, Sums, View, from_sums, sums_of_block
+from .moments import Attempt, Goal, Sums, View, from_sums, sums_of_block
 from .rows import Rows
 
 
@@ -109,7 +109,7 @@ def _after(backend: Backend, values: Array) -> Array:
 @kernel
 def compress_strips(
     strips: Strips, like: Rows, faint: Array, *, length: int
-) -> tuple[Compressed, Array]:
+) -> tuple[Attempt, Array]:
     """Each window of some strips along one axis, and which of them are too rough."""
     backend = strips.backend
     xp, (count, edges, _) = backend.xp, strips.rows[0].shape
@@ -126,7 +126,7 @@ def compress_strips(
     view = View(*(xp.repeat(shift, length, axis=0) for shift in strips.shifts))
     goal = Goal(1e-4, 1e-2) if like.dtype == xp.float32 else Goal(1e-9, 1e-7)
     found = from_sums(like, sums, view, backend.wide, length, goal)
-    return found.compressed, found.rotate | (found.rescale & faint) | ~found.compressed.usable
+    return found, found.rotate | (found.rescale & faint) | ~found.compressed.usable
 
 
 def compress_windows_carefully(rows: Rows, window: int) -> Compressed:

@@ -1,5 +1,6 @@
 """`fit`: choose the solver that the objective calls for."""
 
+import functools
 from typing import Any
 
 from .._backends import public
@@ -7,7 +8,7 @@ from .._core.compressed import Compressed
 from .._core.losses import Loss, Quantile, Squared
 from .._core.model import LinearModel
 from .._solvers.descent.settings import GradientDescent
-from .._solvers.exact import solve_compressed, solve_exact
+from .._solvers.exact import solve_exact
 from .._solvers.gradient import exact_gradient
 from .._solvers.robust import solve_robust
 from .._solvers.solution import Solution
@@ -90,8 +91,8 @@ def fit(
     return request.model(closed_form(request))
 
 
-def closed_form(request: Request) -> Solution:
-    data, options, backend = request.data, request.options, request.backend
-    if isinstance(data, Compressed):
-        return backend.solve(solve_compressed, data, options, gradient="a fit of a Compressed")
-    return backend.solve(solve_exact, data, options, gradient=exact_gradient)
+def closed_form(request: Request, lasting: bool = False) -> Solution:
+    """With `lasting`, the solution's factor is good enough for more rows to join it."""
+    solver = functools.partial(solve_exact, lasting=lasting)
+    gradient = "a fit of a Compressed" if isinstance(request.data, Compressed) else exact_gradient
+    return request.backend.solve(solver, request.data, request.options, gradient=gradient)

@@ -13,8 +13,9 @@ from .._solvers.solution import Solution
 @kernel
 def shape_model(
     solution: Solution, options: Options, *, layout: Layout, dtype: DType
-) -> tuple[LinearModel, Array]:
-    """The model in the caller's shapes and dtype, and where its coefficients overflowed.
+) -> tuple[LinearModel, Array, Array]:
+    """The model in the caller's shapes and dtype, where its coefficients overflowed, and where
+    there may be anything at all to report.
 
     Problems without a solution get NaN.
     """
@@ -59,7 +60,8 @@ def shape_model(
         _evidence=evidence,
         _fit_intercept=options.intercept,
     )
-    return model, solved & ~finite
+    amiss = ~finite if solution.rank is None else ~finite | (solution.rank < coef.shape[-2])
+    return model, solved & ~finite, amiss
 
 
 def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) -> None:

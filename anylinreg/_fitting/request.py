@@ -53,15 +53,16 @@ class Request(NamedTuple):
 
     def model(self, solution: Solution, unit: str = "problem") -> LinearModel:
         """Raise or warn as the solution demands, and give it the caller's shapes."""
-        self.require_valid(solution.valid)
-        check_rank(solution, self.options, self.layout, unit)
         shape = functools.partial(shape_model, layout=self.layout, dtype=self.data.dtype)
-        model, overflowed = self.backend.call(shape, solution, self.options)
-        if solution.converged is None and self.backend.surely(overflowed):
-            raise ValueError(
-                f"The coefficients are too large for {self.data.dtype}. Multiply X or divide y by "
-                "a constant."
-            )
+        model, overflowed, amiss = self.backend.call(shape, solution, self.options)
+        if self.backend.surely(amiss):
+            self.require_valid(solution.valid)
+            check_rank(solution, self.options, self.layout, unit)
+            if solution.converged is None and self.backend.surely(overflowed):
+                raise ValueError(
+                    f"The coefficients are too large for {self.data.dtype}. Multiply X or divide "
+                    "y by a constant."
+                )
         if isinstance(self.data, Compressed) and model._batch == self.data.batch:
             model = updated(model, n_rows=self.data.n_rows)  # right even beyond int32
         return updated(model, _missing=self.missing, **self.plain_penalties)

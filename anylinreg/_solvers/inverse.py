@@ -3,8 +3,9 @@
 from .._backends import Array, Backend, backend_of, kernel, record, updated
 from .._core.compressed import Compressed
 from .._core.options import Options
+from .._core.triangular import invert_patched, sharpened
 from .rank import minimum_norm_basis, null_relations, spectrum
-from .ridge import Ridge, factor_ridge, invert_patched
+from .ridge import Ridge, factor_ridge
 from .small import SmallProblem, small_problem
 from .wide import RowSpace, careful_wide, quick_wide
 
@@ -55,22 +56,23 @@ class Inverse:
 
 
 def invert(
-    compressed: Compressed, options: Options, tolerance: float
+    compressed: Compressed, options: Options, tolerance: float, known: Array | None = None
 ) -> tuple[SmallProblem, Inverse]:
     """Factor the small problem; by SVD only if its rank is in doubt.
 
-    `tolerance` is the error that the caller can repair or accept, for wide data.
+    `tolerance` is the error that the caller can repair or accept. `known` is the `inverse` from
+    the pass that made `compressed`, if it is at hand.
     """
-    problem, inverse, doubtful = _quick(compressed, options, tolerance=tolerance)
+    problem, inverse, doubtful = quick_inverse(compressed, options, known, tolerance=tolerance)
     mend = compressed.backend.mend
     return problem, mend(doubtful, lambda some, _: _careful(some, options), problem, inverse)
 
 
 @kernel
-def _quick(
-    compressed: Compressed, options: Options, *, tolerance: float
+def quick_inverse(
+    compressed: Compressed, options: Options, known: Array | None, *, tolerance: float
 ) -> tuple[SmallProblem, Inverse, Array]:
-    """The inverse as if X had full rank, and where that is not proven."""
+    """The inverse as if the columns that vary were independent, and where that is not proven."""
     backend = compressed.backend
     xp = backend.xp
     problem = small_problem(compressed, options.intercept)
@@ -80,19 +82,27 @@ def _quick(
         found, doubtful = quick_wide(problem, metric, options.l2, tolerance)
         return problem, _wide_inverse(problem, metric, found), doubtful
     scale = backend.nonzero(problem.spread)
-    X = problem.X / scale
-    inverse, zeros = invert_patched(backend, X)
-    involved = xp.zeros_like(zeros)
-    if options.l2 is None:  # a column that is exactly constant has left no trace in the factor
-        involved = zeros & (problem.spread == 0) & (backend.column_dots(X.mT, X.mT) == 0)
-        inverse = inverse * backend.cast(~involved, X.dtype)
-        ridge = Ridge(inverse, problem.y * backend.cast(~involved, X.dtype).mT)
+    pivots = backend.diagonal(problem.X) / scale
+    if known is None or not options.intercept:
+        inverse = invert_patched(backend, problem.X / scale)
     else:
-        ridge = factor_ridge(X, problem.y, metric / scale, options.l2)
-    # If this norm is below 1, every singular value is above 1 in units of noise.
-    in_noise = inverse * (problem.noise / scale).mT
-    proven = xp.sum(in_noise * in_noise, axis=(-2, -1), keepdims=True) < 1
-    doubtful = ~proven | xp.any(zeros & ~involved, axis=-1, keepdims=True)
+        inverse = known / (backend.diagonal(known) * backend.nonzero(pivots)).mT
+
+    def drop_constants(at: tuple[Array, ...]) -> tuple[Array, ...]:
+        """A column that is exactly constant has left no trace in the factor."""
+        absent = (problem.spread == 0) & xp.all(problem.X == 0, axis=-1, keepdims=True).mT
+        return xp.where(absent, 0.0, at[0]), xp.where(absent.mT, 0.0, at[1]), absent
+
+    zeros, y = pivots == 0, problem.y
+    involved = xp.zeros_like(zeros)
+    if options.l2 is None:
+        inverse, y, involved = backend.when(zeros, drop_constants, (inverse, y, involved))
+        ridge = Ridge(inverse, y)
+    else:
+        ridge = factor_ridge(problem.X / scale, y, metric / scale, options.l2, tolerance=tolerance)
+    # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
+    rows = backend.column_dots(inverse.mT, inverse.mT) * (problem.noise / scale) ** 2
+    doubtful = ~(xp.sum(xp.where(zeros & ~involved, 1.0, rows), axis=-1, keepdims=True) < 1)
     rank = xp.sum(backend.cast(~involved, backend.index), axis=-1, keepdims=True)
     rank = backend.cast(rank, backend.index)
     return problem, _square_inverse(problem, options, ridge, rank, involved), doubtful
@@ -109,9 +119,8 @@ def _careful(problem: SmallProblem, options: Options) -> Inverse:
     relations, pivots = null_relations(problem, svd, metric)
     subspace = minimum_norm_basis(problem, relations, metric)
     ridge = factor_ridge(problem.X / scale, problem.y, metric / scale, options.l2, pivots, subspace)
-    return _square_inverse(
-        problem, options, ridge, svd.rank, backend.xp.any(relations != 0, axis=-2, keepdims=True)
-    )
+    involved = backend.xp.any(relations != 0, axis=-2, keepdims=True)
+    return _square_inverse(problem, options, ridge, svd.rank, involved)
 
 
 def _square_inverse(
@@ -120,25 +129,16 @@ def _square_inverse(
     """The inverse in the caller's units, from one for columns of unit spread."""
     backend = problem.backend
     xp, eps = backend.xp, backend.eps(backend.wide)
-    amplification = xp.sum(ridge.basis * ridge.basis, axis=(-2, -1), keepdims=True)
+    amplification = sharpened(backend, ridge.basis, backend.square_sum(ridge.basis))
     error = problem.error + eps * xp.sqrt(amplification)
-    if ridge.stiffness is not None:  # one SVD serves every penalty, less well the wider their range
-        error = (
-            error + eps * xp.sqrt(xp.max(options.l2) - ridge.least) * ridge.stiffness[..., :1, :]
-        )
+    if ridge.error is not None:
+        error = error + ridge.error
     ridge = updated(ridge, basis=ridge.basis / backend.nonzero(problem.spread).mT)
     return Inverse(ridge, problem.metric(options), rank, involved, amplification, error)
 
 
 def _wide_inverse(problem: SmallProblem, metric: Array, found: RowSpace) -> Inverse:
     everything = problem.backend.xp.ones_like(problem.constant)
-    return Inverse(
-        found.ridge,
-        metric,
-        found.rank,
-        everything,
-        found.amplification,
-        problem.error + found.error,
-        found.span,
-        found.scale,
-    )
+    ridge, span, scale, rank, amplification, error = found
+    error = problem.error + error + (0.0 if ridge.error is None else ridge.error)
+    return Inverse(ridge, metric, rank, everything, amplification, error, span, scale)

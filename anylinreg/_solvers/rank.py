@@ -71,7 +71,7 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
         p - svd.rank - constants,
     )
     _, relations, _ = backend.loop(lambda state: state[2] > 0, eliminate, start, p)
-    pivots = xp.linalg.diagonal(relations)[..., None, :] > 0.5
+    pivots = backend.diagonal(relations) > 0.5
     real = xp.abs(relations) > xp.clip(
         blur * backend.column_norms(relations.mT).mT, None, 0.1 / math.sqrt(p)
     )

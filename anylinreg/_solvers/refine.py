@@ -35,6 +35,11 @@ def tolerance(single: bool) -> float:
     return 5e-5 if single else 4e-12
 
 
+def scoring_tolerance(single: bool) -> float:
+    """The same for fits that are only scored, as in cross-validation."""
+    return max(tolerance(single), 1e-9)
+
+
 def _sizes(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
     """The norms of y, and of the coefficients of columns with unit spread."""
     backend, y_size = problem.backend, problem.y_size()
@@ -52,7 +57,8 @@ def first_estimate(
 ) -> Estimate:
     """The solution of the small problem, judged by first-order perturbation theory.
 
-    With `polish` it is rough unless each number in it has all but its last digits.
+    With `polish` it is also rough where the last digits are at stake: if the fit is close, or
+    the columns are nearly collinear.
     """
     backend, amplification = compressed.backend, inverse.amplification
     xp, coef = backend.xp, inverse.coef(options.l2)
@@ -63,11 +69,7 @@ def first_estimate(
     blur = backend.eps(backend.wide) * amplification
     rough = inverse.error * (size + residual / 8) + blur * residual > allowed
     if polish:
-        least = xp.min(xp.abs(coef * problem.spread.mT), axis=-2, keepdims=True)
-        rough = rough | (blur * y_size > 3e-14 * least) | (y_size > 30 * residual)
-        if options.intercept:
-            terms = xp.abs(compressed.y_mean[0]) + xp.abs(compressed.x_mean[0]) @ xp.abs(coef)
-            rough = rough | (blur * (terms + y_size / 8) > 2e-14 * xp.abs(intercept))
+        rough = rough | (y_size > 30 * residual) | (amplification > 500)
     needs = blur * (residual + size / xp.sqrt(amplification)) / backend.nonzero(allowed)
     return Estimate(coef, intercept, residual, rough, needs)
 
@@ -96,7 +98,9 @@ def _parts(rows: Rows, needs: Array | None) -> int:
     most = float(needs[needs < math.inf].max(initial=0))
     if most * summation_noise(backend, backend.wide, plan.leaf_rows) <= backend.eps(backend.wide):
         return 1
-    return min(4, 1 + math.ceil(math.log2(max(most, 2)) / bits))
+    # Sorted or repeated rows make rounding pile up, for which float32 leaves little room.
+    margin = 8 if backend.wide == backend.xp.float32 else 1
+    return min(4, 1 + math.ceil(math.log2(max(margin * most, 2)) / bits))
 
 
 @kernel

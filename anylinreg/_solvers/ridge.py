@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends import Array, Backend, backend_of, record, tree_map, updated
 from .._core.options import Options
-from .._core.triangular import triangular
+from .._core.triangular import invert_patched, triangular
 
 Found = tuple[tuple[Array, ...], tuple[Array, ...]]
 """What depends on the penalty, and what does not."""
@@ -24,6 +24,8 @@ class Ridge:
     stiffness: Array | None = None
     """(..., r, 1), descending. None if the basis serves only one penalty."""
     least: Array | None = None
+    error: Array | None = None
+    """The relative error that comes of serving every penalty."""
 
     def extra(self, l2: Array) -> Array:
         """What raising the penalty from `least` to `l2` adds to the diagonal."""
@@ -33,14 +35,6 @@ class Ridge:
         return rotated if self.stiffness is None else rotated / (1 + self.extra(l2))
 
 
-def invert_patched(backend: Backend, upper: Array) -> tuple[Array, Array]:
-    """The inverse, and as a row, the zeros on the diagonal that had to be passed over."""
-    xp = backend.xp
-    zeros = xp.linalg.diagonal(upper)[..., None, :] == 0
-    patch = backend.eye(upper.shape[-1], upper.dtype) * backend.cast(zeros, upper.dtype)
-    return backend.invert_upper(upper + patch), zeros
-
-
 def factor_ridge(
     X: Array,
     y: Array,
@@ -48,11 +42,12 @@ def factor_ridge(
     l2: Array | None,
     unused: Array | None = None,
     subspace: Array | None = None,
+    tolerance: float = 0.0,
 ) -> Ridge:
     """Factor a square problem, with coefficients kept to a subspace whose `unused` columns are 0.
 
     The penalty enters as extra rows of the problem, which mixed units do not harm. With several
-    penalties those rows hold the least, and one SVD serves the rest.
+    penalties those rows hold the least, and one rotation serves the rest, to `tolerance`.
     """
     backend = backend_of(X)
     xp = backend.xp
@@ -66,17 +61,34 @@ def factor_ridge(
     upper, rotated, _ = triangular(
         backend, xp.concat([extra, X], axis=-2), xp.concat([blank, y], axis=-2), blank[..., :1, :]
     )
-    ridge = Ridge(invert_patched(backend, upper)[0], rotated)
+    ridge = Ridge(invert_patched(backend, upper), rotated)
     if l2 is not None and math.prod(l2.shape) > 1:
-        penalised = penalty @ ridge.basis
-        _, values, turn = backend.svd(xp.where(xp.isfinite(penalised), penalised, 0.0))
-        ridge = Ridge(
-            ridge.basis @ turn.mT,
-            turn @ rotated,
-            values[..., None],
-            least + 0 * values[..., :1, None],
-        )
+        ridge = _for_every_penalty(ridge, penalty @ ridge.basis, l2, tolerance)
     return ridge if subspace is None else updated(ridge, basis=subspace @ ridge.basis)
+
+
+def _for_every_penalty(ridge: Ridge, penalty: Array, l2: Array, tolerance: float) -> Ridge:
+    """Turn the basis so that the rows of the penalty, too, have orthogonal columns in it."""
+    backend = backend_of(penalty)
+    xp, eps, least = backend.xp, backend.eps(penalty.dtype), backend.xp.min(l2)
+    penalty = xp.where(xp.isfinite(penalty), penalty, 0.0)
+
+    def by_svd(_: object) -> tuple[Array, Array, Array]:
+        _, values, turn = backend.svd(penalty)
+        return values[..., None], turn.mT, eps * xp.sqrt(xp.max(l2) - least) * values[..., :1, None]
+
+    if tolerance < 64 * eps:
+        stiffness, turn, error = by_svd(None)
+    else:  # an eigendecomposition is several times faster, but squares the condition number
+        unit = backend.power_of_two(xp.max(xp.abs(penalty), axis=(-2, -1), keepdims=True))
+        scaled = penalty / unit
+        squares, turn = xp.linalg.eigh(-backend.inner(scaled, scaled))
+        squares = xp.abs(squares[..., None])
+        error = eps * squares[..., :1, :] / xp.min(squares, axis=-2, keepdims=True)
+        found = xp.sqrt(squares) * unit, turn, error
+        stiffness, turn, error = backend.when(~(error <= tolerance / 4), by_svd, found)
+    least = least + xp.zeros_like(error)
+    return Ridge(ridge.basis @ turn, turn.mT @ ridge.rotated, stiffness, least, error)
 
 
 def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:

@@ -28,15 +28,15 @@ def solve_windows(
     strips, finite, faint = cut_strips(rows, window=window)
     step = math.ceil(count / math.ceil(count * length * 4 * factor_bytes / backend.batch_bytes))
 
-    def solve(compressed: Compressed) -> Solution:
-        solution = solve_squared(compressed, options)
+    def solve(compressed: Compressed, inverse: Array | None = None) -> Solution:
+        solution = solve_squared(compressed, options, inverse)
         return solution if keeps_evidence(rows, n) else updated(solution, evidence=None)
 
     def solve_strips(start: int) -> tuple[Solution, Array]:
         some = tree_map(lambda values: values[start : min(start + step, count), ...], strips)
-        compressed, rough = compress_strips(some, rows, faint, length=length)
+        found, rough = compress_strips(some, rows, faint, length=length)
         bar.update(min(step, count - start))
-        return solve(compressed), rough
+        return solve(found.compressed, found.inverse), rough
 
     def solve_again(ends: np.ndarray) -> Solution:
         """The rows that these windows cover, laid end to end, have the same windows."""

@@ -11,7 +11,7 @@ from .._core.rows import Rows
 from .descent.plan import choose
 from .descent.settings import GradientDescent
 from .descent.solve import descend
-from .exact import ridge_path, solve_compressed, solve_exact
+from .exact import ridge_path, solve_exact
 from .lasso import lasso_path, solve_lasso
 from .solution import Solution
 
@@ -19,12 +19,12 @@ _MANY_TARGETS = 32
 """Targets share the products of a descent, but not the solves of an active set."""
 
 
-def solve_squared(data: Rows | Compressed, options: Options) -> Solution:
-    """The default solver of the squared loss, with any penalties."""
+def solve_squared(
+    data: Rows | Compressed, options: Options, known: Array | None = None
+) -> Solution:
+    """The default solver of the squared loss. `known` is as for `solve_exact`."""
     if options.l1 is None:
-        if isinstance(data, Rows):
-            return solve_exact(data, options)
-        return solve_compressed(data, options)
+        return solve_exact(data, options, known)
     if isinstance(data, Rows):
         data = compress_strictly(data, 1e-9, leftover=False)
     if data.targets.shape[-1] >= _MANY_TARGETS and options.penalises_all(data.backend):

@@ -6,7 +6,7 @@ that space, A Q is square and the penalty keeps its form. No p × p matrix is ev
 
 from typing import NamedTuple
 
-from .._backends import Array, updated
+from .._backends import Array, Backend, backend_of, updated
 from .._core.moments import summation_noise
 from .._core.triangular import amplification_of
 from .rank import spectrum
@@ -34,15 +34,30 @@ def _scaling(problem: SmallProblem, metric: Array) -> tuple[Array, Array]:
 
 
 def _square_ridge(
-    problem: SmallProblem, square: Array, y: Array, unit: Array, l2: Array | None, unused: Array
+    square: Array, y: Array, unit: Array, l2: Array | None, unused: Array, tolerance: float = 0.0
 ) -> Ridge:
-    backend = problem.backend
+    backend = backend_of(square)
     used = backend.cast(~unused, square.dtype)
-    if backend.maybe(unused):
-        return factor_ridge(
-            square, y, used / unit, l2, unused, backend.eye(square.shape[-1], square.dtype) * used
-        )
-    return factor_ridge(square, y, used / unit, l2)
+    if not backend.maybe(unused):
+        return factor_ridge(square, y, used / unit, l2, tolerance=tolerance)
+    subspace = backend.eye(square.shape[-1], square.dtype) * used
+    return factor_ridge(square, y, used / unit, l2, unused, subspace)
+
+
+def _orthogonalise(backend: Backend, span: Array) -> tuple[Array, Array, Array]:
+    """The Cholesky factor R of spanᵀ span, R⁻¹, and by how much they amplify errors.
+
+    Both pass over empty columns, which stand for rows of zero weight.
+    """
+    xp, m = backend.xp, span.shape[-1]
+    gram = backend.inner(span, span)
+    length = xp.sqrt(backend.diagonal(gram))
+    shrink = 1 / backend.nonzero(length)
+    correlation = xp.where(backend.eye(m, span.dtype) == 1, 1.0, gram * shrink * shrink.mT)
+    upper = backend.cholesky(correlation)
+    inverse = backend.invert_upper(upper)
+    amplification = amplification_of(backend, inverse)
+    return upper * length, xp.where(length == 0, 0.0, inverse * shrink.mT), amplification
 
 
 def quick_wide(
@@ -50,41 +65,38 @@ def quick_wide(
 ) -> tuple[RowSpace, Array]:
     """Q is Aᵀ R⁻¹, for the Cholesky factor R of A Aᵀ. Also returns where that will not do."""
     backend = problem.backend
-    xp = backend.xp
-    dtype, (m, p) = problem.X.dtype, problem.X.shape[-2:]
+    xp, dtype = backend.xp, problem.X.dtype
     scale, unit = _scaling(problem, metric)
     span = (problem.X * scale).mT
-    gram = backend.inner(span, span)
-    length = xp.sqrt(xp.linalg.diagonal(gram))[..., None, :]
-    empty, shrink = length == 0, 1 / backend.nonzero(length)  # rows of zero weight are empty
-    upper = backend.cholesky(xp.where(backend.eye(m, dtype) == 1, 1.0, gram * shrink * shrink.mT))
-    inverse = backend.invert_upper(upper)
-    amplification = amplification_of(backend, inverse)
-    error = summation_noise(backend, dtype, p) * amplification
-    inverse = xp.where(empty, 0.0, inverse * shrink.mT)
+    upper, inverse, amplification = _orthogonalise(backend, span)
+    empty = backend.diagonal(upper) == 0
     noise = xp.max(problem.noise * scale, axis=-1, keepdims=True)
-    full_rank = noise * noise * xp.sum(inverse * inverse, axis=(-2, -1), keepdims=True) < 1
+    full_rank = noise * noise * backend.square_sum(inverse) < 1
+    rounding = summation_noise(backend, dtype, span.shape[-2])
+    error = rounding * amplification
+    # Rounding in broad columns must not be able to pass for a narrow one.
+    broadest = xp.minimum(amplification, _narrowest(problem, scale) ** -2)
+    sound = full_rank & (error < 0.1) & (broadest <= _safe_range(problem) ** 2)
 
+    def once_more(at: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The columns of Q are then as orthogonal as those of a QR decomposition."""
+        span = at[0] @ inverse
+        second, to_basis, _ = _orthogonalise(backend, span)
+        error = rounding + backend.eps(dtype) * xp.sqrt(amplification)
+        return span, second @ upper, inverse @ to_basis, to_basis, error
+
+    first = span, upper, inverse, inverse, error
+    span, upper, inverse, to_basis, error = backend.when(
+        sound & (error > tolerance), once_more, first
+    )
     if l2 is None:
         ridge = Ridge(inverse.mT, problem.y)
     else:
-        ridge = _square_ridge(
-            problem,
-            xp.where(xp.isfinite(upper), upper * length, 0.0).mT,
-            problem.y,
-            unit,
-            l2,
-            empty,
-        )
-    rank = backend.cast(
-        xp.sum(backend.cast(~empty, backend.index), axis=-1, keepdims=True), backend.index
-    )
-    found = RowSpace(
-        updated(ridge, basis=inverse @ ridge.basis), span, scale, rank, amplification, error
-    )
-    # Rounding in broad columns must not be able to pass for a narrow one.
-    broadest = xp.minimum(amplification, _narrowest(problem, scale) ** -2)
-    return found, ~(full_rank & (error <= tolerance) & (broadest <= _safe_range(problem) ** 2))
+        square = xp.where(xp.isfinite(upper), upper, 0.0).mT
+        ridge = _square_ridge(square, problem.y, unit, l2, empty, tolerance)
+    rank = xp.sum(backend.cast(~empty, backend.index), axis=-1, keepdims=True)
+    ridge, rank = updated(ridge, basis=to_basis @ ridge.basis), backend.cast(rank, backend.index)
+    return RowSpace(ridge, span, scale, rank, amplification, error), ~sound
 
 
 def careful_wide(problem: SmallProblem, metric: Array, l2: Array | None) -> RowSpace:
@@ -101,7 +113,7 @@ def careful_wide(problem: SmallProblem, metric: Array, l2: Array | None) -> RowS
 
     A, y, order = _staircase(problem, (turn @ problem.X) * scale, turn @ problem.y, scale)
     Q, upper = xp.linalg.qr(permute(A.mT, order))
-    ridge = _square_ridge(problem, upper.mT, y, unit, l2, ~kept.mT)
+    ridge = _square_ridge(upper.mT, y, unit, l2, ~kept.mT)
     least = xp.min(xp.where(kept, svd.values, xp.inf), axis=-2, keepdims=True)
     condition = svd.values[..., :1, :] / least
     span, error = permute(Q, xp.argsort(order, axis=-2)), backend.eps(backend.wide) * condition
