@@ -41,14 +41,21 @@ __all__ = [
     "RidgeCV",
 ]
 
+_UNCHECKED = {"ensure_all_finite": False}
+"""NaN and infinity show in the results, so X need not be read for them first."""
+
 
 class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = X if _is_foreign(X) else validate_data(self, X, reset=False)
-        return self._line().predict(X)
+        if _is_foreign(X):
+            return self._line().predict(X)
+        prediction = self._line().predict(validate_data(self, X, reset=False, **_UNCHECKED))
+        if not np.isfinite(prediction).all():
+            validate_data(self, X, reset=False)
+        return prediction
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
@@ -60,6 +67,9 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
 
     def _line(self) -> LinearModel:
         """From the attributes, which a caller may have set."""
+        model = getattr(self, "model_", None)
+        if model and self.coef_ is model.coef and self.intercept_ is model.intercept:
+            return model
         coef = as_array(self.coef_, "coef_")
         intercept: Array = self.intercept_
         if coef.ndim == 1 and getattr(intercept, "ndim", 0):
@@ -80,10 +90,9 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
                 )
             validate_data(self, X, reset=reset, skip_check_array=True)
             y = y if _is_foreign(y) else backend_of(X).from_host(y)
-        else:  # values are checked in the solver's own pass
-            X, y = validate_data(
-                self, X, y, reset=reset, multi_output=True, y_numeric=True, ensure_all_finite=False
-            )
+        else:
+            checks = {"multi_output": True, "y_numeric": True} | _UNCHECKED
+            X, y = validate_data(self, X, y, reset=reset, **checks)
             y = y.astype(np.float32, copy=False) if X.dtype == np.float32 else y
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(X.shape[0], sample_weight)

@@ -26,47 +26,63 @@ def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.n
         gap = xp.where(pinned, xp.inf, 1 - rows.leverage)
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
         if backend.surely(pinned):
-            reach = backend.to_host(_gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0)))
-            root = geometry.root / NUMPY.nonzero(NUMPY.column_norms(geometry.root.mT)).mT
-            unknown = ((root @ reach) * root).sum(axis=-1, keepdims=True) > backend.eps(
-                backend.wide
-            ) ** 0.5
+            unknown = _resting_on(pinned, rows, geometry)
             where = np.unique(np.argwhere(backend.to_host(pinned))[:, -2]).tolist()
             warn(
                 f"{kind} is undefined for the parameters that rest on a row of leverage 1, so "
-                "their errors are NaN: "
-                f"see {'row' if len(where) == 1 else 'rows'} {listed(where)}. Leave such rows "
-                "out, or merge their category with another.",
+                f"their errors are NaN: see {'row' if len(where) == 1 else 'rows'} "
+                f"{listed(where)}. Leave such rows out, or merge their category with another.",
                 RuntimeWarning,
             )
     filling = _for_each_target(rows, lambda residual: _gram(rows.z, share * residual))
     return filling * ((geometry.n / geometry.df)[..., None] if kind == "HC1" else 1), unknown
 
 
+def _resting_on(pinned: Array, rows: Whitened, geometry: Geometry) -> np.ndarray:
+    """The parameters that these rows move."""
+    backend = backend_of(rows.z)
+    xp = backend.xp
+    reach = backend.to_host(_gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0)))
+    root = geometry.root / NUMPY.nonzero(NUMPY.column_norms(geometry.root.mT)).mT
+    return ((root @ reach) * root).sum(axis=-1, keepdims=True) > backend.eps(backend.wide) ** 0.5
+
+
 def newey_west(rows: Whitened, lags: int) -> np.ndarray:
     """Bartlett's weights are what the products of moving sums of lags + 1 scores add up to."""
     backend = backend_of(rows.z)
     xp, n = backend.xp, rows.z.shape[-2]
-    order = None
     if backend.surely(rows.share == 0):  # deleted rows do not count as lags
         order = xp.argsort(backend.cast(rows.share == 0, backend.index), axis=-2, stable=True)
-    ends = np.arange(1, n + min(lags, n) + 1)
-    stops, starts = (
-        backend.from_host(np.minimum(ends, n)),
-        backend.from_host(np.maximum(ends - min(lags, n) - 1, 0)),
-    )
+        rows = Whitened(*(backend.pick_rows(v, order.mT)[..., 0, :, :] for v in rows))
+    # Moving sums that hold every score are 0, so lags past the last row add nothing.
+    length = min(lags, n) + 1
+    step = min(max(4 * length, _block_rows(rows.z) // 2), n + length)
 
     def filling(residual: Array) -> Array:
-        scores = rows.z * (rows.share * residual)
-        if order is not None:
-            scores = xp.take_along_axis(scores, xp.broadcast_to(order, scores.shape), axis=-2)
-        running = xp.cumulative_sum(scores, axis=-2, include_initial=True)
-        # Moving sums that hold every score are 0, so lags past the last row add nothing.
-        return _gram(backend.take_rows(running, stops) - backend.take_rows(running, starts)) / (
-            lags + 1
-        )
+        scale = rows.share * residual
+
+        def ending_from(start: int) -> Array:
+            index = backend.from_host(np.arange(start + 1 - length, start + step))
+            return _gram_of_moving_sums(rows.z, scale, index, length=length)
+
+        return sum(backend.map(ending_from, range(0, n + length - 1, step))) / (lags + 1)
 
     return _for_each_target(rows, filling)
+
+
+@kernel
+def _gram_of_moving_sums(z: Array, scale: Array, index: Array, *, length: int) -> Array:
+    """For the scores at `index`, which are 0 beyond the rows. Runs double until they are long."""
+    backend = backend_of(z)
+    inside = (index >= 0) & (index < z.shape[-2])
+    z, scale = (backend.take_rows(v, backend.xp.where(inside, index, 0)) for v in (z, scale))
+    scores = runs = z * backend.xp.where(inside[:, None], scale, 0.0)
+    size = 1
+    for digit in f"{length:b}"[1:]:
+        runs, size = runs[..., :-size, :] + runs[..., size:, :], 2 * size
+        if digit == "1":
+            runs, size = runs[..., :-1, :] + scores[..., size:, :], size + 1
+    return backend.inner(runs, runs)
 
 
 def clustered(
@@ -94,12 +110,10 @@ def clustered(
     fillings, counts = zip(*(one_way(one.codes) for one in labels), strict=True)
     if len(labels) == 1:
         return fillings[0], counts[0]
-    both = np.unique(
-        labels[0].codes * len(labels[1].values) + labels[1].codes, return_inverse=True
-    )[1]
-    return sum(fillings) - one_way(both)[0], np.minimum(
-        *counts
-    )  # rows that share both labels count once
+    # Rows that share both labels have been counted twice.
+    pairs = labels[0].codes * len(labels[1].values) + labels[1].codes
+    shared, _ = one_way(np.unique(pairs, return_inverse=True)[1])
+    return sum(fillings) - shared, np.minimum(*counts)
 
 
 def _for_each_target(rows: Whitened, filling: Callable[[Array], Array]) -> np.ndarray:
@@ -120,5 +134,9 @@ def _gram(z: Array, scale: Array | None = None) -> Array:
         scores = z if scale is None else z * scale
         return backend.inner(scores, scores)
 
-    rows = max(z.shape[-1], backend.block_bytes // (8 * math.prod(z.shape) // z.shape[-2]))
-    return backend.fold_rows(on_block, operator.add, (z, scale), rows)
+    return backend.fold_rows(on_block, operator.add, (z, scale), _block_rows(z))
+
+
+def _block_rows(z: Array) -> int:
+    row_bytes = 8 * math.prod(z.shape) // z.shape[-2]
+    return max(4 * z.shape[-1], backend_of(z).block_bytes // row_bytes)
