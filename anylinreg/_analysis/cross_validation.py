@@ -12,11 +12,11 @@ from .._core.errors import counted, warn
 from .._core.factor import compress_strictly
 from .._core.frames import pandas_index
 from .._core.labels import factorize
-from .._core.metrics import compressed_rmse
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.progress import progress_bar
 from .._core.rows import Rows
+from .._core.scoring import compressed_rmse
 from .._fitting.path import read_grid, split_penalties
 from .._fitting.report import warn_if_unconverged
 from .._fitting.request import read_request

@@ -81,18 +81,14 @@ def _whiten(
     level = y_mean[1] - x_mean[1] @ coef
 
     def on_block(X: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:
-        X, y, weights = rows.load(X, y, weights, wide, (x_mean[0], y_mean[0]))
-        z = X @ basis
+        block = rows.load(X, y, weights, wide, (x_mean[0], y_mean[0]))
+        z = block.X @ basis
         z += corner
-        residual, length = (
-            (y - level - backend.times(X, coef)) / unit,
-            backend.column_dots(z.mT, z.mT),
-        )
-        return z, residual, length.mT, xp.ones_like(y[..., :1]) if weights is None else weights
+        residual = (block.y - level - backend.times(block.X, coef)) / unit
+        return z, residual, backend.column_dots(z.mT, z.mT).mT, block.weights_or_ones()
 
     def x_sum(block: Block) -> tuple[Array, ...]:
-        weights = xp.ones_like(block.y[..., :1]) if block.weights is None else block.weights
-        return (backend.inner(weights, block.X),)
+        return (block.sum(block.X),)
 
     arrays = rows.X, rows.y, rows.weights
     z, residual, length, weights = backend.map_rows(on_block, arrays, rows.plan(wide).rows)

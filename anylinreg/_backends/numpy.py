@@ -190,7 +190,7 @@ class NumPy(Backend):
                     np.einsum("i...,ik...->k...", given[j, rest], out[rest, rest]) * -out[j, j]
                 )
             return np.ascontiguousarray(np.moveaxis(out, (0, 1), (-2, -1)))
-        if p <= 64 and matrix.size < 8192:
+        if p <= 16 or (p <= 40 and matrix.ndim == 2):
             return np.linalg.inv(matrix)
         h = p // 2
         out = np.zeros_like(matrix)

@@ -24,6 +24,9 @@ from .layout import Layout, per_problem
 from .precision import Pair, add_pairs, two_sum
 from .triangular import triangular
 
+Line = tuple[Array, Array]
+"""A coef (..., p, k) and an intercept (..., 1, k)."""
+
 
 @record
 class Compressed:

@@ -90,7 +90,7 @@ def _keep_rows(rows: Rows) -> Compressed:
 
     def means_from(origins: tuple[Array | None, Array | None]) -> tuple[Array, ...]:
         def sums(block: Block) -> tuple[Array, ...]:
-            weights = block.weights_or_ones(backend) / rows.sizes[0]
+            weights = block.weights_or_ones() / rows.sizes[0]
             parts = (backend.inner(weights, values) for values in block[:2])
             return *parts, xp.sum(weights, axis=-2, keepdims=True)
 
@@ -100,7 +100,7 @@ def _keep_rows(rows: Rows) -> Compressed:
     x_shift, y_shift, weight = means_from((None, None))
     offsets = means_from((x_shift, y_shift))[:2]
     head = rows.take(slice(1)).whole((x_shift, y_shift))
-    first = xp.sqrt(head.weights_or_ones(backend) / backend.nonzero(weight))
+    first = xp.sqrt(head.weights_or_ones() / backend.nonzero(weight))
     pivots = [
         mean + first / (1 + first) * (row - mean)
         for row, mean in zip(head[:2], offsets, strict=True)
@@ -108,7 +108,7 @@ def _keep_rows(rows: Rows) -> Compressed:
 
     def centre(X: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:
         block = rows.load(X, y, weights, wide, (x_shift, y_shift))
-        weights = block.weights_or_ones(backend)
+        weights = block.weights_or_ones()
         roots = xp.sqrt(weights / backend.nonzero(weight))
         return (block.X - pivots[0]) * roots, (block.y - pivots[1]) * roots, weights
 

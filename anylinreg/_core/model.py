@@ -21,7 +21,7 @@ from .._backends import (
 )
 from .._backends.dask import map_blocks
 from .arrays import as_array, home_of, is_plain, require_together
-from .compressed import Compressed, select
+from .compressed import Compressed, Line, select
 from .design import design_matrix, used_rows
 from .display import describe_model
 from .errors import counted, require_memory
@@ -29,8 +29,8 @@ from .frames import read_table
 from .layout import Feature, Layout, scalar_if_0d
 from .levels import matching
 from .losses import Loss, Squared
-from .metrics import Line, measure, score_compressed
 from .problem import column_names, read_problem, result_dtype
+from .scoring import measure, score_compressed
 from .sources import as_compressed
 
 

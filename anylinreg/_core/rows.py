@@ -43,10 +43,26 @@ class Block(NamedTuple):
     y: Array
     weights: Array | None
 
-    def weights_or_ones(self, backend: Backend) -> Array:
+    def weights_or_ones(self) -> Array:
         if self.weights is not None:
             return self.weights
-        return backend.full((*self.y.shape[:-1], 1), 1.0, backend.wide)
+        return backend_of(self.y).full((*self.y.shape[:-1], 1), 1.0, self.y.dtype)
+
+    def weight(self) -> Array:
+        """The sum of the weights, (..., 1, 1)."""
+        backend, (*batch, n, _) = backend_of(self.y), self.y.shape
+        if self.weights is None:
+            return backend.full((*batch, 1, 1), n, self.y.dtype)
+        return backend.xp.sum(self.weights, axis=-2, keepdims=True)
+
+    def sum(self, values: Array) -> Array:
+        """The weighted sum of each column of values for these rows."""
+        return backend_of(values).inner(self.weights_or_ones(), values)
+
+    def squares(self, values: Array) -> Array:
+        """The weighted sum of the squares of each column."""
+        weighted = values if self.weights is None else values * self.weights
+        return backend_of(values).column_dots(values, weighted)
 
 
 @record

@@ -5,11 +5,10 @@ import functools
 import numpy as np
 
 from .._backends import Array, DType, backend_of, kernel, tree_map, updated
-from .._core.compressed import Compressed
+from .._core.compressed import Compressed, Line
 from .._core.errors import ConvergenceWarning, DivergenceError, warn
 from .._core.layout import Layout
 from .._core.losses import Loss, Squared
-from .._core.metrics import Line
 from .._core.model import History, LinearModel
 from .._solvers.descent.curvature import Curvature
 from .._solvers.descent.plan import choose, make_plan

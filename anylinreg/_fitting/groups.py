@@ -46,7 +46,9 @@ def fit_groups(
     # Inference needs a square factor of every group, so short ones are padded to be tall.
     tall = sizes.max() >= p + fit_intercept and keeps_evidence(rows, len(sizes))
     most = backend.batch_bytes // (8 * (p + k))
-    batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, backend.size_growth))
+    # On few rows, padding costs less than the Python of more batches would.
+    growth = max(backend.size_growth, 2.5 if rows.values < 1 << 20 else 1)
+    batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, growth))
 
     def solve(rows: Rows, options: Options) -> Solution:
         def solve_batch(batch: Padded) -> Solution:

@@ -3,10 +3,9 @@
 import math
 
 from ..._backends import Array, kernel, record, tree_map, updated
-from ..._core.compressed import Compressed
+from ..._core.compressed import Compressed, Line
 from ..._core.factor import compress_strictly
 from ..._core.losses import Huber, Loss, Squared
-from ..._core.metrics import Line
 from ..._core.model import Evidence, History
 from ..._core.options import Options
 from ..._core.progress import progress_bar

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..._backends import Array, kernel, record, updated
+from ..._core.compressed import Line
 from ..._core.losses import Huber
-from ..._core.metrics import Line
 from .newton import Hessian, Target, advance, factor_hessian
 
 _MAX_STEPS = 500

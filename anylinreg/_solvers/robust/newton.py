@@ -4,10 +4,9 @@ import math
 from dataclasses import field
 
 from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
-from ..._core.compressed import Compressed, best_intercept
+from ..._core.compressed import Compressed, Line, best_intercept
 from ..._core.factor import compress_rows
 from ..._core.losses import weighted_median
-from ..._core.metrics import Line
 from ..._core.moments import Goal
 from ..._core.options import Options
 from ..._core.rows import Rows

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 from ..._backends import Array, kernel, record, tree_map
-from ..._core.metrics import Line
+from ..._core.compressed import Line
 from .newton import Hessian, Target, advance, factor_hessian
 
 _MAX_STEPS = 300

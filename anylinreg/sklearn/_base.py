@@ -1,0 +1,101 @@
+"""What the estimators share: reading data as scikit-learn does, and its shapes."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._backends import NUMPY, Array, backend_of, is_array
+from .._core.arrays import as_array
+from .._core.model import LinearModel
+from .._fitting.path import read_grid
+
+_UNCHECKED = {"ensure_all_finite": False}
+"""NaN and infinity show in the results, so X need not be read for them first."""
+
+
+class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
+
+    def predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if _is_foreign(X):
+            return self._line().predict(X)
+        prediction = self._line().predict(validate_data(self, X, reset=False, **_UNCHECKED))
+        if not np.isfinite(prediction).all():
+            validate_data(self, X, reset=False)
+        return prediction
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        if not _is_foreign(X):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        scores = self._line().score(X, y, sample_weight)
+        return float(backend_of(scores).to_host(scores).mean())
+
+    def _line(self) -> LinearModel:
+        """From the attributes, which a caller may have set."""
+        model = getattr(self, "model_", None)
+        if model and self.coef_ is model.coef and self.intercept_ is model.intercept:
+            return model
+        coef = as_array(self.coef_, "coef_")
+        intercept: Array = self.intercept_
+        if coef.ndim == 1 and getattr(intercept, "ndim", 0):
+            intercept = intercept[0]
+        return LinearModel(coef.mT if coef.ndim == 2 else coef, intercept)
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, reset: bool = True
+    ) -> tuple[Array, Array, Any]:
+        if getattr(self, "positive", False):
+            raise ValueError(
+                "positive=True is not supported. Use scikit-learn's own estimator for it."
+            )
+        if _is_foreign(X):
+            if X.ndim != 2:
+                raise ValueError(
+                    f"X must have shape (n_samples, n_features); got {tuple(X.shape)}."
+                )
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            y = y if _is_foreign(y) else backend_of(X).from_host(y)
+        else:
+            checks = {"multi_output": True, "y_numeric": True} | _UNCHECKED
+            X, y = validate_data(self, X, y, reset=reset, **checks)
+            y = y.astype(np.float32, copy=False) if X.dtype == np.float32 else y
+        if isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(X.shape[0], sample_weight)
+        if sample_weight is not None and not _is_foreign(sample_weight):
+            sample_weight = backend_of(X).from_host(as_array(sample_weight, "sample_weight"))
+        return X, y, sample_weight
+
+    def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
+        """Set `coef_` as (k, p); with `squeeze`, as (p,) for a y of one column."""
+        self.model_, coef = model, model.coef
+        self.coef_ = (
+            coef if coef.ndim == 1 else coef[:, 0] if squeeze and coef.shape[1] == 1 else coef.mT
+        )
+        self.intercept_ = model.intercept if self.fit_intercept else 0.0
+        return self
+
+
+def _is_foreign(values: Any) -> bool:
+    """Whether this is an array that scikit-learn's checks would turn into NumPy."""
+    return is_array(values) and backend_of(values) is not NUMPY
+
+
+def total_weight(X: Array, weights: Array | None) -> float:
+    if weights is None:
+        return X.shape[0]
+    if backend_of(weights).is_watched(weights):
+        raise NotImplementedError("sample_weight cannot be differentiated here. Use anylinreg.fit.")
+    total = float(backend_of(weights).to_host(weights).sum(dtype=np.float64))
+    return total if 0 < total < math.inf else 1.0  # the fit will say what is wrong with them
+
+
+def read_alpha(alpha: Any, name: str = "alpha") -> Any:
+    values = read_grid(alpha.reshape(-1) if _is_foreign(alpha) else np.ravel(alpha), name)
+    return values if len(values) > 1 else float(values[0])

@@ -1,0 +1,64 @@
+"""`GradientDescentRegressor`."""
+
+from typing import Any, Self
+
+from .._core.losses import Squared
+from .._fitting.fit import fit
+from .._solvers.descent.settings import GradientDescent
+from ._base import Linear
+
+
+class GradientDescentRegressor(Linear):
+    """`fit` with a `GradientDescent` of these settings. `l1` and `l2` are on `fit`'s scale."""
+
+    def __init__(
+        self,
+        *,
+        learning_rate: float | None = None,
+        momentum: float | None = None,
+        batch_size: int | None = None,
+        max_epochs: int | None = None,
+        tol: float | None = None,
+        standardize: bool | None = None,
+        seed: int = 0,
+        loss: Any = None,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.tol = tol
+        self.standardize = standardize
+        self.seed = seed
+        self.loss = loss
+        self.l1 = l1
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        solver = GradientDescent(
+            self.learning_rate,
+            self.momentum,
+            self.batch_size,
+            self.max_epochs,
+            self.tol,
+            self.standardize,
+            seed=self.seed,
+        )
+        model = fit(
+            X,
+            y,
+            weights=weights,
+            fit_intercept=self.fit_intercept,
+            l1=self.l1,
+            l2=self.l2,
+            loss=self.loss or Squared(),
+            solver=solver,
+        )
+        assert model.history is not None
+        self.n_iter_, self.loss_curve_ = model.history.n_epochs, model.history.loss
+        return self._present(model, squeeze=False)

@@ -1,0 +1,76 @@
+"""`RidgeCV`."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import GridSearchCV
+
+from .._analysis.leave_one_out import leave_one_out
+from .._core.problem import Problem
+from .._core.sources import compress_problem
+from .._fitting.fit import fit
+from .._fitting.request import read_request
+from ._base import Linear, read_alpha, total_weight
+from ._exact import Ridge
+
+
+class RidgeCV(Linear):
+    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by a grid search."""
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        refused = {
+            "store_cv_results": self.store_cv_results,
+            "scoring without cv": self.cv is None and self.scoring is not None,
+            "alpha_per_target with cv": self.cv is not None and self.alpha_per_target,
+        }
+        for setting in filter(refused.get, refused):
+            raise ValueError(f"{setting} is not supported. anylinreg.fit_cv reports every error.")
+        X, y, weights = self._read(X, y, sample_weight)
+        alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
+        if self.cv is None:
+            request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
+            rows, backend = request.require_single("RidgeCV"), request.backend
+            compressed = compress_problem(Problem(rows, request.layout))
+            # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
+            solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
+            errors = backend.solve(solver, rows, compressed, request.options, gradient="RidgeCV")
+            scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
+            scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
+            self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+            self.alpha_ = self.alpha_.item() if self.alpha_.size == 1 else self.alpha_
+            model = fit(compressed, l2=self.alpha_ / total, fit_intercept=self.fit_intercept)
+        else:
+            search = GridSearchCV(
+                Ridge(fit_intercept=self.fit_intercept),
+                {"alpha": alphas},
+                cv=self.cv,
+                scoring=self.scoring,
+                error_score="raise",
+            )
+            search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+            self.alpha_, self.best_score_, model = (
+                search.best_estimator_.alpha,
+                search.best_score_,
+                search.best_estimator_.model_,
+            )
+        return self._present(model)
