@@ -10,8 +10,7 @@ from .._backends import Array, kernel, public, record, updated
 from .._core.compressed import Compressed, merge
 from .._core.errors import counted, warn
 from .._core.factor import compress_strictly
-from .._core.frames import pandas_index
-from .._core.labels import factorize
+from .._core.labels import factorize, pandas_index
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.progress import progress_bar

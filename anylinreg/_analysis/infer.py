@@ -8,8 +8,7 @@ import numpy as np
 from .._backends import backend_of, is_array, public, tree_map
 from .._core.arrays import is_plain
 from .._core.errors import listed, warn
-from .._core.frames import pandas_index
-from .._core.labels import Labels, factorize
+from .._core.labels import Labels, factorize, pandas_index
 from .._core.losses import Squared
 from .._core.model import LinearModel
 from .._core.rows import Rows

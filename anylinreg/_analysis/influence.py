@@ -95,7 +95,7 @@ def _whiten(
     total = backend.nonzero(xp.sum(weights, axis=-2, keepdims=True))
     share = weights / total
     x_offset = rows.total(x_sum, wide, rows.plan(wide, leaves=1), (x_mean[0], None))[0] / total
-    count = xp.sum(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
+    count = backend.count(weights > 0, axis=-2)
     moments = (xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual))
     return Whitened(z, residual, share, share * length), (count, x_offset, *moments)
 

@@ -1,6 +1,5 @@
 """Dask is a source of row blocks, not a namespace: work goes to the blocks, wherever they are."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -22,21 +21,18 @@ def reduce_blocks(
     import dask
 
     first_name, first = next(item for item in collections.items() if is_dask(item[1]))
-    blocks = [_row_blocks(name, values, first) for name, values in collections.items()]
-    count = next(
-        len(some) for name, some in zip(collections, blocks, strict=True) if name == first_name
-    )
-    for name, some in zip(collections, blocks, strict=True):
+    blocks = {name: _row_blocks(name, values, first) for name, values in collections.items()}
+    count = len(blocks[first_name])
+    for name, some in blocks.items():
         if some is not None and len(some) != count:
             raise ValueError(
                 f"{first_name} has {count} blocks of rows but {name} has {len(some)}. Partition "
                 "them alike."
             )
-    results = [dask.delayed(fn)(i, *(some and some[i] for some in blocks)) for i in range(count)]
+    task, join = dask.delayed(fn), dask.delayed(combine)
+    results = [task(i, *(some and some[i] for some in blocks.values())) for i in range(count)]
     while len(results) > 1:
-        results = [
-            dask.delayed(combine)(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)
-        ]
+        results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
     return results[0].compute()
 
 
@@ -80,30 +76,18 @@ def map_blocks(
 
     if isinstance(X, da.Array):
         X = X.rechunk({1: -1}) if X.ndim == 2 else X
-        meta = np.empty(
-            (0, *tail), np.promote_types(dtype, X.dtype if X.dtype.kind == "f" else dtype)
-        )
-        return da.blockwise(
-            fn,
-            "ik"[: meta.ndim],
-            X,
-            "ij"[: X.ndim],
-            new_axes=dict(zip("k", tail, strict=False)),
-            concatenate=True,
-            meta=meta,
-        )
-    label = functools.partial(_labelled, names=names)
-    return X.map_partitions(
-        lambda part: label(fn(part), part.index),
-        meta=label(np.empty((0, *tail), dtype), X._meta.index),
-    )
+        dtype = np.promote_types(dtype, X.dtype) if X.dtype.kind == "f" else dtype
+        meta = np.empty((0, *tail), dtype)
+        axes, given = "ik"[: meta.ndim], "ij"[: X.ndim]
+        new_axes = {"k": tail[0]} if tail else {}
+        return da.blockwise(fn, axes, X, given, new_axes=new_axes, concatenate=True, meta=meta)
+    meta = _labelled(np.empty((0, *tail), dtype), X._meta.index, names)
+    return X.map_partitions(lambda part: _labelled(fn(part), part.index, names), meta=meta)
 
 
 def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:
     import pandas as pd
 
-    return (
-        pd.Series(values, index, name=names and names[0])
-        if values.ndim == 1
-        else pd.DataFrame(values, index, names and list(names))
-    )
+    if values.ndim == 1:
+        return pd.Series(values, index, name=names and names[0])
+    return pd.DataFrame(values, index, names and list(names))

@@ -111,15 +111,10 @@ class Jax(Backend):
         def advance(at: Any) -> Any:
             count, state, seen = at
             state = step(state)
-            return (
-                count + 1,
-                state,
-                jax.tree.map(lambda all, new: all.at[count].set(new), seen, observe(state)),
-            )
+            seen = jax.tree.map(lambda every, new: every.at[count].set(new), seen, observe(state))
+            return count + 1, state, seen
 
-        empty = jax.tree.map(
-            lambda like: jnp.zeros((limit, *like.shape), like.dtype), observe(state)
-        )
+        empty = jax.tree.map(lambda a: jnp.zeros((limit, *a.shape), a.dtype), observe(state))
         return self.loop(lambda at: flags(at[1]), advance, (0, state, empty), limit)[1:]
 
     def host_indices(self, fn: Callable[[int], np.ndarray], argument: Array, size: int) -> Array:
@@ -145,9 +140,8 @@ class Jax(Backend):
         self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
     ) -> T:
         def on_batch(state: T, rows: Array) -> tuple[T, None]:
-            return step(
-                state, *(None if a is None else self.take_rows(a, rows) for a in arrays)
-            ), None
+            batch = (None if a is None else self.take_rows(a, rows) for a in arrays)
+            return step(state, *batch), None
 
         whole = order.shape[0] // size * size
         state = lax.scan(on_batch, state, order[:whole].reshape(-1, size))[0]
@@ -179,15 +173,13 @@ class Jax(Backend):
         if n % rows:
             start = fn(*cut_rows(arrays, n - n % rows, n))
         else:
-            start = jax.tree.map(
-                jnp.zeros_like, jax.eval_shape(on_block, *cut_rows(arrays, 0, rows))
-            )
-        return lax.fori_loop(
-            0,
-            n // rows,
-            lambda i, total: combine(total, on_block(*_block(arrays, i * rows, rows))),
-            start,
-        )
+            like = jax.eval_shape(on_block, *cut_rows(arrays, 0, rows))
+            start = jax.tree.map(jnp.zeros_like, like)
+
+        def add(i: Array, total: T) -> T:
+            return combine(total, on_block(*_block(arrays, i * rows, rows)))
+
+        return lax.fori_loop(0, n // rows, add, start)
 
     def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         n = row_count(arrays)

@@ -52,12 +52,5 @@ def _on_shards(fn: Callable[..., T], mesh: Any, axes: tuple[Any, ...]) -> Callab
     def share(*blocks: Array) -> T:
         return jax.tree.map(lambda small: lax.all_gather(small, axes), fn(*blocks))
 
-    return jax.jit(
-        jax.shard_map(
-            share,
-            mesh=mesh,
-            in_specs=PartitionSpec(axes),
-            out_specs=PartitionSpec(),
-            check_vma=False,
-        )
-    )
+    specs = {"in_specs": PartitionSpec(axes), "out_specs": PartitionSpec()}
+    return jax.jit(jax.shard_map(share, mesh=mesh, check_vma=False, **specs))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from . import numpy_triangular
 from .records import Array, DType
 from .standard import Backend, Blocks, cut_rows, row_count
 from .threads import blas_threads, own_threads, thread_map
@@ -41,9 +42,8 @@ class NumPy(Backend):
         direct = {
             name: functools.partial(ufunc.reduce, axis=None) for name, ufunc in reductions.items()
         }
-        super().__init__(
-            SimpleNamespace(**vars(np) | direct | {"float32": np.dtype(np.float32)}), "cpu"
-        )
+        namespace = vars(np) | direct | {"float32": np.dtype(np.float32)}
+        super().__init__(SimpleNamespace(**namespace), "cpu")
 
     def describe(self, array: Array) -> str:
         return "numpy"
@@ -128,9 +128,9 @@ class NumPy(Backend):
         n = block.shape[-2]
         parted = np.partition(block, n // 2, axis=-2)  # np.median's two pivots are far slower
         upper = parted[..., n // 2, None, :]
-        return (
-            upper if n % 2 else (upper + parted[..., : n // 2, :].max(axis=-2, keepdims=True)) / 2
-        )
+        if n % 2:
+            return upper
+        return (upper + parted[..., : n // 2, :].max(axis=-2, keepdims=True)) / 2
 
     def subtract_row(self, block: Array, row: Array) -> Array:
         values = self.cast(block, row.dtype)
@@ -140,12 +140,8 @@ class NumPy(Backend):
             return values
         n, p = block.shape[-2:]
         copied = values is not block
-        if (
-            values.ndim == row.ndim == 2
-            and 1 < p < 64
-            and n % _TILE == 0
-            and values.flags.c_contiguous
-        ):
+        in_order = values.ndim == row.ndim == 2 and values.flags.c_contiguous
+        if in_order and 1 < p < 64 and n % _TILE == 0:
             # Broadcasting pays for each row, which is slow when rows are short.
             values, row = values.reshape(-1, _TILE * p), row.repeat(_TILE, axis=0).ravel()
         return np.subtract(values, row, out=values if copied else None).reshape(block.shape)
@@ -162,42 +158,10 @@ class NumPy(Backend):
         return block
 
     def cholesky(self, matrix: Array) -> Array:
-        if not _many_and_tiny(matrix):
-            try:
-                return np.linalg.cholesky(matrix).mT
-            except np.linalg.LinAlgError:
-                if matrix.size < 8 * matrix.shape[-1] ** 2:
-                    return matrix * math.nan  # in a longer stack, the loop finds which failed
-        given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
-        upper = np.zeros_like(given)
-        for j in range(len(given)):
-            row = given[j, j:] - np.einsum("i...,ik...->k...", upper[:j, j], upper[:j, j:])
-            upper[j, j:] = row / np.sqrt(row[0])
-        return np.ascontiguousarray(np.moveaxis(upper, (0, 1), (-2, -1)))
+        return numpy_triangular.cholesky(matrix)
 
     def invert_upper(self, matrix: Array) -> Array:
-        # SciPy's triangular solve would wake a second BLAS, whose threads fight NumPy's.
-        p = matrix.shape[-1]
-        if p == 1:
-            return 1 / matrix
-        if _many_and_tiny(matrix):
-            given = np.moveaxis(matrix, (-2, -1), (0, 1)).copy()
-            out = np.zeros_like(given)
-            for j in reversed(range(p)):
-                out[j, j] = 1 / given[j, j]
-                rest = slice(j + 1, p)
-                out[j, rest] = (
-                    np.einsum("i...,ik...->k...", given[j, rest], out[rest, rest]) * -out[j, j]
-                )
-            return np.ascontiguousarray(np.moveaxis(out, (0, 1), (-2, -1)))
-        if p <= 16 or (p <= 40 and matrix.ndim == 2):
-            return np.linalg.inv(matrix)
-        h = p // 2
-        out = np.zeros_like(matrix)
-        out[..., :h, :h] = top = self.invert_upper(matrix[..., :h, :h])
-        out[..., h:, h:] = bottom = self.invert_upper(matrix[..., h:, h:])
-        out[..., :h, h:] = -(top @ matrix[..., :h, h:]) @ bottom
-        return out
+        return numpy_triangular.invert_upper(matrix)
 
     def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
@@ -239,9 +203,3 @@ class NumPy(Backend):
             return functools.reduce(combine, (fn(*block) for block in blocks))
 
         return functools.reduce(combine, thread_map(fold, range(0, n, span)))
-
-
-def _many_and_tiny(stack: Array) -> bool:
-    """Whether a loop over the rows of all matrices at once beats a LAPACK call for each."""
-    p = stack.shape[-1]
-    return p <= 16 and stack.size >= 32 * p * p

@@ -168,6 +168,10 @@ class Backend:
         """The diagonal of aᵀ b, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
+    def count(self, flags: Array, axis: int) -> Array:
+        """How many flags are set along an axis, which is kept."""
+        return self.xp.sum(self.cast(flags, self.index), axis=axis, keepdims=True)
+
     def diagonal(self, matrix: Array) -> Array:
         """The diagonal, as a row."""
         return self.xp.linalg.diagonal(matrix)[..., None, :]
@@ -270,13 +274,18 @@ class Backend:
         if chosen.mean() > 0.7:
             return fix(given, state)
         index = self.from_host(np.flatnonzero(chosen))
-        some = fix(*tree_map(lambda array: self.xp.take(array, index, axis=0), (given, state)))
-        places = self.from_host(
-            np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
-        )
-        return tree_map(
-            lambda *both: self.xp.take(self.xp.concat(both, axis=0), places, axis=0), state, some
-        )
+        some = fix(*self.gather([(given, state)], index))
+        places = np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
+        return self.gather((state, some), self.from_host(places))
+
+    def gather(self, batches: Sequence[T], places: Array) -> T:
+        """The problems at these places, were the batches laid end to end."""
+
+        def pick(*parts: Array) -> Array:
+            whole = parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
+            return self.xp.take(whole, places, axis=0)
+
+        return tree_map(pick, *batches)
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
@@ -370,9 +379,8 @@ class Backend:
         for start in range(0, n, span):  # one gather serves many batches
             rows = order[start : min(start + span, n)]
             gathered = [None if a is None else self.take_rows(a, rows) for a in arrays]
-            for batch in zip(
-                *(self._split(a, size, rows.shape[0]) for a in gathered), strict=False
-            ):
+            batches = (self._split(array, size) for array in gathered)
+            for batch in zip(*batches, strict=False):
                 state = step(state, *batch)
         return state
 
@@ -413,9 +421,8 @@ class Backend:
     def picker(self, index: Array, width: int) -> Callable[[Array], Array]:
         """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
         xp, lead = self.xp, index.shape[:-1]
-        flat = xp.reshape(
-            index + xp.reshape(width * self.arange(math.prod(lead)), (*lead, 1)), (-1,)
-        )
+        starts = xp.reshape(width * self.arange(math.prod(lead)), (*lead, 1))
+        flat = xp.reshape(starts + index, (-1,))
         return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
 
     def transposed(self, matrix: Array) -> Array:
@@ -423,10 +430,10 @@ class Backend:
         flat = self.xp.reshape(matrix.mT, (-1,))
         return self.xp.reshape(flat, matrix.mT.shape)
 
-    def _split(self, array: Array | None, size: int, n: int) -> Iterable[Array | None]:
+    def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
         if array is None:
             return itertools.repeat(None)
-        return [array[..., start : min(start + size, n), :] for start in range(0, n, size)]
+        return [cut_rows([array], s, s + size)[0] for s in range(0, array.shape[-2], size)]
 
     def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.empty(shape, dtype=like.dtype, device=self.device)

@@ -74,9 +74,7 @@ class Torch(Backend):
         return array.detach()
 
     def any(self, flags: Array) -> bool:
-        return bool(
-            _AnyAcrossMaps.apply(flags) if is_functorch_wrapped_tensor(flags) else flags.any()
-        )
+        return bool(_AnyAcrossMaps.apply(flags) if self.is_traced(flags) else flags.any())
 
     def inner(self, a: Array, b: Array) -> Array:
         if a is not b or a.shape[-1] < 64 or not self.on_host:
@@ -87,12 +85,9 @@ class Torch(Backend):
         return torch.cat([top, torch.cat([top[..., half:].mT, corner], -1)], -2)
 
     def times(self, a: Array, b: Array) -> Array:
-        # A stack of matrices meets one vector faster from this side.
-        return (
-            (b.mT @ a.mT).mT
-            if a.ndim > 2 and b.shape[-1] == 1 < a.shape[-1]
-            else super().times(a, b)
-        )
+        if a.ndim > 2 and b.shape[-1] == 1 < a.shape[-1]:
+            return (b.mT @ a.mT).mT  # a stack of matrices meets one vector faster from this side
+        return super().times(a, b)
 
     def nonzero(self, values: Array) -> Array:
         return values + values.logical_not()
@@ -130,8 +125,8 @@ class Torch(Backend):
     def take_rows(self, array: Array, rows: Array) -> Array:
         return array.index_select(-2, rows)
 
-    def _split(self, array: Array | None, size: int, n: int) -> Iterable[Array | None]:
-        return super()._split(array, size, n) if array is None else array.split(size, dim=-2)
+    def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
+        return super()._split(array, size) if array is None else array.split(size, dim=-2)
 
     def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
         return like.new_empty(shape)  # under vmap, this carries the mapped axes

@@ -50,14 +50,8 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
         if not callable(job.gradient):
             raise no_gradient(job.gradient)
         args, result = with_leaves((job.args, job.result), ctx.saved_tensors)
-        filled = [
-            value if given is None else given
-            for given, value in zip(cotangents, leaves(result), strict=True)
-        ]
-        found = job.backend.solve(
-            job.gradient, args, result, with_leaves(result, filled), gradient=HIGHER_ORDER
-        )
-        return None, *(
-            g if needed else None
-            for g, needed in zip(leaves(found), ctx.needs_input_grad[1:], strict=True)
-        )
+        pairs = zip(cotangents, leaves(result), strict=True)
+        filled = with_leaves(result, (value if given is None else given for given, value in pairs))
+        found = job.backend.solve(job.gradient, args, result, filled, gradient=HIGHER_ORDER)
+        wanted = zip(leaves(found), ctx.needs_input_grad[1:], strict=True)
+        return None, *(gradient if needed else None for gradient, needed in wanted)

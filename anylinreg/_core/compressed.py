@@ -1,5 +1,6 @@
 """A data set reduced to a size that does not depend on its rows, and how two of them merge."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import field
@@ -88,9 +89,8 @@ class Compressed:
         if backend.wide == backend.xp.float32:
             high = backend.read(self.count[0])
             if high is not None and high.max(initial=0) >= 2**31:  # too many for int32
-                return per_problem(
-                    high.astype(np.int64) + backend.to_host(self.count[1]).astype(np.int64)
-                )
+                low = backend.to_host(self.count[1])
+                return per_problem(high.astype(np.int64) + low.astype(np.int64))
         high, low = (backend.cast(part, backend.index) for part in self.count)
         return per_problem(high + low)
 
@@ -210,10 +210,9 @@ def _stack(a: Compressed, b: Compressed) -> Compressed:
     def pool(rows_a: Array, rows_b: Array, mean_a: Pair, mean_b: Pair) -> tuple[Array, Pair]:
         gap = (mean_b[0] - mean_a[0]) + (mean_b[1] - mean_a[1])
         # Step from the heavier side, so that a light or empty one cannot blur the mean.
-        high, low = (
-            xp.where(share_a >= share_b, *parts) for parts in zip(mean_a, mean_b, strict=True)
-        )
-        step = gap * xp.where(share_a >= share_b, share_b, -share_a)
+        from_a = share_a >= share_b
+        high, low = tree_map(functools.partial(xp.where, from_a), mean_a, mean_b)
+        step = gap * xp.where(from_a, share_b, -share_a)
         stack = xp.concat([root_a * rows_a, root_b * rows_b, root_a * root_b * gap], axis=-2)
         return stack, two_sum(high, low + step)
 

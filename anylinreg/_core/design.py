@@ -22,21 +22,14 @@ class Design:
         self, columns: Sequence[Column], features: Sequence[Feature], rebase: bool = False
     ) -> None:
         """With `rebase`, integers too large for float64 are held as measured from `base`."""
-        values, bases = zip(
-            *(_rebased(c) if rebase else (c.values, 0.0) for c in columns), strict=True
-        )
-        self._parts = list(zip(values, features, strict=True))
-        widths = [len(feature.names) for feature in features]
-        self.base = tuple(np.repeat(bases, widths).tolist()) if any(bases) else None
-        self.dtypes = [
-            np.dtype(bool)
-            if feature.levels is not None
-            else np.dtype(np.int64)
-            if base
-            else column.dtype
-            for column, base, feature in zip(values, bases, features, strict=True)
-            for _ in feature.names
-        ]
+        held = [_rebased(column) if rebase else (column.values, 0.0) for column in columns]
+        self._parts, self.dtypes, bases = [], [], []
+        for (values, base), feature in zip(held, features, strict=True):
+            dtype = bool if feature.levels is not None else np.int64 if base else values.dtype
+            self._parts.append((values, feature))
+            self.dtypes += [np.dtype(dtype)] * len(feature.names)
+            bases += [base] * len(feature.names)
+        self.base = tuple(bases) if any(bases) else None
         self.shape = (len(columns[0].values), len(self.dtypes))
         self.dtype = np.result_type(*set(self.dtypes), bool)
         if self.dtype.kind != "f" and (self.base or any(f.levels is not None for f in features)):

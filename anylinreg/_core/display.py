@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import backend_of
+from .layout import Layout
 
 _MOST_FEATURES, _MOST_TARGETS = 20, 6
 
@@ -32,37 +33,26 @@ def describe_model(model: Any) -> str:
     coef, intercept = map(backend.read, model._line)
     facts = [backend.describe(model.coef), str(model.coef.dtype).rpartition(".")[2]]
     if model._batch or coef is None or intercept is None:
-        return (
-            f"LinearModel({', '.join(facts)}, batch={model._batch}, coef of shape "
-            f"{tuple(model.coef.shape)})"
-        )
+        facts += [f"batch={model._batch}", f"coef of shape {tuple(model.coef.shape)}"]
+        return f"LinearModel({', '.join(facts)})"
     for name in ("n_rows", "rank", "l1", "l2"):
         value = getattr(model, name)
-        if value is not None and (
-            name in ("n_rows", "rank") or not isinstance(value, float) or value
-        ):
-            shown = (
-                value
-                if isinstance(value, float)
-                else np.array2string(backend.to_host(value), precision=4, threshold=6)
-            )
+        if isinstance(value, float):
+            facts += [f"{name}={value}"] if value else []
+        elif value is not None:
+            shown = np.array2string(backend.to_host(value), precision=4, threshold=6)
             facts.append(f"{name}={shown}")
     if model.converged is not None and not model.converged:
         facts.append("not converged")
+    return f"LinearModel({', '.join(facts)})\n{_parameter_table(model._layout, coef, intercept)}"
 
+
+def _parameter_table(layout: Layout, coef: np.ndarray, intercept: np.ndarray) -> str:
     p, k = coef.shape
-    layout = model._layout
-    names, targets = layout.column_labels(p), layout.target_labels(k)
-    lines = [["", *map(label, targets[:_MOST_TARGETS])]]
-    for name, values in zip(
-        ["intercept", *names], [*intercept, *coef[:_MOST_FEATURES]], strict=False
-    ):
+    names = ["intercept", *layout.column_labels(p)[:_MOST_FEATURES]]
+    lines = [["", *map(label, layout.target_labels(k)[:_MOST_TARGETS])]]
+    for name, values in zip(names, [*intercept, *coef[:_MOST_FEATURES]], strict=True):
         lines.append([label(name), *(f"{value:.6g}" for value in values[:_MOST_TARGETS])])
-    more = [
-        f"{size - most} more {what}"
-        for size, most, what in ((p, _MOST_FEATURES, "features"), (k, _MOST_TARGETS, "targets"))
-        if size > most
-    ]
-    return f"LinearModel({', '.join(facts)})\n{text_table(lines)}" + (
-        f"\n... and {' and '.join(more)}" if more else ""
-    )
+    hidden = {"features": p - _MOST_FEATURES, "targets": k - _MOST_TARGETS}
+    more = " and ".join(f"{count} more {what}" for what, count in hidden.items() if count > 0)
+    return text_table(lines) + (f"\n... and {more}" if more else "")

@@ -40,17 +40,15 @@ def raise_bad_values(
             name, place = names[0], _column(sources, column, layout.feature_axis)
         else:
             name, place = names[1], _column(layout.target_names, column - p, layout.target_axis)
-        where = f"row {start + row}" + (
-            f" of problem {', '.join(map(str, problem))}" if problem else ""
-        )
+        where = f"row {start + row}"
+        if problem:
+            where += f" of problem {', '.join(map(str, problem))}"
         if fault == "infinity":
             remedy = "Replace them, or give those rows zero weight."
+        elif can_drop:
+            remedy = 'Fill them, or pass missing="drop".'
         else:
-            remedy = (
-                'Fill them, or pass missing="drop".'
-                if can_drop
-                else "Fill them, or give those rows zero weight."
-            )
+            remedy = "Fill them, or give those rows zero weight."
         total = counted(int(counts[:, column].sum()), "row")
         raise ValueError(f"{name} has {fault}{place} ({total}, first at {where}). {remedy}")
     raise ValueError(

@@ -90,9 +90,8 @@ def _read_column(series: Any, label: str) -> Column:
 
     dtype, name = series.dtype, None if series.name == "" else series.name
     if dtype.is_float() or dtype.is_integer():
-        values = (
-            series.cast(nw.Float64) if dtype in (nw.Int128, nw.UInt128) else series
-        ).to_numpy()
+        beyond_numpy = dtype in (nw.Int128, nw.UInt128)
+        values = (series.cast(nw.Float64) if beyond_numpy else series).to_numpy()
         if dtype in (nw.Int64, nw.UInt64) and values.dtype.kind == "f":
             return Column(name, values, integers=series.fill_null(0).to_numpy())
         if values.dtype.kind in "fiu":
@@ -100,9 +99,8 @@ def _read_column(series: Any, label: str) -> Column:
     if dtype == nw.Categorical or dtype == nw.Enum:
         codes, levels = _read_categories(series)
         # Intervals and dates become text, which can be matched anywhere and saved.
-        return Column(
-            name, codes, tuple(v if isinstance(v, str | int | float) else str(v) for v in levels)
-        )
+        plain = tuple(v if isinstance(v, str | int | float) else str(v) for v in levels)
+        return Column(name, codes, plain)
     null = series.is_null().to_numpy()
     if dtype == nw.Boolean and not null.any():
         return Column(name, series.to_numpy())
@@ -140,9 +138,8 @@ def _read_categories(series: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
     encoded = encoded.combine_chunks() if hasattr(encoded, "combine_chunks") else encoded
     declared = encoded.dictionary.to_pylist()
     levels = declared if encoded.type.ordered else sorted(declared)
-    return recode(encoded.indices.cast("int64").fill_null(-1).to_numpy(), declared, levels), tuple(
-        levels
-    )
+    codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+    return recode(codes, declared, levels), tuple(levels)
 
 
 def recode(codes: np.ndarray, old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
@@ -164,30 +161,3 @@ def require_aligned(**tables: Table | None) -> None:
                 f"together. Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() "
                 "to pair rows by position."
             )
-
-
-def read_labels(labels: Any, name: str, index: Any) -> np.ndarray:
-    """A list or series of labels as a NumPy array, with None for null."""
-    if is_plain(labels):
-        values = np.asarray(labels)
-        # NumPy would turn a stray number or NaN among text into text.
-        return (
-            np.asarray(labels, dtype=object)
-            if values.dtype.kind == "U" and set(map(type, labels)) - {str, np.str_}
-            else values
-        )
-    import narwhals as nw
-
-    series = nw.from_native(labels, pass_through=True, allow_series=True)
-    if not isinstance(series, nw.Series):
-        return np.asarray(labels)
-    require_aligned(
-        X=Table([], False, index), **{name: Table([], True, nw.maybe_get_index(series))}
-    )
-    values, null = series.to_numpy(), series.is_null().to_numpy()
-    return np.where(null, None, values.astype(object)) if null.any() else values  # type: ignore[call-overload]
-
-
-def pandas_index(*data: Any) -> Any:
-    """The index of the first of these that has one."""
-    return next((d.index for d in data if hasattr(d, "iloc")), None)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import backend_of, is_array
+from .arrays import is_plain
 from .errors import counted
-from .frames import read_labels
+from .frames import Table, require_aligned
 from .rows import Rows
 
 
@@ -27,7 +28,7 @@ class Labels(NamedTuple):
 def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
     """Code a label for each row: numbers, text or dates. `index` is the pandas index, if any."""
     n, on_device = rows.sizes[0], is_array(labels)
-    values = backend_of(labels).to_host(labels) if on_device else read_labels(labels, name, index)
+    values = backend_of(labels).to_host(labels) if on_device else _read(labels, name, index)
     if values.shape != (n,):
         raise ValueError(
             f"{name} has shape {values.shape}, but there must be one label for each of "
@@ -41,9 +42,8 @@ def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
                 f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at row "
                 f"{bad.argmax()}). Give those rows a label, or leave them out."
             )
-        values = values[
-            np.where(gaps, gaps.argmin(), np.arange(n))
-        ]  # any will do for a deleted row
+        stand_in = gaps.argmin()  # any label will do for a deleted row
+        values = values[np.where(gaps, stand_in, np.arange(n))]
 
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 2 * n:
         offsets = values.astype(np.int64) - values.min().astype(np.int64)
@@ -59,6 +59,29 @@ def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
         raise TypeError(f"{name} mixes types. Convert all labels to text or to numbers.") from None
     distinct = np.fromiter(code, object, len(code)).astype(values.dtype)
     return Labels(distinct, np.fromiter(map(code.__getitem__, items), np.intp, n))
+
+
+def _read(labels: Any, name: str, index: Any) -> np.ndarray:
+    """A list or series of labels as a NumPy array, with None for null."""
+    if is_plain(labels):
+        values = np.asarray(labels)
+        # NumPy would turn a stray number or NaN among text into text.
+        mixed = values.dtype.kind == "U" and set(map(type, labels)) - {str, np.str_}
+        return np.asarray(labels, dtype=object) if mixed else values
+    import narwhals as nw
+
+    series = nw.from_native(labels, pass_through=True, allow_series=True)
+    if not isinstance(series, nw.Series):
+        return np.asarray(labels)
+    theirs = Table([], True, nw.maybe_get_index(series))
+    require_aligned(X=Table([], False, index), **{name: theirs})
+    values, null = series.to_numpy(), series.is_null().to_numpy()
+    return np.where(null, None, values.astype(object)) if null.any() else values  # type: ignore[call-overload]
+
+
+def pandas_index(*data: Any) -> Any:
+    """The index of the first of these that has one."""
+    return next((d.index for d in data if hasattr(d, "iloc")), None)
 
 
 def _gaps(values: np.ndarray) -> np.ndarray:
@@ -90,6 +113,5 @@ def padded_groups(
         count = max(1, most // len(steps))
         for groups in np.split(members, range(count, len(members), count)):
             last = sizes[groups, None] - 1
-            yield Padded(
-                groups, order[starts[groups, None] + np.minimum(steps, last)], steps <= last
-            )
+            rows = order[starts[groups, None] + np.minimum(steps, last)]
+            yield Padded(groups, rows, steps <= last)

@@ -43,14 +43,10 @@ class Layout:
 
     def column_labels(self, p: int) -> tuple[Hashable, ...]:
         """The names of the features, made up if there are none."""
-        return self.feature_names or (
-            tuple(f"x{j}" for j in range(p)) if self.feature_axis else ("x",)
-        )
+        return self.feature_names or _made_up("x", p, self.feature_axis)
 
     def target_labels(self, k: int) -> tuple[Hashable, ...]:
-        return self.target_names or (
-            tuple(f"y{j}" for j in range(k)) if self.target_axis else ("y",)
-        )
+        return self.target_names or _made_up("y", k, self.target_axis)
 
     def same_but_for_order(self, other: "Layout") -> bool:
         def contents(layout: Layout) -> tuple[object, ...]:
@@ -96,6 +92,10 @@ class Layout:
     def canonical_per_target(self, values: Array) -> Array:
         """Undo `per_target`."""
         return values[..., None, :] if self.target_axis else values[..., None, None]
+
+
+def _made_up(letter: str, count: int, has_axis: bool) -> tuple[str, ...]:
+    return tuple(f"{letter}{j}" for j in range(count)) if has_axis else (letter,)
 
 
 def per_problem(values: Array) -> Array:

@@ -17,10 +17,8 @@ def with_observed_levels(compressed: Compressed, intercept: bool) -> Compressed:
     features = []
     for feature in compressed.layout.features or ():
         if feature.levels is not None:
-            feature, intercept = (
-                Feature(feature.name, _observed(compressed, feature), intercept),
-                True,
-            )
+            feature = Feature(feature.name, _observed(compressed, feature), intercept)
+            intercept = True  # without one, the first category has played its part
         features.append(feature)
     return _recoded(compressed, tuple(features)) if features else compressed
 
@@ -42,13 +40,15 @@ def matching(compressed: Compressed, fitted: Layout) -> Compressed:
             raise ValueError(
                 f"X lacks the {kind} column {wanted.name!r}, which the model was fitted on. Add it."
             )
-        if wanted.levels and (
-            unseen := [
-                v for v in _observed(compressed, mine[wanted.name]) if v not in wanted.levels
-            ]
-        ):
+        seen = _observed(compressed, mine[wanted.name]) if wanted.levels else ()
+        if unseen := [level for level in seen if level not in (wanted.levels or ())]:
             raise unseen_levels(wanted.name, unseen)
     return _recoded(compressed, fitted.features)
+
+
+def _coded(feature: Feature) -> tuple[object, ...]:
+    """The level of each of a feature's columns; None for a numeric one."""
+    return (None,) if feature.levels is None else feature.levels[feature.has_reference :]
 
 
 def _formulas(compressed: Compressed) -> dict[tuple[object, object], tuple[slice, float]]:
@@ -56,11 +56,9 @@ def _formulas(compressed: Compressed) -> dict[tuple[object, object], tuple[slice
     formulas: dict[tuple[object, object], tuple[slice, float]] = {}
     start = 0
     for feature in compressed.layout.features or ():
-        coded = [None] if feature.levels is None else feature.levels[feature.has_reference :]
-        formulas |= {
-            (feature.name, level): (slice(start + j, start + j + 1), 1.0)
-            for j, level in enumerate(coded)
-        }
+        coded = _coded(feature)
+        for j, level in enumerate(coded, start):
+            formulas[feature.name, level] = slice(j, j + 1), 1.0
         if feature.levels and feature.has_reference:
             formulas[feature.name, feature.levels[0]] = slice(start, start + len(coded)), -1.0
         start += len(coded)
@@ -82,19 +80,13 @@ def _recoded(compressed: Compressed, features: tuple[Feature, ...]) -> Compresse
     if features == compressed.layout.features:
         return compressed
     backend, formulas = compressed.backend, _formulas(compressed)
-    keys = [
-        (f.name, level)
-        for f in features
-        for level in ([None] if f.levels is None else f.levels[f.has_reference :])
-    ]
+    keys = [(feature.name, level) for feature in features for level in _coded(feature)]
     mix, constant = np.zeros((compressed.factor.shape[-1], len(keys))), np.zeros((1, len(keys)))
     for j, key in enumerate(keys):
         columns, sign = formulas.get(key, (slice(0), 1.0))
         mix[columns, j], constant[0, j] = sign, sign < 0
     shares = abs(mix) / np.maximum(abs(mix).sum(axis=0), 1)
-    mix, constant, shares = (
-        backend.from_host(values, backend.wide) for values in (mix, constant, shares)
-    )
+    mix, constant, shares = (backend.from_host(v, backend.wide) for v in (mix, constant, shares))
 
     def recode() -> Compressed:
         factor, targets, leftover = triangular(

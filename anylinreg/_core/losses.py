@@ -95,9 +95,8 @@ def weighted_median(values: Array, weights: Array | None) -> Array:
         return backend.median(values)
     order = xp.argsort(values, axis=-2, stable=False)
     ranked = xp.take_along_axis(values, order, axis=-2)
-    below = xp.cumulative_sum(
-        xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2), axis=-2
-    )
+    weights = xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2)
+    below = xp.cumulative_sum(weights, axis=-2)
     half, slack = below[..., -1:, :] / 2, 8 * backend.eps(values.dtype) * below[..., -1:, :]
     low, high = (
         xp.min(xp.where(below > half + side, ranked, xp.inf), axis=-2, keepdims=True)

@@ -1,5 +1,6 @@
 """`LinearModel`: what every solver returns and every analysis reads."""
 
+import functools
 import math
 from collections.abc import Hashable
 from dataclasses import field
@@ -88,22 +89,23 @@ class LinearModel:
         arrays = as_array(coef, "coef", home), as_array(intercept, "intercept", home)
         require_together(coef=arrays[0], intercept=arrays[1])
         backend = backend_of(arrays[0])
-        dtype = result_dtype(
-            backend, *(a.dtype for a in (arrays[:1] * 2 if is_plain(intercept) else arrays))
-        )
+        other = arrays[0] if is_plain(intercept) else arrays[1]  # a plain number never promotes
+        dtype = result_dtype(backend, arrays[0].dtype, other.dtype)
         coef, intercept = (backend.cast(array, dtype) * 1 for array in arrays)  # copies
         if coef.ndim >= 2 and intercept.ndim == 0:
             intercept = intercept + backend.xp.zeros_like(coef[..., 0, :])
-        shape = tuple(coef.shape)
-        feature_axis, target_axis = coef.ndim > intercept.ndim, intercept.ndim > 0
-        if tuple(intercept.shape) != (
-            shape[:-2] + shape[-1:] if feature_axis and target_axis else shape[: intercept.ndim]
-        ) or (intercept.ndim > 1 and not feature_axis):
+        shape, given = tuple(coef.shape), tuple(intercept.shape)
+        layout = Layout(feature_axis=len(shape) > len(given), target_axis=bool(given))
+        if layout.feature_axis and layout.target_axis:
+            matches = given == shape[:-2] + shape[-1:]
+        else:
+            matches = given == shape[: len(given)] and len(given) <= 1
+        if not matches:
             raise ValueError(
-                f"coef has shape {shape} and intercept {tuple(intercept.shape)}. Pass coef (p,) "
-                "with one intercept, or coef (..., p, k) with intercept (..., k)."
+                f"coef has shape {shape} and intercept {given}. Pass coef (p,) with one "
+                "intercept, or coef (..., p, k) with intercept (..., k)."
             )
-        vars(self).update(vars(new_model(coef, intercept, Layout(feature_axis, target_axis))))
+        vars(self).update(vars(new_model(coef, intercept, layout)))
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -121,9 +123,8 @@ class LinearModel:
 
     @property
     def _line(self) -> Line:
-        return self._layout.canonical_coef(self.coef), self._layout.canonical_per_target(
-            self.intercept
-        )
+        layout = self._layout
+        return layout.canonical_coef(self.coef), layout.canonical_per_target(self.intercept)
 
     @public
     def predict(self, X: Any) -> Array:
@@ -139,24 +140,14 @@ class LinearModel:
             if X.ndim == 2 and not hasattr(X, "columns"):
                 self._require_columns(X.shape[1])
             return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
-        backend = backend_of(self.coef)
+        backend, layout = backend_of(self.coef), self._layout
         X, has_rows = self._read(X)
-        lead = self._broadcast(tuple(X.shape[:-2]))
-        size = (
-            math.prod(lead)
-            * X.shape[-2]
-            * (self.intercept.shape[-1] if self._layout.target_axis else 1)
-        )
-        require_memory(
-            backend,
-            size * (backend.kind(self.coef.dtype)[1] // 8),
-            "The prediction",
-            "Predict fewer rows at a time.",
-        )
-        layout = self._layout
-        return backend.call(
-            lambda: _predict(self.coef, self.intercept, X, layout=layout, has_rows=has_rows)
-        )
+        targets = self.intercept.shape[-1] if layout.target_axis else 1
+        count = math.prod(self._broadcast(tuple(X.shape[:-2]))) * X.shape[-2] * targets
+        size = count * backend.kind(self.coef.dtype)[1] // 8
+        require_memory(backend, size, "The prediction", "Predict fewer rows at a time.")
+        predict = functools.partial(_predict, layout=layout, has_rows=has_rows)
+        return backend.call(predict, self.coef, self.intercept, X)
 
     @public
     def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
@@ -268,12 +259,9 @@ _DEFAULTS["loss"] = Squared()
 @kernel
 def _predict(coef: Array, intercept: Array, X: Array, *, layout: Layout, has_rows: bool) -> Array:
     backend = backend_of(coef)
-    result = (
-        coef.dtype
-        if backend.kind(X.dtype)[0] == "int"
-        else result_dtype(backend, X.dtype, coef.dtype)
-    )
-    dtype = backend.product_dtype(result if backend.kind(X.dtype)[0] == "float" else backend.wide)
+    integers = backend.kind(X.dtype)[0] == "int"
+    result = coef.dtype if integers else result_dtype(backend, X.dtype, coef.dtype)
+    dtype = backend.wide if integers else backend.product_dtype(result)
     coef = backend.cast(layout.canonical_coef(coef), dtype)
     intercept = backend.cast(layout.canonical_per_target(intercept), dtype)
 

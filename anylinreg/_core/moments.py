@@ -81,7 +81,7 @@ def weight_sums(backend: Backend, weights: Array) -> tuple[Array, Array, Array]:
     xp = backend.xp
     return (
         xp.sum(weights, axis=-2, keepdims=True),
-        xp.sum(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True),
+        backend.count(weights > 0, axis=-2),
         xp.sum(xp.log(backend.nonzero(weights)), axis=-2, keepdims=True),
     )
 

@@ -124,18 +124,15 @@ class Rows:
         flat = backend.from_host(index.ravel())
 
         def pick(array: Array) -> Array:
-            return backend.xp.reshape(
-                backend.take_rows(array, flat), (*index.shape, array.shape[-1])
-            )
+            return backend.xp.reshape(backend.take_rows(array, flat), (*index.shape, -1))
 
         weights, unit = tree_map(pick, self.weights), self.weight_unit
         if present is not None:
             mask = backend.from_host(present[..., None], backend.wide)
             weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
         if weights is not None:
-            unit = backend.full((*index.shape[:-1], 1, 1), 1.0, backend.wide) * (
-                1.0 if unit is None else unit
-            )
+            ones = backend.full((*index.shape[:-1], 1, 1), 1.0, backend.wide)
+            unit = ones if unit is None else ones * unit
         return updated(self, X=pick(self.X), y=pick(self.y), weights=weights, weight_unit=unit)
 
     def deleted(self) -> np.ndarray:
@@ -177,7 +174,6 @@ class Rows:
     ) -> Block:
         """Cast a block, measured from the origins of X and y, with deleted rows cleared."""
         backend = self.backend
-        xp = backend.xp
         if self.base is None:
             X = self._measure(X, origins[0], dtype, self.large_integers[0])
         else:
@@ -188,11 +184,8 @@ class Rows:
             weights = backend.cast(weights, backend.wide) / self.weight_unit
         if self.drop_missing:
             missing = backend.any_nan(X) | backend.any_nan(y)
-            weights = (
-                xp.where(missing, 0.0, weights)
-                if weights is not None
-                else backend.cast(~missing, backend.wide)
-            )
+            kept = backend.cast(~missing, backend.wide)
+            weights = kept if weights is None else weights * kept
         if self.drop_missing or self.has_zero_weights:
             # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
             X, y = backend.clear_rows(X, weights == 0), backend.clear_rows(y, weights == 0)

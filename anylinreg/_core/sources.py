@@ -56,12 +56,10 @@ def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | No
 
 def _compress_block(number: int, X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
     try:
-        problem = (
-            read_problem(X, y, weights, missing, allow_empty=True, all_levels=True)
-            if len(X) or len(y)
-            else None
-        )
-        return problem and compress_problem(problem)
+        if not (len(X) or len(y)):
+            return None
+        problem = read_problem(X, y, weights, missing, allow_empty=True, all_levels=True)
+        return compress_problem(problem)
     except (TypeError, ValueError) as error:
         raise type(error)(f"In block {number}: {error}") from None
 

@@ -86,18 +86,16 @@ def _pull_back(
         return xp.where(weights == 0, 0.0, values) * (weights / total)
 
     residual = y - X @ coef
-    influence = (
-        X @ adjoint + (cotangent.intercept if options.intercept else 0.0) + 0 * idle[..., :1, :]
-    )
+    influence = X @ adjoint + 0 * idle[..., :1, :]  # NaN where there is no gradient
+    if options.intercept:
+        influence = influence + cotangent.intercept
     by_X = residual @ (adjoint + idle).mT - influence @ coef.mT
     by_share = xp.sum(influence * residual, axis=-1, keepdims=True)
     by_l2 = None
     if options.l2 is not None:
         by_penalty = -(adjoint + idle) * coef  # with respect to l2 * metric²
         by_l2 = xp.sum(by_penalty * spread.mT**2 if options.scale_penalty else by_penalty, axis=-2)
-        by_l2 = xp.reshape(
-            xp.sum(xp.reshape(by_l2, (-1, options.l2.shape[-1])), axis=0), options.l2.shape
-        )
+        by_l2 = xp.sum(xp.reshape(by_l2, (-1, options.l2.shape[-1])), axis=0, keepdims=True)
         if options.scale_penalty:  # metric² = Σ s x², so the penalty moves with the data
             by_variance = xp.sum(by_penalty * options.l2, axis=-1, keepdims=True)
             by_X, by_share = by_X + 2 * X * by_variance.mT, by_share + (X * X) @ by_variance
@@ -107,15 +105,9 @@ def _pull_back(
 
     found = updated(rows, X=like(weighted(by_X), rows.X), y=like(weighted(influence), rows.y))
     if rows.weights is not None:
-        by_weight = (
-            (by_share - xp.sum(weighted(by_share), axis=-2, keepdims=True))
-            / total
-            / rows.weight_unit
-        )
+        mean = xp.sum(weighted(by_share), axis=-2, keepdims=True)
+        by_weight = (by_share - mean) / total / rows.weight_unit
         by_weight = xp.where((weights == 0) & ~xp.isfinite(by_weight), 0.0, by_weight)
-        found = updated(
-            found,
-            weights=like(by_weight, rows.weights),
-            weight_unit=xp.zeros_like(rows.weight_unit),
-        )
+        by_unit = xp.zeros_like(rows.weight_unit)
+        found = updated(found, weights=like(by_weight, rows.weights), weight_unit=by_unit)
     return found, updated(options, l2=by_l2)

@@ -103,8 +103,7 @@ def quick_inverse(
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
     rows = backend.column_dots(inverse.mT, inverse.mT) * (problem.noise / scale) ** 2
     doubtful = ~(xp.sum(xp.where(zeros & ~involved, 1.0, rows), axis=-1, keepdims=True) < 1)
-    rank = xp.sum(backend.cast(~involved, backend.index), axis=-1, keepdims=True)
-    rank = backend.cast(rank, backend.index)
+    rank = backend.count(~involved, axis=-1)
     return problem, _square_inverse(problem, options, ridge, rank, involved), doubtful
 
 

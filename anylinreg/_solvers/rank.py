@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .._backends import Array, Backend
+from .._backends import Array
 from .small import SmallProblem
 
 
@@ -22,12 +22,10 @@ def spectrum(problem: SmallProblem) -> Spectrum:
     backend = problem.backend
     xp = backend.xp
     scaled = problem.X / problem.noise
-    left, values, right = backend.svd(
-        xp.where(problem.constant | ~xp.isfinite(scaled), 0.0, scaled)
-    )
+    scaled = xp.where(problem.constant | ~xp.isfinite(scaled), 0.0, scaled)
+    left, values, right = backend.svd(scaled)
     values = values[..., None]
-    rank = xp.sum(backend.cast(values > 1, backend.index), axis=-2, keepdims=True)
-    return Spectrum(left, values, right, backend.cast(rank, backend.index))
+    return Spectrum(left, values, right, backend.count(values > 1, axis=-2))
 
 
 def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple[Array, Array]:
@@ -46,23 +44,19 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
     blur = backend.column_norms(xp.where(kept, svd.right / backend.nonzero(svd.values), 0.0))
     blur = xp.clip(blur, 16 * backend.eps(dtype), 0.1 / math.sqrt(p))
     preference = xp.log(metric) - xp.log(problem.noise)
-    constants = xp.sum(backend.cast(problem.constant, backend.index), axis=-1, keepdims=True)
+    constants = backend.count(problem.constant, axis=-1)
     columns = backend.arange(p)
 
     def eliminate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         null, relations, left = state
         strength = xp.sqrt(backend.column_dots(null, null))
         score = xp.where(strength > blur, xp.log(backend.nonzero(strength)) + preference, -xp.inf)
-        pivot = backend.cast(
-            (columns == xp.argmax(score, axis=-1, keepdims=True)) & (left > 0), dtype
-        ).mT
+        best = columns == xp.argmax(score, axis=-1, keepdims=True)
+        pivot = backend.cast(best & (left > 0), dtype).mT
         column = null @ pivot
         relation = (column.mT @ null) / backend.nonzero(column.mT @ column)
-        return (
-            null - column * relation,
-            relations - (relations @ pivot - pivot) * relation,
-            left - 1,
-        )
+        relations = relations - (relations @ pivot - pivot) * relation
+        return null - column * relation, relations, left - 1
 
     identity = backend.eye(p, dtype)
     start = (
@@ -72,9 +66,8 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
     )
     _, relations, _ = backend.loop(lambda state: state[2] > 0, eliminate, start, p)
     pivots = backend.diagonal(relations) > 0.5
-    real = xp.abs(relations) > xp.clip(
-        blur * backend.column_norms(relations.mT).mT, None, 0.1 / math.sqrt(p)
-    )
+    doubt = blur * backend.column_norms(relations.mT).mT
+    real = xp.abs(relations) > xp.clip(doubt, None, 0.1 / math.sqrt(p))
     return xp.where(pivots, identity, xp.where(real, relations, 0.0)), pivots
 
 
@@ -83,7 +76,7 @@ def minimum_norm_basis(problem: SmallProblem, relations: Array, metric: Array) -
 
     Orthogonality fixes each pivot's coefficient as a combination of the free ones.
     """
-    backend: Backend = problem.backend
+    backend = problem.backend
     xp = backend.xp
     # Each column's (metric² / noise / spread), applied in halves to stay within range.
     first, second = metric / problem.noise, metric / backend.nonzero(problem.spread)

@@ -1,5 +1,6 @@
 """Iterative refinement: repair coefficients from their true residual, reusing the factor."""
 
+import functools
 import math
 
 from .._backends import Array, kernel, record
@@ -82,10 +83,8 @@ def refine(rows: Rows, system: System, estimate: Estimate, polish: bool) -> Esti
     parts = max(_parts(rows, backend.read(estimate.needs)), 1 + polish)
 
     def steps(given: tuple[Rows, Compressed, SmallProblem, Inverse], start: Estimate) -> Estimate:
-        some, part = given[0], (*given[1:], system[3])
-        return backend.loop(
-            lambda e: e.rough, lambda e: _step(some, part, e, parts=parts), start, 4
-        )
+        step = functools.partial(_step, given[0], (*given[1:], system[3]), parts=parts)
+        return backend.loop(lambda estimate: estimate.rough, step, start, 4)
 
     return backend.mend(estimate.rough, steps, (rows, *system[:3]), estimate)
 

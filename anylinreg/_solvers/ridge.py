@@ -109,12 +109,10 @@ def by_band(solve: Callable[[Options], Found], options: Options, backend: Backen
     bands = bands_of(known, backend)
 
     def solve_band(band: int) -> Found:
+        if band < 0:
+            return solve(updated(options, l2=None))
         members = known[bands == band]
-        l2 = (
-            backend.xp.clip(options.l2, float(members.min()), float(members.max()))
-            if band >= 0
-            else None
-        )
+        l2 = backend.xp.clip(options.l2, float(members.min()), float(members.max()))
         return solve(updated(options, l2=l2))
 
     first, *others = np.unique(bands)

@@ -42,14 +42,10 @@ def solve_windows(
         """The rows that these windows cover, laid end to end, have the same windows."""
         span = np.arange(max(0, ends[0] - window + 1), ends[-1] + 1)
         needed = span[ends[np.searchsorted(ends, span)] - span < window]
-        purpose, remedy = (
-            "Fitting ill-conditioned windows",
-            "Use a shorter window or fewer columns.",
-        )
-        require_memory(backend, 16 * len(needed) * factor_bytes, purpose, remedy)
+        size, remedy = 16 * len(needed) * factor_bytes, "Use a shorter window or fewer columns."
+        require_memory(backend, size, "Fitting ill-conditioned windows", remedy)
         compressed = compress_windows_carefully(rows.gather(needed), window)
-        picks = backend.from_host(np.searchsorted(needed, ends))
-        return solve(tree_map(lambda values: backend.xp.take(values, picks, axis=0), compressed))
+        return solve(backend.gather([compressed], backend.from_host(np.searchsorted(needed, ends))))
 
     with progress_bar(progress, total=count, unit="strip") as bar:
         solutions, flags = zip(*backend.map(solve_strips, range(0, count, step)), strict=True)

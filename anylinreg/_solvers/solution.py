@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from .._backends import Array, Backend, backend_of, kernel, record, tree_map
+from .._backends import Array, Backend, backend_of, kernel, record
 from .._core.compressed import Compressed
 from .._core.losses import Loss, Squared
 from .._core.model import Evidence
@@ -39,8 +39,7 @@ class Solution:
 @kernel
 def gather_solutions(places: Array, batches: tuple[Solution, ...]) -> Solution:
     """The solutions at these places, were the batches laid end to end."""
-    xp = backend_of(places).xp
-    return tree_map(lambda *parts: xp.take(xp.concat(parts, axis=0), places, axis=0), *batches)
+    return backend_of(places).gather(batches, places)
 
 
 @kernel

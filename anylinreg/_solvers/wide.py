@@ -85,17 +85,15 @@ def quick_wide(
         error = rounding + backend.eps(dtype) * xp.sqrt(amplification)
         return span, second @ upper, inverse @ to_basis, to_basis, error
 
-    first = span, upper, inverse, inverse, error
-    span, upper, inverse, to_basis, error = backend.when(
-        sound & (error > tolerance), once_more, first
-    )
+    found = span, upper, inverse, inverse, error
+    found = backend.when(sound & (error > tolerance), once_more, found)
+    span, upper, inverse, to_basis, error = found
     if l2 is None:
         ridge = Ridge(inverse.mT, problem.y)
     else:
         square = xp.where(xp.isfinite(upper), upper, 0.0).mT
         ridge = _square_ridge(square, problem.y, unit, l2, empty, tolerance)
-    rank = xp.sum(backend.cast(~empty, backend.index), axis=-1, keepdims=True)
-    ridge, rank = updated(ridge, basis=to_basis @ ridge.basis), backend.cast(rank, backend.index)
+    ridge, rank = updated(ridge, basis=to_basis @ ridge.basis), backend.count(~empty, axis=-1)
     return RowSpace(ridge, span, scale, rank, amplification, error), ~sound
 
 
@@ -154,10 +152,8 @@ def _staircase(
         mirror = mirror / backend.nonzero(backend.column_norms(mirror))
         A, y = (values - (2 * mirror) * backend.inner(mirror, values) for values in (A, y))
         rest = backend.column_norms(xp.where(rows > row, A, 0.0))
-        A, rest = (
-            xp.where((rows > row) & (rest <= noise), 0.0, A),
-            xp.where(rest > noise, rest, 0.0),
-        )
+        A = xp.where((rows > row) & (rest <= noise), 0.0, A)
+        rest = xp.where(rest > noise, rest, 0.0)
         return A, y, rest, xp.where(pivot, backend.cast(2 + m - row, A.dtype), priority), row + 1
 
     norms = backend.column_norms(A)

@@ -1,6 +1,6 @@
 """The coordinates that a descent works in, and the objective as it looks there."""
 
-from ..._backends import Array, Backend, DType, backend_of, record, updated
+from ..._backends import Array, Backend, DType, backend_of, record, tree_map, updated
 from ..._core.compressed import Compressed
 from ..._core.losses import Huber, Loss
 from ..._core.options import Options
@@ -27,10 +27,8 @@ class Coordinates:
         """The point that stands for a line in the caller's units."""
         xp = self.backend.xp
         level = intercept + self.x_shift @ coef - self.y_shift
-        scaled = (
-            xp.where(self.x_shrink.mT == 0, 0.0, coef / self.backend.nonzero(self.x_shrink.mT))
-            + 0 * level
-        )
+        shrink = self.x_shrink.mT
+        scaled = xp.where(shrink == 0, 0.0, coef / self.backend.nonzero(shrink)) + 0 * level
         return (xp.concat([scaled, level], axis=-2) if has_intercept else scaled) / self.y_unit
 
     def line(self, point: Array, has_intercept: bool) -> tuple[Array, Array]:
@@ -58,11 +56,10 @@ def standard_coordinates(
 ) -> Coordinates:
     backend = compressed.backend
     shrink = backend.xp.where(problem.constant, 0.0, 1 / backend.nonzero(problem.spread))
-    x_shift, y_shift = (
-        mean[0] if options.intercept else 0 * mean[0]
-        for mean in (compressed.x_mean, compressed.y_mean)
-    )
-    return Coordinates(x_shift, shrink, y_shift, y_unit)
+    x_mean, y_mean = compressed.x_mean[0], compressed.y_mean[0]
+    if not options.intercept:
+        x_mean, y_mean = 0 * x_mean, 0 * y_mean
+    return Coordinates(x_mean, shrink, y_mean, y_unit)
 
 
 def penalties(
@@ -73,12 +70,9 @@ def penalties(
     metric = (coordinates.x_shrink * spread if options.scale_penalty else coordinates.x_shrink).mT
     if options.intercept:
         metric = backend.xp.concat([metric, 0 * metric[..., :1, :]], axis=-2)
-    return (
-        None
-        if options.l1 is None
-        else backend.cast(options.l1 * metric / coordinates.y_unit, dtype),
-        None if options.l2 is None else backend.cast(options.l2 * metric * metric, dtype),
-    )
+    l1 = None if options.l1 is None else options.l1 * metric / coordinates.y_unit
+    l2 = None if options.l2 is None else options.l2 * metric * metric
+    return tree_map(lambda penalty: backend.cast(penalty, dtype), (l1, l2))
 
 
 def on_compressed(
@@ -95,9 +89,8 @@ def on_compressed(
         X = xp.concat([xp.concat([X, mean], axis=-2), ones], axis=-1)
         y = xp.concat([y, (y_high - coordinates.y_shift) + y_low], axis=-2)
     l1, l2 = penalties(coordinates, options, problem.spread, backend.wide)
-    return Objective(
-        X, y / coordinates.y_unit, None, l1, l2, (problem.leftover / coordinates.y_unit) ** 2
-    )
+    offset = (problem.leftover / coordinates.y_unit) ** 2
+    return Objective(X, y / coordinates.y_unit, None, l1, l2, offset)
 
 
 def on_rows(
@@ -106,18 +99,14 @@ def on_rows(
     """Any loss on the rows. They are copied only to standardise, cast or clear them."""
     backend = rows.backend
     dtype = backend.product_dtype(rows.dtype)
-    X, y, weights = rows.whole(
-        (coordinates.x_shift, coordinates.y_shift) if standardize else (None, None), dtype
-    )
+    origins = (coordinates.x_shift, coordinates.y_shift) if standardize else (None, None)
+    X, y, weights = rows.whole(origins, dtype)
     if standardize:
-        X, y = (
-            X * backend.cast(coordinates.x_shrink, dtype),
-            y / backend.cast(coordinates.y_unit, dtype),
-        )
+        X = X * backend.cast(coordinates.x_shrink, dtype)
+        y = y / backend.cast(coordinates.y_unit, dtype)
     if weights is not None:
-        weights = backend.cast(
-            weights / backend.nonzero(backend.xp.mean(weights, axis=-2, keepdims=True)), dtype
-        )
+        mean = backend.nonzero(backend.xp.mean(weights, axis=-2, keepdims=True))
+        weights = backend.cast(weights / mean, dtype)
     l1, l2 = penalties(coordinates, options, spread, dtype)
     return Objective(X, y, weights, l1, l2, count=rows.sizes[0], implicit_ones=options.intercept)
 
@@ -133,11 +122,8 @@ def settling(
         return left, right
 
     def bordered(matrix: Array) -> Array:
-        last = xp.concat(
-            [xp.zeros_like(matrix[..., :1, :]), xp.ones_like(matrix[..., :1, :1])], axis=-1
-        )
-        return xp.concat(
-            [xp.concat([matrix, xp.zeros_like(matrix[..., :1])], axis=-1), last], axis=-2
-        )
+        row, column = matrix[..., :1, :], matrix[..., :1]
+        last = xp.concat([xp.zeros_like(row), xp.ones_like(row[..., :1])], axis=-1)
+        return xp.concat([xp.concat([matrix, xp.zeros_like(column)], axis=-1), last], axis=-2)
 
     return bordered(left), bordered(right)

@@ -33,9 +33,8 @@ def measure(working: Objective, standard: Objective, rank: Array, damped: bool) 
         damping, bottom = 1 / (1 + standard.l2), _flattest(standard, standard.l2, bottom)
         if standard.settle is not None:  # the null space is flat, and no longer counts
             heaviest = xp.min(damping, axis=-1, keepdims=True).mT
-            bottom = xp.maximum(
-                bottom, _extremes(updated(standard, X=standard.X * xp.sqrt(heaviest)), rank)[1]
-            )
+            damped_most = updated(standard, X=standard.X * xp.sqrt(heaviest))
+            bottom = xp.maximum(bottom, _extremes(damped_most, rank)[1])
     if standard.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
         bottom = xp.maximum(bottom, 1e-4 * top)
     if damped:
@@ -75,22 +74,19 @@ def _flattest(standard: Objective, l2: Array, plain: Array) -> Array:
     if m < q:  # wide: the penalty alone holds the null space
         penalised = 2 * xp.min(xp.where(share > 0, share, 1.0), axis=-1, keepdims=True)
     else:
-        stack = xp.concat(
-            [standard.X * xp.sqrt(1 - share), backend.eye(q, share.dtype) * xp.sqrt(share)], axis=-2
-        )
-        penalised = (
-            2
-            * backend.singular_values(xp.where(xp.isfinite(stack), stack, 0.0))[..., -1:, None] ** 2
-        )
+        rows = standard.X * xp.sqrt(1 - share), backend.eye(q, share.dtype) * xp.sqrt(share)
+        stack = xp.concat(rows, axis=-2)
+        values = backend.singular_values(xp.where(xp.isfinite(stack), stack, 0.0))
+        penalised = 2 * values[..., -1:, None] ** 2
     return xp.where(xp.any(l2 > 0, axis=-2, keepdims=True), penalised, plain)
 
 
 def on_batches(curvature: Curvature, objective: Objective, size: int) -> Curvature:
     """A batch is steeper than the whole, by its share of the steepest row."""
     backend = objective.backend
-    squares = backend.column_dots(objective.X.mT, objective.X.mT).mT + float(
-        objective.implicit_ones
-    )
+    squares = backend.column_dots(objective.X.mT, objective.X.mT).mT
+    if objective.implicit_ones:
+        squares = squares + 1
     if objective.weights is not None:
         squares = squares * objective.weights
     row = 2 * backend.cast(backend.xp.max(squares, axis=-2, keepdims=True), backend.wide)

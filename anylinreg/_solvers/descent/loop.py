@@ -10,6 +10,8 @@ from .objective import Objective
 
 _BLOWN = 1e8
 """A loss this many times the one at the start will not come back."""
+_Moving = tuple[Array, Array]
+"""A point and its velocity."""
 
 
 @record
@@ -124,35 +126,30 @@ def _mini_batches(objective: Objective, method: Method, state: State) -> tuple[A
     assert size is not None
     momentum = None if method.accelerate else method.momentum
 
-    def plain(
-        at: tuple[Array, Array], X: Array, y: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
+    def plain(at: _Moving, X: Array, y: Array, weights: Array | None) -> _Moving:
         point, velocity = at
         slope = loss.derivative(objective.residual(point, X, y))
         gradient = objective.gradient(point, X, slope, weights, X.shape[-2])
         return step(point, velocity, proximal(objective, point, gradient, rate), rate, momentum)
 
-    def corrected(
-        at: tuple[Array, Array], X: Array, y: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
+    def corrected(at: _Moving, X: Array, y: Array, weights: Array | None) -> _Moving:
         change, velocity = at
         before = objective.residual(start, X, y)
         slope = loss.derivative(objective.residual(change, X, before)) - loss.derivative(before)
         # Over the full size, so that a short last batch cannot overshoot.
         gradient = objective.gradient(change, X, slope, weights, size) + state.gradient
-        return step(
-            change, velocity, proximal(objective, start + change, gradient, rate), rate, momentum
-        )
+        gradient = proximal(objective, start + change, gradient, rate)
+        return step(change, velocity, gradient, rate, momentum)
 
     def shuffle(epoch: int) -> np.ndarray:
         return np.random.default_rng([method.seed, epoch]).permutation(objective.count)
 
     order = backend.host_indices(shuffle, state.epoch, objective.count)
-    on_batch, first = (
-        (corrected, backend.xp.zeros_like(start)) if method.reduce_variance else (plain, start)
-    )
     arrays = objective.X, objective.y, objective.weights
-    return backend.scan_batches(on_batch, (first, state.velocity), arrays, order, size)
+    if method.reduce_variance:
+        still = backend.xp.zeros_like(start)
+        return backend.scan_batches(corrected, (still, state.velocity), arrays, order, size)
+    return backend.scan_batches(plain, (start, state.velocity), arrays, order, size)
 
 
 def evaluate(objective: Objective, method: Method, state: State) -> State:
@@ -163,23 +160,14 @@ def evaluate(objective: Objective, method: Method, state: State) -> State:
         loss = loss.tuned(residual, objective.weights, backend.eps(point.dtype) * method.y_size)
     value, gradient = objective.value(point, residual, loss), state.gradient
     if method.batch_size is None or method.gauge is not None or method.reduce_variance:
-        gradient = objective.gradient(
-            point, objective.X, loss.derivative(residual), objective.weights, objective.count
-        )
-    state = updated(
-        state,
-        loss=loss,
-        value=value,
-        gradient=gradient,
-        running=state.running & (value <= state.ceiling),
-    )
-    return (
-        state
-        if method.gauge is None
-        else _judge(
-            backend, method, method.gauge, state, proximal(objective, point, gradient, method.rate)
-        )
-    )
+        slope = loss.derivative(residual)
+        gradient = objective.gradient(point, objective.X, slope, objective.weights, objective.count)
+    running = state.running & (value <= state.ceiling)
+    state = updated(state, loss=loss, value=value, gradient=gradient, running=running)
+    if method.gauge is None:
+        return state
+    gradient = proximal(objective, point, gradient, method.rate)
+    return _judge(backend, method, method.gauge, state, gradient)
 
 
 def _judge(backend: Backend, method: Method, gauge: Gauge, state: State, gradient: Array) -> State:
@@ -192,11 +180,8 @@ def _judge(backend: Backend, method: Method, gauge: Gauge, state: State, gradien
     standard = gradient if gauge.centre is None else gradient - gauge.centre * gradient[..., -1:, :]
     coef = (point / gauge.scale)[..., : -1 if method.intercept else None, :]
     close = norm(standard * gauge.scale) <= method.tol * gauge.curvature * norm(coef)
-    rounding = (
-        8
-        * backend.eps(point.dtype)
-        * (norm(point) + method.y_size * xp.max(method.rate, axis=-2, keepdims=True))
-    )
+    reach = norm(point) + method.y_size * xp.max(method.rate, axis=-2, keepdims=True)
+    rounding = 8 * backend.eps(point.dtype) * reach
     stalled = state.stalled + backend.cast(norm(gradient * method.rate) <= rounding, point.dtype)
     converged = state.converged | (state.running & (close | (stalled > gauge.patience)))
     return updated(state, stalled=stalled, converged=converged, running=state.running & ~converged)

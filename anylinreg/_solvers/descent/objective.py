@@ -63,12 +63,9 @@ class Objective:
         """The whole objective, (..., 1, k)."""
         xp = self.backend.xp
         losses = loss.value(residual)
-        value = (
-            xp.sum(
-                losses if self.weights is None else losses * self.weights, axis=-2, keepdims=True
-            )
-            / self.count
-        )
+        if self.weights is not None:
+            losses = losses * self.weights
+        value = xp.sum(losses, axis=-2, keepdims=True) / self.count
         if self.l1 is not None:
             value = value + xp.sum(self.l1 * xp.abs(point), axis=-2, keepdims=True)
         if self.l2 is not None:

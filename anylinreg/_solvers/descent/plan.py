@@ -137,9 +137,8 @@ def _plan(
         coordinates = standard = standard_coordinates(compressed, problem, options, y_unit)
         objective = working = reference = on_compressed(compressed, problem, standard, options)
         if not choices.standardize:
-            coordinates = raw_coordinates(
-                backend, data.batch, problem.X.shape[-1], y_unit.shape[-1]
-            )
+            p, k = problem.X.shape[-1], problem.y.shape[-1]
+            coordinates = raw_coordinates(backend, data.batch, p, k)
             objective = working = on_compressed(compressed, problem, coordinates, options)
         if choices.on_rows:
             objective = on_rows(data, coordinates, options, problem.spread, choices.standardize)
@@ -149,9 +148,8 @@ def _plan(
         if damped and found.basis is not None:
             settle = settling(found.basis, problem, standard, options.intercept)
             reference = working = updated(reference, settle=settle)
-            objective = updated(
-                objective, settle=tree_map(lambda f: backend.cast(f, objective.y.dtype), settle)
-            )
+            narrowed = tree_map(lambda factor: backend.cast(factor, objective.y.dtype), settle)
+            objective = updated(objective, settle=narrowed)
         curvature = measure(working, reference, found.rank + int(options.intercept), damped)
         if choices.batch_size is not None:
             curvature = on_batches(curvature, objective, choices.batch_size)

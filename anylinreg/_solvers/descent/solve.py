@@ -1,5 +1,6 @@
 """Run a descent from start to finish, and hand back the result in the caller's units."""
 
+import functools
 import math
 
 from ..._backends import Array, kernel, record, tree_map, updated
@@ -9,7 +10,7 @@ from ..._core.losses import Huber, Loss, Squared
 from ..._core.model import Evidence, History
 from ..._core.options import Options
 from ..._core.progress import progress_bar
-from ..._core.rows import Rows
+from ..._core.rows import Block, Rows
 from ..inverse import invert
 from ..solution import Solution, census
 from .loop import State, begin, run
@@ -49,46 +50,26 @@ def descend(
     progress: bool = False,
 ) -> Outcome:
     """Descend from `start`, or from zero."""
-    blind = (
-        choices.on_rows
-        and knobs.rate is not None
-        and not (choices.stop_early or choices.standardize or options.scale_penalty)
-    )
+    needs_survey = choices.stop_early or choices.standardize or options.scale_penalty
+    blind = choices.on_rows and knobs.rate is not None and not needs_survey
     found = None if blind else survey(data, options)
     plan = make_plan(data, options, loss, knobs, choices, found)
-    return follow(
-        plan, found, start, int(data.backend.to_host(knobs.max_epochs)), keep_path, progress
-    )
-
-
-def follow(
-    plan: Plan,
-    found: Survey | None,
-    start: Line | None,
-    limit: int,
-    keep_path: bool = False,
-    progress: bool = False,
-) -> Outcome:
-    """Carry out a plan, for at most `limit` epochs."""
-    backend = plan.backend
+    limit = int(data.backend.to_host(knobs.max_epochs))
+    backend = data.backend
     first = state = begin(plan.objective, plan.method, plan.loss, _starting_point(plan, start))
 
     # Python looks in between stretches of epochs, unless a transform hides the state.
     stretch, visible = limit, backend.read(state.running) is not None
-    if visible:
+    if visible and progress:
+        stretch = min(limit, 1 if choices.on_rows else 64)
+    elif visible:
         entry = math.prod((state.point if keep_path else state.value).shape)
-        stretch = min(
-            limit,
-            (1 if plan.objective.count > 1 else 64)
-            if progress
-            else max(1, min(1024, (1 << 22) // entry)),
-        )
+        stretch = min(limit, 1024, max(1, (1 << 22) // entry))
+    advance = functools.partial(run, plan.objective, plan.method, keep_path=keep_path)
     stretches, count = [], 0
     with progress_bar(progress and visible, total=limit, unit="epoch") as bar:
         while count < limit and backend.maybe(state.running):
-            state, seen = run(
-                plan.objective, plan.method, state, epochs=stretch, keep_path=keep_path
-            )
+            state, seen = advance(state, epochs=stretch)
             done = int(state.epoch) - count if visible else limit
             stretches.append(tree_map(lambda entries: entries[:done, ...], seen))  # noqa: B023
             count += done
@@ -101,14 +82,9 @@ def follow(
 @kernel
 def _starting_point(plan: Plan, start: Line | None) -> Array:
     backend, coordinates = plan.backend, plan.coordinates
-    coef, intercept = start or (0 * coordinates.x_shift.mT, 0 * coordinates.y_shift)
-    point = coordinates.point(
-        backend.cast(coef, backend.wide),
-        backend.cast(intercept, backend.wide),
-        plan.method.intercept,
-    )
-    if plan.objective.l1 is not None:  # a stack of penalties starts a stack of points
-        point = point + 0 * backend.cast(plan.objective.l1, backend.wide)
+    line = start or (0 * coordinates.x_shift.mT, 0 * coordinates.y_shift)
+    coef, intercept = (backend.cast(part, backend.wide) for part in line)
+    point = coordinates.point(coef, intercept, plan.method.intercept)
     return backend.cast(point, plan.objective.y.dtype)
 
 
@@ -124,36 +100,21 @@ def _conclude(
         tiny = xp.abs(point) <= 4 * backend.eps(point.dtype) * method.rate * objective.l1
         point = xp.where(tiny | (dead & state.converged & (objective.l1 > 0)), 0.0, point)
     blown = ~(state.value <= state.ceiling)
-    coef, intercept = (
-        xp.where(blown, xp.nan, part) for part in plan.coordinates.line(point, method.intercept)
-    )
+    line = plan.coordinates.line(point, method.intercept)
+    coef, intercept = (xp.where(blown, xp.nan, part) for part in line)
     if isinstance(loss, Huber):
         loss = updated(loss, delta=backend.cast(loss.delta, backend.wide) * unit)
     if found is None:
-        used = (
-            xp.ones_like(objective.y[..., :1])
-            if objective.weights is None
-            else objective.weights != 0
-        )
-        count = xp.sum(backend.cast(used, backend.index), axis=-2, keepdims=True)
+        weights = Block(objective.X, objective.y, objective.weights).weights_or_ones()
         # With a start of zero, 0 * NaN still shows in the loss.
         valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
-        return Solution(coef, intercept, count, valid, converged=state.converged, loss=loss), blown
-    evidence = None
-    if isinstance(loss, Squared):
-        evidence = Evidence(
-            found.compressed, xp.sqrt(backend.cast(state.value, backend.wide)) * unit
-        )
-    return Solution(
-        coef,
-        intercept,
-        *census(found.compressed),
-        found.rank,
-        found.involved,
-        evidence,
-        state.converged,
-        loss,
-    ), blown
+        solution = Solution(coef, intercept, backend.count(weights != 0, axis=-2), valid)
+    else:
+        solution = Solution(coef, intercept, *census(found.compressed), found.rank, found.involved)
+        if isinstance(loss, Squared):
+            residual = xp.sqrt(backend.cast(state.value, backend.wide)) * unit
+            solution = updated(solution, evidence=Evidence(found.compressed, residual))
+    return updated(solution, converged=state.converged, loss=loss), blown
 
 
 @kernel
@@ -174,13 +135,10 @@ def _history(
         index = xp.reshape(backend.arange(entries.shape[0]), (-1,) + (1,) * start.ndim)
         return xp.where(index <= last.epoch, entries, end)
 
-    values = (
-        backend.cast(join(first.value, last.value, [s[0] for s in stretches]), backend.wide)
-        * coordinates.y_unit**2
-    )
+    values = join(first.value, last.value, [stretch[0] for stretch in stretches])
+    values = backend.cast(values, backend.wide) * coordinates.y_unit**2
     if not keep_path:
         return History(values, last.epoch)
-    points = join(first.point, last.point, [s[1] for s in stretches])
-    return History(
-        values, last.epoch, *coordinates.line(plan.objective.settled(points), plan.method.intercept)
-    )
+    points = join(first.point, last.point, [stretch[1] for stretch in stretches])
+    lines = coordinates.line(plan.objective.settled(points), plan.method.intercept)
+    return History(values, last.epoch, *lines)

@@ -23,9 +23,7 @@ def solve_robust(rows: Rows, options: Options, loss: Huber | Quantile) -> Soluti
         def column(values: Array) -> Array:
             return values if values.shape[-1] == 1 else values[..., j : j + 1]
 
-        target: Target = updated(
-            everything, y=column(everything.y), l2=tree_map(column, everything.l2)
-        )
+        target = updated(everything, y=column(everything.y), l2=tree_map(column, everything.l2))
         if isinstance(loss, Quantile):
             return solve_quantile(target, tree_map(column, start), loss.q)
         delta = loss.delta

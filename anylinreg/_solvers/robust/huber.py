@@ -30,9 +30,8 @@ def solve_huber(
     state, floor = _begin(target, line, delta)
 
     def refactor(state: _State) -> _State:
-        return updated(
-            state, hessian=factor_hessian(target, _curvature(target, state.residual, state.delta))
-        )
+        weights = _curvature(target, state.residual, state.delta)
+        return updated(state, hessian=factor_hessian(target, weights))
 
     def step(state: _State) -> _State:
         return _step(target, backend.when(state.slow, refactor, state), floor, tune=delta is None)
@@ -47,9 +46,8 @@ def _begin(target: Target, line: Line, delta: Array | None) -> tuple[_State, Arr
     xp = target.backend.xp
     residual, floor = target.y - target.predict(line), target.floor()
     delta = _tuned(target, residual, floor) if delta is None else delta + 0 * floor
-    return _State(
-        line, residual, delta, None, xp.full_like(floor, xp.inf), floor < 0, xp.isfinite(line[1])
-    ), floor
+    moved, slow, running = xp.full_like(floor, xp.inf), floor < 0, xp.isfinite(line[1])
+    return _State(line, residual, delta, None, moved, slow, running), floor
 
 
 def _tuned(target: Target, residual: Array, floor: Array) -> Array:
@@ -75,14 +73,12 @@ def _step(target: Target, state: _State, floor: Array, *, tune: bool) -> _State:
 
     def descent_rate(length: Array) -> Array:
         """Minus half the derivative of the objective along the step, in units of delta."""
-        rate = target.mean(
-            backend.clamp((state.residual - length * change) / state.delta, 1.0) * change
-        )
+        pull = backend.clamp((state.residual - length * change) / state.delta, 1.0)
+        rate = target.mean(pull * change)
         if target.l2 is None:
             return rate
-        return rate - target.l2 * backend.column_dots(
-            state.line[0] + length * step[0], step[0] / state.delta
-        )
+        coef = state.line[0] + length * step[0]
+        return rate - target.l2 * backend.column_dots(coef, step[0] / state.delta)
 
     length = xp.where(state.running, _line_search(target, descent_rate, floor), 0.0)
     line = advance(state.line, step, length)
@@ -93,9 +89,8 @@ def _step(target: Target, state: _State, floor: Array, *, tune: bool) -> _State:
     # Coefficients that cancel raise the rounding above the floor; steps then stop shrinking.
     stalled = (moved >= state.moved) & (moved <= 1000 * target.tolerance * typical + 30 * floor)
     running = state.running & (moved > target.tolerance * typical + floor) & ~stalled
-    return _State(
-        line, residual, delta, state.hessian, moved, running & (moved > 0.4 * state.moved), running
-    )
+    slow = running & (moved > 0.4 * state.moved)
+    return _State(line, residual, delta, state.hessian, moved, slow, running)
 
 
 def _line_search(target: Target, rate: Callable[[Array], Array], like: Array) -> Array:
@@ -112,15 +107,13 @@ def _line_search(target: Target, rate: Callable[[Array], Array], like: Array) ->
         high, at_high = xp.where(short, high, length), xp.where(short, at_high, value)
         share = xp.clip(at_low / backend.nonzero(at_low - at_high), 0.1, 0.9)
         reach = low * xp.clip(start / backend.nonzero(start - at_low), 1.01, 8.0)
-        trial = xp.where(
-            high > 0, low + share * (high - low), xp.where(at_low < start, reach, 8 * low)
-        )
+        further = xp.where(at_low < start, reach, 8 * low)
+        trial = xp.where(high > 0, low + share * (high - low), further)
         length = xp.where(unsettled(at), trial, length)
         return length, rate(length), low, at_low, high, at_high
 
     def unsettled(at: tuple[Array, ...]) -> Array:
         return (xp.abs(at[1]) > 0.03 * start) & (start > 0)
 
-    return backend.loop(unsettled, narrow, (zero + 1, rate(zero + 1), zero, start, zero, zero), 30)[
-        0
-    ]
+    first = zero + 1, rate(zero + 1), zero, start, zero, zero
+    return backend.loop(unsettled, narrow, first, 30)[0]

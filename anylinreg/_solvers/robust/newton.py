@@ -44,13 +44,9 @@ class Target:
 
     def floor(self) -> Array:
         """The size of the rounding in a typical residual. Never 0."""
-        backend, dtype = self.backend, self.y.dtype
-        size = backend.xp.abs(self.y)
-        return (
-            4
-            * backend.eps(dtype)
-            * (self.median(size) + backend.eps(dtype) * backend.nonzero(self.mean(size)))
-        )
+        backend = self.backend
+        eps, size = backend.eps(self.y.dtype), backend.xp.abs(self.y)
+        return 4 * eps * (self.median(size) + eps * backend.nonzero(self.mean(size)))
 
 
 @kernel
@@ -74,12 +70,9 @@ def prepare(
     target = Target(
         X, y, shares, options.l2, rounding, options.intercept, weights is not None, tolerance
     )
-    reusable = options.l2 is None
-    first = (
-        Hessian(inverse, compressed.x_mean[1], xp.ones_like(compressed.weight), None)
-        if reusable
-        else None
-    )
+    first = None
+    if options.l2 is None:
+        first = Hessian(inverse, compressed.x_mean[1], xp.ones_like(compressed.weight), None)
     return target, (coef * scale.mT, level), scale, first
 
 
@@ -95,10 +88,8 @@ class Hessian:
     def solve(self, target: Target, pull: Array, coef: Array) -> Line:
         """The step that balances `Σ pull x - l2 coef`."""
         backend = target.backend
-        slope, level = (
-            backend.inner(pull, target.X).mT,
-            backend.xp.sum(pull, axis=-2, keepdims=True),
-        )
+        slope = backend.inner(pull, target.X).mT
+        level = backend.xp.sum(pull, axis=-2, keepdims=True)
         if target.l2 is not None:
             slope = slope - target.l2 * coef
         if not target.intercept:

@@ -53,13 +53,8 @@ def _begin(target: Target, line: Line, *, q: float) -> tuple[_State, Array]:
     size = xp.abs(residual)
     margin = target.mean(size) + floor
     scores = xp.full_like(size, 1 - q), xp.full_like(size, q)
-    return _State(
-        line,
-        (size + residual) / 2 + margin,
-        (size - residual) / 2 + margin,
-        *scores,
-        xp.isfinite(margin),
-    ), floor
+    above, below = (size + residual) / 2 + margin, (size - residual) / 2 + margin
+    return _State(line, above, below, *scores, xp.isfinite(margin)), floor
 
 
 def _give(state: _State) -> Array:
@@ -88,31 +83,19 @@ def _step(target: Target, state: _State, hessian: Hessian, floor: Array, *, q: f
         """The Newton step towards `rest * above = goal_above` and `rank * below = goal_below`."""
         aim_above, aim_below = goal_above / rest, goal_below / rank
         wanted = residual - aim_above + aim_below
-        line = hessian.solve(
-            target, target.shares * (give * wanted + (rank - (1 - q))), state.line[0]
-        )
+        pull = target.shares * (give * wanted + (rank - (1 - q)))
+        line = hessian.solve(target, pull, state.line[0])
         d_rank = give * (wanted - target.predict(line))
         if target.weighted:  # a deleted row must not hold the others back
             d_rank = xp.where(target.shares > 0, d_rank, 0.0)
         up, down = d_rank / rest, d_rank / rank
         rate_above, rate_below = 1 - up - aim_above / above, 1 + down - aim_below / below
-        return _Direction(
-            line,
-            -rate_above * above,
-            -rate_below * below,
-            d_rank,
-            longest(rate_above, rate_below),
-            longest(up, -down),
-        )
+        lengths = longest(rate_above, rate_below), longest(up, -down)
+        return _Direction(line, -rate_above * above, -rate_below * below, d_rank, *lengths)
 
     def after(d: _Direction) -> tuple[Array, ...]:
-        turn = d.dual_length * d.rank
-        return (
-            above + d.primal_length * d.above,
-            below + d.primal_length * d.below,
-            rank + turn,
-            rest - turn,
-        )
+        length, turn = d.primal_length, d.dual_length * d.rank
+        return above + length * d.above, below + length * d.below, rank + turn, rest - turn
 
     def gap(above: Array, below: Array, rank: Array, rest: Array) -> Array:
         return target.mean(rest * above + rank * below)
@@ -126,10 +109,8 @@ def _step(target: Target, state: _State, hessian: Hessian, floor: Array, *, q: f
     # Measured against a typical residual, since outliers can make the objective anything.
     typical = min(q, 1 - q) * target.median(xp.abs(residual))
     keep = state.running & xp.isfinite(left)
-    new, old = (
-        (advance(state.line, d.line, d.primal_length), *moved),
-        (state.line, above, below, rank, rest),
-    )
+    new = advance(state.line, d.line, d.primal_length), *moved
+    old = state.line, above, below, rank, rest
     line, above, below, rank, rest = tree_map(functools.partial(xp.where, keep), new, old)
     done = left <= target.tolerance * typical + floor / 8
     return _State(line, above, below, rank, rest, state.running & ~done)
