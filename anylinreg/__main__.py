@@ -15,14 +15,9 @@ def main() -> None:
         data = backend.from_host(x), backend.from_host(y)
         exact, descent = fit(*data), fit(*data, solver=GradientDescent())
         assert descent.history is not None
-        lines = (
-            f"{float(model.coef):.5f} x + {float(model.intercept):.5f}"
-            for model in (exact, descent)
-        )
-        dtype = str(exact.coef.dtype).rpartition(".")[2]
-        table.append(
-            [name, dtype, *lines, str(descent.history.n_epochs), f"{float(exact.score(*data)):.4f}"]
-        )
+        lines = [f"{float(m.coef):.5f} x + {float(m.intercept):.5f}" for m in (exact, descent)]
+        dtype, score = str(exact.coef.dtype).rpartition(".")[2], float(exact.score(*data))
+        table.append([name, dtype, *lines, str(descent.history.n_epochs), f"{score:.4f}"])
     print("y = 3x + 7 + noise, 60 rows\n")
     print(text_table(table))
 

@@ -27,6 +27,10 @@ _STATISTICS = ("factor", "targets", "leftover", "weight", "log_weight", "roundin
 _PAIRS = ("x_mean", "y_mean", "count")
 _LOSSES = {"squared": Squared, "huber": Huber, "quantile": Quantile}
 
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError
+)  # fmt: skip
+
 
 def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
     """Write a model or a `Compressed` to exactly `path`. A failure leaves any old file whole."""
@@ -36,21 +40,15 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
             f"{type(obj).__name__}."
         )
     obj = obj.to(np)
-    header, values = (
-        _model_entries(obj) if isinstance(obj, LinearModel) else _compressed_entries(obj)
-    )
-    layout = obj._layout if isinstance(obj, LinearModel) else obj.layout
+    if isinstance(obj, LinearModel):
+        (header, values), layout = _model_entries(obj), obj._layout
+    else:
+        (header, values), layout = _compressed_entries(obj), obj.layout
     # Plain numbers go in the header, so that they come back as they were.
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
-    arrays = {
-        name: value for name, value in values.items() if value is not None and name not in numbers
-    }
-    header |= {
-        "format": "anylinreg",
-        "version": VERSION,
-        "layout": dataclasses.asdict(layout),
-        "numbers": numbers,
-    }
+    arrays = {name: v for name, v in values.items() if v is not None and name not in numbers}
+    header |= {"format": "anylinreg", "version": VERSION}
+    header |= {"layout": dataclasses.asdict(layout), "numbers": numbers}
     text = json.dumps(header, default=_plain_name)
 
     target = Path(path).resolve()
@@ -78,24 +76,10 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
                 if header["format"] != "anylinreg":
                     raise KeyError("format")
                 if header["version"] <= VERSION:
-                    values = {name: scalar_if_0d(stored[name]) for name in stored.files} | header[
-                        "numbers"
-                    ]
-                    return (
-                        _read_model(header, values)
-                        if header["kind"] == "model"
-                        else _read_compressed(header, values)
-                    )
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            RuntimeError,
-            OSError,
-            TypeError,
-            ValueError,
-        ) as error:
+                    values = {name: scalar_if_0d(stored[name]) for name in stored.files}
+                    read = _read_model if header["kind"] == "model" else _read_compressed
+                    return read(header, values | header["numbers"])
+        except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not a file that anylinreg saved, or is truncated or damaged. Save or "
                 "copy it again."
@@ -118,23 +102,15 @@ def _plain_name(name: object) -> object:
 def _compressed_entries(compressed: Compressed) -> tuple[dict[str, Any], dict[str, Any]]:
     values = {name: getattr(compressed, name) for name in _STATISTICS}
     values |= {name: np.stack(getattr(compressed, name)) for name in _PAIRS}
-    return {
-        "kind": "compressed",
-        "single": compressed.single,
-        "missing": compressed.missing,
-    }, values
+    header = {"kind": "compressed", "single": compressed.single, "missing": compressed.missing}
+    return header, values
 
 
 def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compressed:
-    fields = {name: values[name] for name in _STATISTICS} | {
-        name: tuple(values[name]) for name in _PAIRS
-    }
-    return Compressed(
-        **fields,
-        single=header["single"],
-        missing=header["missing"],
-        layout=_read_layout(header["layout"]),
-    )
+    fields = {name: values[name] for name in _STATISTICS}
+    fields |= {name: tuple(values[name]) for name in _PAIRS}
+    fields |= {name: header[name] for name in ("single", "missing")}
+    return Compressed(**fields, layout=_read_layout(header["layout"]))
 
 
 def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -34,12 +34,10 @@ class Geometry:
         self.root, self.identified = self.basis, ~self.inverse.involved.mT
         if intercept:  # the intercept is the prediction at x = 0
             slopes = np.concatenate([np.zeros_like(self.basis[..., :1]), self.basis], axis=-1)
-            self.root = np.concatenate(
-                [whiten(NUMPY, -self.mean, self.basis, True), slopes], axis=-2
-            )
-            self.identified = np.concatenate(
-                [self.determined(-self.mean), self.identified], axis=-2
-            )
+            at_zero = whiten(NUMPY, -self.mean, self.basis, True)
+            self.root = np.concatenate([at_zero, slopes], axis=-2)
+            known = self.determined(-self.mean), self.identified
+            self.identified = np.concatenate(known, axis=-2)
 
     def determined(self, centred: np.ndarray) -> np.ndarray:
         """Whether the data determine the prediction at each centred row, as a column."""
@@ -49,22 +47,18 @@ class Geometry:
         outside = centred - (z @ self.basis.mT) @ problem.X.mT @ problem.X
         # Halfway, on a log scale, between the rounding of a column and its size.
         allowed = np.sqrt(problem.noise) * np.sqrt(problem.spread + abs(self.mean))
-        return (abs(outside) <= allowed * (1 + NUMPY.column_norms(z.mT).mT)).all(
-            axis=-1, keepdims=True
-        )
+        allowed = allowed * (1 + NUMPY.column_norms(z.mT).mT)
+        return (abs(outside) <= allowed).all(axis=-1, keepdims=True)
 
     def fit_statistics(self) -> tuple[np.ndarray, ...]:
         """R², adjusted R², AIC and BIC, as statsmodels defines them."""
         compressed, n = self.compressed, self.n
         explained = NUMPY.column_norms(self.inverse.ridge.rotated)
         total = np.hypot(explained, self.residual)
-        total = np.where(
-            total > 1e-30 * abs(compressed.y_mean[0]), total, np.nan
-        )  # a constant target
-        deviance = (
-            n * (np.log(2 * np.pi * compressed.weight / n) + 2 * np.log(self.residual) + 1)
-            - compressed.log_weight
-        )
+        constant = total <= 1e-30 * abs(compressed.y_mean[0])
+        total = np.where(constant, np.nan, total)
+        log_variance = np.log(compressed.weight / n) + 2 * np.log(self.residual)
+        deviance = n * (np.log(2 * np.pi) + log_variance + 1) - compressed.log_weight
         parameters = self.rank + self.intercept
         adjusted = 1 - (n - self.intercept) / self.df * (self.residual / total) ** 2
         aic, bic = deviance + 2 * parameters, deviance + np.log(n) * parameters

@@ -27,9 +27,8 @@ def automatic_grid(compressed: Compressed, options: Options, name: str) -> np.nd
         sizes = backend.to_host(backend.column_norms(problem.y)).astype(np.float64)
         reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
         lightest = min(heaviest, reach) * (1e-2 if wide else 1e-4)
-        return np.geomspace(
-            lightest, heaviest, np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
-        )
+        count = np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
+        return np.geomspace(lightest, heaviest, count)
     # l2 halves the part of the fit along a direction whose variance it equals.
     variances = backend.to_host(xp.linalg.eigvalsh(X @ X.mT)).astype(np.float64)
     real = variances[variances > 100 * backend.eps(backend.wide) * variances.max()]

@@ -53,14 +53,10 @@ def infer(
         raise ValueError(
             f'lags goes with cov="HAC", and must be an integer that is not negative; got {lags!r}.'
         )
-    if (X is None or y is None) and (
-        cov != "classical" or X is not None or y is not None or weights is not None
-    ):
-        raise ValueError(
-            f"cov={cov!r} needs the rows: call infer(model, X, y)."
-            if cov != "classical"
-            else "Pass both X and y, or neither."
-        )
+    if (X is None or y is None) and cov != "classical":
+        raise ValueError(f"cov={cov!r} needs the rows: call infer(model, X, y).")
+    if (X is None) != (y is None) or (X is None and weights is not None):
+        raise ValueError("Pass both X and y, or neither.")
     backend = backend_of(model.coef)
     if backend.read(model.coef) is None:
         raise TypeError(
@@ -102,8 +98,7 @@ def _robust(
         if len(labels) == 2 and (((root @ filling) * root).sum(axis=-1) < 0).any():
             warn(
                 "Two-way clustering gave a negative variance in some direction, so errors and "
-                "tests "
-                "that depend on it are NaN. It needs many clusters each way; try one way.",
+                "tests that depend on it are NaN. It needs many clusters each way; try one way.",
                 RuntimeWarning,
             )
         return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
@@ -135,8 +130,7 @@ def _require_least_squares(model: LinearModel) -> None:
     elif model._evidence is None:
         reason = (
             "it keeps no factor of X. That is so for models built by hand, paths, data with more "
-            "columns "
-            "than rows, and very many groups or windows. Fit the rows in question with fit"
+            "columns than rows, and very many groups or windows. Fit the rows in question with fit"
         )
     else:
         return
@@ -146,23 +140,17 @@ def _require_least_squares(model: LinearModel) -> None:
 def _read_clusters(clusters: Any, rows: Rows, index: Any) -> list[Labels]:
     if clusters is None:
         return []
-    if (
-        is_plain(clusters)
-        and len(clusters)
-        and not np.isscalar(clusters[0])
-        and hasattr(clusters[0], "__len__")
-    ):
+    first = clusters[0] if is_plain(clusters) and len(clusters) else None
+    if hasattr(first, "__len__") and not np.isscalar(first):
         sets = list(clusters)
-    elif hasattr(clusters, "column_names") or hasattr(clusters, "columns"):
-        sets = [
-            clusters[name] for name in getattr(clusters, "column_names", None) or clusters.columns
-        ]
+    elif hasattr(clusters, "column_names"):
+        sets = [clusters[name] for name in clusters.column_names]
+    elif hasattr(clusters, "columns"):
+        sets = [clusters[name] for name in clusters.columns]
+    elif getattr(clusters, "ndim", 1) == 2:
+        sets = [clusters[:, j] for j in range(clusters.shape[1])]
     else:
-        sets = (
-            [clusters[:, j] for j in range(clusters.shape[1])]
-            if getattr(clusters, "ndim", 1) == 2
-            else [clusters]
-        )
+        sets = [clusters]
     if len(sets) > 2:
         raise ValueError(
             f"clusters must be one or two sets of labels; got {len(sets)}. Pass two as (firm, "

@@ -97,14 +97,11 @@ class Inference:
     @functools.cached_property
     def covariance(self) -> Array:
         with np.errstate(all="ignore"):
-            root = (
-                np.where(self._known, self._geometry.root, np.nan)[..., None, :, :]
-                * self._unit.mT[..., None]
-            )
+            root = np.where(self._known, self._geometry.root, np.nan)
+            root = root[..., None, :, :] * self._unit.mT[..., None]
             covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
-            return self._out(
-                covariance if self._model._layout.target_axis else covariance[..., 0, :, :]
-            )
+            has_targets = self._model._layout.target_axis
+            return self._out(covariance if has_targets else covariance[..., 0, :, :])
 
     def test(self, names: Any) -> WaldTest:
         """Test that these parameters are all zero. A category's name stands for all its dummies."""
@@ -124,13 +121,11 @@ class Inference:
         picks = sorted({i for name in wanted for group in meanings[name] for i in group})
         with np.errstate(all="ignore"):
             usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (self._geometry.n > 0)
-            root = np.where(
-                usable, self._geometry.root[..., picks, :], np.eye(len(picks), len(self.names))
-            )
+            stand_in = np.eye(len(picks), len(self.names))
+            root = np.where(usable, self._geometry.root[..., picks, :], stand_in)
             turn, upper = np.linalg.qr(root.mT)
-            whitened = np.where(
-                usable, NUMPY.invert_upper(upper).mT @ self._params[..., picks, :], np.nan
-            )
+            whitened = NUMPY.invert_upper(upper).mT @ self._params[..., picks, :]
+            whitened = np.where(usable, whitened, np.nan)
             f, p = self._wald(whitened, turn, len(picks))
             f, p = (self._out(self._model._layout.per_target(values)) for values in (f, p))
             return WaldTest(f, p, len(picks), self._out(self._df[..., 0, 0]))
@@ -154,15 +149,14 @@ class Inference:
             if kind == "prediction":
                 relative = 1.0
                 if weights is not None:
-                    relative = (
-                        _new_weights(weights, X.shape[-2]) * geometry.n / geometry.compressed.weight
-                    )
+                    mean_weight = geometry.compressed.weight / geometry.n
+                    relative = _new_weights(weights, X.shape[-2]) / mean_weight
                 spread = np.hypot(spread, geometry.sigma / np.sqrt(relative))
             spread = np.where(geometry.determined(centred), spread, np.nan)
             band = self._band(X @ self._line[0] + self._line[1], spread)
-        return (
-            band if has_rows else band[(..., 0, *[slice(None)] * (1 + model._layout.target_axis))]
-        )
+        if has_rows:
+            return band
+        return band[..., 0, :, :] if model._layout.target_axis else band[..., 0, :]
 
     def to_dict(self) -> dict[str, Any]:
         """Columns for a pandas or Polars frame: a row for each problem, target and parameter."""
@@ -179,10 +173,8 @@ class Inference:
         return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
 
     def _band(self, centre: np.ndarray, spread: np.ndarray) -> Array:
-        ends = (
-            self._model._layout.per_row(centre + side * self._critical * spread) for side in (-1, 1)
-        )
-        return self._out(np.stack(list(ends), axis=-1))
+        reach, per_row = self._critical * spread, self._model._layout.per_row
+        return self._out(np.stack([per_row(centre - reach), per_row(centre + reach)], axis=-1))
 
     def _spread(self, z: np.ndarray) -> np.ndarray:
         """The standard error, (..., m, k), of the fit along each whitened row."""
@@ -194,13 +186,11 @@ class Inference:
 
     def _overall_test(self) -> tuple[np.ndarray, np.ndarray]:
         geometry = self._geometry
-        slopes = np.eye(len(self.names))[:, geometry.intercept :] * geometry.basis.any(
-            axis=-2, keepdims=True
-        )
+        used = geometry.basis.any(axis=-2, keepdims=True)
+        slopes = np.eye(len(self.names))[:, geometry.intercept :] * used
         sure = (self._known == geometry.identified).all(axis=-2, keepdims=True)
-        return self._wald(
-            np.where(sure, geometry.inverse.ridge.rotated, np.nan), slopes, geometry.rank
-        )
+        whitened = np.where(sure, geometry.inverse.ridge.rotated, np.nan)
+        return self._wald(whitened, slopes, geometry.rank)
 
     def _wald(
         self, whitened: np.ndarray, directions: np.ndarray, count: Any
@@ -215,12 +205,10 @@ class Inference:
             values, vectors = np.linalg.eigh(np.nan_to_num(variance))
             kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
             # Too few clusters leave some combination without a variance.
-            values = np.where(
-                values > 1e4 * self._geometry.compressed.eps * values[..., -1:], values, np.nan
-            )
-            scaled = np.where(
-                kept, (scaled.mT[..., None, :] @ vectors)[..., 0, :] / np.sqrt(values), 0
-            ).mT
+            least = 1e4 * self._geometry.compressed.eps * values[..., -1:]
+            spread = np.sqrt(np.where(values > least, values, np.nan))
+            along = (scaled.mT[..., None, :] @ vectors)[..., 0, :]
+            scaled = np.where(kept, along / spread, 0).mT
         f = (scaled * scaled).sum(axis=-2, keepdims=True) / np.where(count > 0, count, np.nan)
         return f, special.fdtrc(count, self._df, f)
 

@@ -1,10 +1,12 @@
 """Leave-one-out errors of ridge regression, from leverages and without refitting."""
 
+import functools
+
 import numpy as np
 
 from .._backends import Array, kernel, tree_map, updated
 from .._core.compressed import Compressed
-from .._core.factor import compress_strictly
+from .._core.factor import compress_strictly, is_wide
 from .._core.options import Options
 from .._core.rows import Block, Plan, Rows
 from .._solvers.inverse import Inverse, invert
@@ -20,14 +22,12 @@ def leave_one_out(
     The other rows meet the same l2; or, with `fixed_sum`, the same l2 * sum(weights).
     """
     backend = rows.backend
-    wide = rows.sizes[0] <= rows.sizes[1] + 1
+    wide = is_wide(rows)
     if wide:
         compressed = _with_unit_targets(rows, compressed)
 
     def factor(least: float) -> Inverse:
-        both = backend.from_host(
-            [[[least]], [[2 * least + 1]]], backend.wide
-        )  # two ask for the SVD
+        both = backend.from_host([[[least]], [[2 * least + 1]]], backend.wide)  # to serve any
         return invert(compressed, updated(options, l2=both), scoring_tolerance(compressed.single))[
             1
         ]
@@ -38,22 +38,14 @@ def leave_one_out(
     light = np.sqrt(grid) * stiffest <= (1e2 if backend.wide == backend.xp.float32 else 1e5)
     bands = bands_of(np.where(light, 0, grid), backend)
     grid = np.maximum(grid, (backend.eps(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
+    score = functools.partial(_errors, intercept=options.intercept, wide=wide, fixed_sum=fixed_sum)
     errors = {}
     for band in np.unique(bands):
         members = np.flatnonzero(bands == band)
         inverse = unpenalised if band < 0 else factor(grid[members].min())
         penalties = backend.from_host(grid[members], backend.wide)
         with rows.sharing():
-            found = _errors(
-                rows,
-                compressed,
-                inverse,
-                penalties,
-                intercept=options.intercept,
-                snap=bool(band < 0),
-                wide=wide,
-                fixed_sum=fixed_sum,
-            )
+            found = score(rows, compressed, inverse, penalties, snap=bool(band < 0))
         errors.update({int(i): found[j, ...] for j, i in enumerate(members)})
     return backend.xp.stack([errors[i] for i in range(len(grid))])
 
@@ -67,19 +59,16 @@ def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
     backend, n = rows.backend, rows.sizes[0]
     weights = rows.whole().weights
     unit = None if weights is None else backend.full((1, 1), 1.0, backend.wide)
-    units = updated(
-        rows, y=backend.eye(n, backend.wide), large_integers=(rows.large_integers[0], False)
-    )
+    x_large = rows.large_integers[0]
+    units = updated(rows, y=backend.eye(n, backend.wide), large_integers=(x_large, False))
     extra = compress_strictly(updated(units, weights=weights, weight_unit=unit))
 
     def join(*parts: Array) -> Array:
         return backend.xp.concat(parts, axis=-1)
 
     names = "targets", "leftover", "y_mean"
-    return updated(
-        compressed,
-        **{name: tree_map(join, getattr(compressed, name), getattr(extra, name)) for name in names},
-    )
+    both = {name: tree_map(join, getattr(compressed, name), getattr(extra, name)) for name in names}
+    return updated(compressed, **both)
 
 
 @kernel
@@ -107,9 +96,8 @@ def _errors(
         else:
             Q = inverse.project(X - compressed.x_mean[1] if intercept else X)
         squares, residual = Q * Q, (y - y_low if intercept else y) - Q @ rotated
-        gap = 1 - share * (
-            xp.sum(squares, axis=-1, keepdims=True) + float(intercept)
-        )  # 1 - leverage
+        leverage = share * (xp.sum(squares, axis=-1, keepdims=True) + float(intercept))
+        gap = 1 - leverage
         if snap:  # a row that the fit passes through
             through = gap < 16 * inverse.error + 64 * backend.eps(backend.wide)
             gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
@@ -120,10 +108,8 @@ def _errors(
             if weights is None:
                 held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
             else:
-                held_out, lifted = (
-                    (Q * lost) @ rotated,
-                    xp.sum(squares * lost, axis=-1, keepdims=True),
-                )
+                held_out = (Q * lost) @ rotated
+                lifted = xp.sum(squares * lost, axis=-1, keepdims=True)
             held_out += residual
             held_out *= held_out
             return backend.inner(share / (gap + share * lifted) ** 2, held_out)
@@ -131,6 +117,5 @@ def _errors(
         return (xp.stack([error(grid[i]) for i in range(grid.shape[0])]),)
 
     origins = (compressed.x_mean[0], y_mean) if intercept else (None, None)
-    return rows.total(
-        on_block, backend.wide, Plan(n) if wide else rows.plan(backend.wide, shrink=2), origins
-    )[0]
+    plan = Plan(n) if wide else rows.plan(backend.wide, shrink=2)
+    return rows.total(on_block, backend.wide, plan, origins)[0]

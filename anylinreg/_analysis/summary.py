@@ -11,29 +11,25 @@ from .._backends import backend_of
 from .._core.display import label, text_table
 
 _MOST_TABLES = 6
+_FORMATS = ".6g", ".4g", ".2f", ".3g", ".5g", ".5g"
 
 
 def _arrays(inference: Any) -> dict[str, np.ndarray]:
     """Each column of the table, as (..., k, q)."""
     backend, has_targets = backend_of(inference.params), inference._model._layout.target_axis
     ends = backend.to_host(inference.conf_int)
-    columns = {
-        name: backend.to_host(getattr(inference, name)) for name in ("params", "stderr", "t", "p")
-    }
+    names = "params", "stderr", "t", "p"
+    columns = {name: backend.to_host(getattr(inference, name)) for name in names}
     columns |= {"ci_low": ends[..., 0], "ci_high": ends[..., 1]}
-    return {
-        name: values.mT if has_targets else values[..., None, :] for name, values in columns.items()
-    }
+    return {name: v.mT if has_targets else v[..., None, :] for name, v in columns.items()}
 
 
 def as_columns(inference: Any) -> dict[str, Any]:
     model, arrays = inference._model, _arrays(inference)
-    *problems, target, parameter = np.indices(arrays["params"].shape).reshape(
-        arrays["params"].ndim, -1
-    )
-    columns: dict[str, Any] = {
-        "problem" + f"_{i}" * (len(problems) > 1): axis for i, axis in enumerate(problems)
-    }
+    shape = arrays["params"].shape
+    *problems, target, parameter = np.indices(shape).reshape(len(shape), -1)
+    labels = ["problem"] if len(problems) == 1 else [f"problem_{i}" for i in range(len(problems))]
+    columns: dict[str, Any] = dict(zip(labels, problems, strict=True))
     if model._layout.target_axis:
         names = model._layout.target_labels(target.max() + 1)
         columns["target"] = [str(names[j]) for j in target]
@@ -51,21 +47,15 @@ def _tables(inference: Any) -> Iterator[tuple[str, list[list[str]], str]]:
     }
     targets, tail = model._layout.target_labels(shape[-1]), 50 * (1 - inference.level)
     for at in np.ndindex(shape):
-        n, df = (
-            int(values[at[:-1]].item())
-            for values in (inference._geometry.n, inference._geometry.df_resid)
-        )
-        place = f", problem {', '.join(map(str, at[:-1]))}" if at[:-1] else ""
-        title = (
-            f"Least squares of {label(targets[at[-1]])}{place}: {n:,} rows, {inference.cov} errors"
-        )
+        problem, geometry = at[:-1], inference._geometry
+        n, df = int(geometry.n[problem].item()), int(geometry.df_resid[problem].item())
+        place = f", problem {', '.join(map(str, problem))}" if problem else ""
+        subject = label(targets[at[-1]]) + place
+        title = f"Least squares of {subject}: {n:,} rows, {inference.cov} errors"
         cells = [["", "estimate", "stderr", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%"]]
-        for name, *values in zip(
-            inference.names, *(column[at] for column in arrays.values()), strict=True
-        ):
-            cells.append(
-                [label(name), *map(format, values, (".6g", ".4g", ".2f", ".3g", ".5g", ".5g"))]
-            )
+        columns = [column[at] for column in arrays.values()]
+        for name, *values in zip(inference.names, *columns, strict=True):
+            cells.append([label(name), *map(format, values, _FORMATS)])
         footer = (
             "sigma {sigma:.4g} on {df:,} degrees of freedom, R² {r2:.4f}, adjusted {adj_r2:.4f}\n"
             "F {f:.4g} (p {f_p:.3g}), AIC {aic:.1f}, BIC {bic:.1f}"
@@ -80,12 +70,8 @@ def _more(inference: Any) -> list[str]:
 
 def as_text(inference: Any) -> str:
     tables = itertools.islice(_tables(inference), _MOST_TABLES)
-    return "\n\n".join(
-        [
-            *(f"{title}\n{text_table(cells)}\n{footer}" for title, cells, footer in tables),
-            *_more(inference),
-        ]
-    )
+    parts = [f"{title}\n{text_table(cells)}\n{footer}" for title, cells, footer in tables]
+    return "\n\n".join(parts + _more(inference))
 
 
 def as_html(inference: Any) -> str:

@@ -10,7 +10,7 @@ from .._core.arrays import as_array
 from .._core.losses import Squared
 from .._fitting.descent import Descent
 from .._fitting.request import read_request
-from .._solvers.descent.settings import GradientDescent
+from .._solvers.descent.settings import GradientDescent, settings_of
 from .._solvers.squared import stacked
 
 
@@ -48,10 +48,9 @@ def sweep_learning_rates(
     gives the other settings; unless it says otherwise, each rate runs 100 epochs. The options
     are those of `fit`.
     """
-    if not isinstance(solver, GradientDescent | None):
-        raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
+    solver = settings_of(solver)
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
-    backend, dtype, solver = request.backend, request.data.dtype, solver or GradientDescent()
+    backend, dtype = request.backend, request.data.dtype
     epochs = 100 if solver.max_epochs is None else solver.max_epochs
     solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)
     if rates is None:

@@ -19,9 +19,9 @@ def compress(X: Any, y: Any, weights: Any = None, missing: str = "raise") -> Com
     The result is as accurate as a QR decomposition of the rows. Results add, so data can be
     compressed piece by piece. Dask and sharded arrays are compressed where they are.
     """
-    return as_compressed(X, y, weights, missing) or compress_problem(
-        read_problem(X, y, weights, missing, all_levels=True)
-    )
+    if (compressed := as_compressed(X, y, weights, missing)) is not None:
+        return compressed
+    return compress_problem(read_problem(X, y, weights, missing, all_levels=True))
 
 
 @public
@@ -50,13 +50,10 @@ def compress_stream(
         error.partial = accumulator.total()  # type: ignore[attr-defined]
         raise
     compressed = accumulator.total()
-    if compressed is None or not compressed.backend.surely(compressed.weight > 0):
+    if compressed is None:
         raise ValueError(
-            NO_ROWS
-            if compressed
-            else (
-                "The stream gave no rows. If it is a generator, it may have been used up: make "
-                "it anew."
-            )
+            "The stream gave no rows. If it is a generator, it may have been used up: make it anew."
         )
+    if not compressed.backend.surely(compressed.weight > 0):
+        raise ValueError(NO_ROWS)
     return compressed

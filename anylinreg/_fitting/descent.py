@@ -1,4 +1,4 @@
-"""Fit by gradient descent, and explain a run that went wrong."""
+"""Fit by gradient descent, and raise or warn if the run went wrong."""
 
 import functools
 
@@ -16,6 +16,7 @@ from .._solvers.descent.settings import GradientDescent
 from .._solvers.descent.solve import Outcome, descend, survey
 from .report import unconverged
 from .request import Request
+from .trouble import why_it_diverged, why_it_was_slow
 
 
 class Descent:
@@ -33,7 +34,10 @@ class Descent:
             request.require_rows("Descent in mini-batches")
         self.request, self.loss, self.settings = request, loss, settings
         self.choices, self.knobs = choose(settings, request.data, loss, rates)
+        self.batches_per_epoch: float | None = None
         if self.choices.on_rows and not isinstance(request.data, Compressed):
+            if self.choices.batch_size is not None:
+                self.batches_per_epoch = request.data.sizes[0] / self.choices.batch_size
             clean = request.data.is_clean(request.data.dtype) and not self.choices.standardize
             request.require_copies(0 if clean else 2)
 
@@ -42,13 +46,8 @@ class Descent:
         solver = functools.partial(
             descend, choices=self.choices, keep_path=settings.keep_path, progress=progress
         )
-        arguments = (
-            request.data,
-            request.options,
-            self.loss,
-            self.knobs,
-            _start(request, settings.init),
-        )
+        start = _start(request, settings.init)
+        arguments = request.data, request.options, self.loss, self.knobs, start
         outcome = request.backend.solve(solver, *arguments, gradient="gradient descent")
         request.require_valid(outcome.solution.valid)
         return outcome
@@ -67,11 +66,8 @@ class Descent:
     def stable_rate(self) -> np.ndarray:
         """The largest rate that is sure not to diverge. Momentum piles up the noise of batches."""
         momentum = self.settings.momentum or 0
-        return (
-            2
-            * (1 - momentum if self.choices.batch_size else 1 + momentum)
-            / self.curvature.steepest
-        )
+        room = 1 - momentum if self.choices.batch_size else 1 + momentum
+        return 2 * room / self.curvature.steepest
 
     def diverged(self, outcome: Outcome) -> np.ndarray | None:
         """Where the loss ran away or is on its way to, (..., 1, k); None under a transform."""
@@ -99,70 +95,16 @@ def fit_by_descent(
     diverged = descent.diverged(outcome)
     if diverged is not None and diverged.any():
         stable = float(descent.stable_rate.min())
-        raise DivergenceError(_why_it_diverged(descent, stable), history, stable)
+        raise DivergenceError(why_it_diverged(settings, loss, stable), history, stable)
     if not descent.choices.stop_early:  # a fixed number of epochs never warns
         return updated(request.model(updated(solution, involved=None)), history=history)
     model = request.model(solution)
     if unconverged(solution):
-        cause = _why_it_was_slow(descent, history.n_epochs)
+        batches = descent.batches_per_epoch and descent.batches_per_epoch * history.n_epochs
+        stable = float(descent.stable_rate.min())
+        cause = why_it_was_slow(settings, descent.curvature, stable, batches)
         warn(f"Descent did not converge in {history.n_epochs} epochs: {cause}", ConvergenceWarning)
     return updated(model, history=history)
-
-
-def _why_it_diverged(descent: Descent, stable: float) -> str:
-    rate = descent.settings.learning_rate
-    if rate is not None and descent.loss.curvature is None:
-        return f"the loss grew at learning_rate={rate}. Lower it."
-    if rate is None or rate <= stable:
-        return "the loss went out of range. Rescale y, or leave momentum and batch_size unset."
-    return (
-        f"the loss grew at learning_rate={rate}; this data is stable below {stable:.3g}. "
-        "Lower it, or leave it unset."
-    )
-
-
-def _why_it_was_slow(descent: Descent, epochs: int) -> str:
-    """Name whatever slowed the descent the most."""
-    rate, curvature, size = (
-        descent.settings.learning_rate,
-        descent.curvature,
-        descent.choices.batch_size,
-    )
-    seen = float((curvature.largest / curvature.smallest).max())
-    standard = float((curvature.standard_largest / curvature.standard_smallest).max())
-    stable = float(descent.stable_rate.min())
-    collinear = (
-        f"the columns are nearly collinear (condition number {standard**0.5:.2g} once "
-        "standardised). Remove one, use a heavier l2, or use the closed form."
-    )
-    unscaled = (
-        "the features are unscaled or off centre, so one step cannot suit them all. Pass "
-        "standardize=True, or leave learning_rate unset."
-    )
-    timid = (
-        f"learning_rate={rate} is too small; this data is stable below {stable:.3g}. Raise it, "
-        "or leave it unset."
-    )
-    factor, cause = max(
-        (standard, collinear), (seen / standard, unscaled), (stable / (rate or stable), timid)
-    )
-    momentum = descent.settings.momentum or 0
-    if size is None and rate is not None and rate > 0.98 * stable:
-        return (
-            f"learning_rate={rate} is at the limit of stability, {stable:.3g}, so the steps "
-            "bounce. Lower it."
-        )
-    # The heavy ball swings for about 2 / (1 - m) epochs, however good the rest is.
-    if 2 / (1 - momentum) > max(20, seen * stable / (rate or stable) * (1 - momentum)):
-        return f"momentum={momentum} keeps the steps swinging. Lower it."
-    if rate is not None and size is not None:
-        steps = epochs * descent.request.require_rows("").sizes[0] / size
-        if steps * rate / stable > 5 * seen or factor < 10:
-            return (
-                "mini-batches at a fixed learning_rate hover around the minimum. Leave "
-                "learning_rate unset to converge, or pass tol=0 to accept that."
-            )
-    return cause if factor >= 10 else "nothing is amiss but max_epochs. Raise it."
 
 
 def _start(request: Request, init: LinearModel | None) -> Line | None:

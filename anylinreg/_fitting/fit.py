@@ -7,7 +7,7 @@ from .._backends import public
 from .._core.compressed import Compressed
 from .._core.losses import Loss, Quantile, Squared
 from .._core.model import LinearModel
-from .._solvers.descent.settings import GradientDescent
+from .._solvers.descent.settings import GradientDescent, settings_of
 from .._solvers.exact import solve_exact
 from .._solvers.gradient import exact_gradient
 from .._solvers.robust import solve_robust
@@ -62,33 +62,29 @@ def fit(
     """
     if not isinstance(loss, Loss):
         raise TypeError(f"loss must be Squared(), Huber() or Quantile(); got {loss!r}.")
-    if not isinstance(solver, GradientDescent | None):
-        raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
+    settings = settings_of(solver)
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     data, options, backend = request.data, request.options, request.backend
+    if isinstance(loss, Squared) and solver is None:
+        if options.l1 is None:
+            return request.model(closed_form(request))
+        solution = backend.solve(solve_squared, data, options, gradient="a fit with l1")
+        return request.iterated_model(solution)
+
+    name = f"{type(loss).__name__} loss"
     if not isinstance(loss, Squared):
-        request.require_rows(f"{type(loss).__name__} loss")
-    if (
-        solver is None
-        and isinstance(loss, Quantile)
-        and (options.l1 is not None or options.l2 is not None)
-    ):
+        request.require_rows(name)
+    penalised = options.l1 is not None or options.l2 is not None
+    if isinstance(loss, Quantile) and penalised and solver is None:
         raise ValueError(
             "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
             "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
         )
-    if solver is not None or (options.l1 is not None and not isinstance(loss, Squared)):
-        return fit_by_descent(request, loss, solver or GradientDescent(), progress)
-    if options.l1 is not None:
-        solution = backend.solve(solve_squared, data, options, gradient="a fit with l1")
-        return request.iterated_model(solution)
-    if not isinstance(loss, Squared):
-        request.require_copies(3)
-        solution = backend.solve(
-            solve_robust, data, options, loss, gradient=f"a fit with {type(loss).__name__} loss"
-        )
-        return request.iterated_model(solution)
-    return request.model(closed_form(request))
+    if solver is not None or options.l1 is not None:
+        return fit_by_descent(request, loss, settings, progress)
+    request.require_copies(3)
+    solution = backend.solve(solve_robust, data, options, loss, gradient=f"a fit with {name}")
+    return request.iterated_model(solution)
 
 
 def closed_form(request: Request, lasting: bool = False) -> Solution:

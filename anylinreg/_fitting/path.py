@@ -1,5 +1,6 @@
 """`fit_path`: a whole grid of penalties at once."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -43,22 +44,14 @@ def fit_path(
     grid = read_grid({"l1": l1, "l2": l2}[name], name)
     request = read_request(X, y, weights, fit_intercept, *others, scale_penalty, missing)
     backend, (p, k), batch = request.backend, request.sizes, request.data.batch
-    size = 8 * len(grid) * p * k * int(np.prod(batch))
-    require_memory(
-        backend,
-        3 * size,
-        f"A path of {len(grid)} fits",
-        "Use a shorter grid, or fit_cv, which keeps no path.",
-    )
+    size = 24 * len(grid) * p * k * math.prod(batch)
+    remedy = "Use a shorter grid, or fit_cv, which keeps no path."
+    require_memory(backend, size, f"A path of {len(grid)} fits", remedy)
 
     def solve(data: Rows | Compressed, options: Options) -> Solution:
-        return solve_path(
-            data if isinstance(data, Compressed) else compress_strictly(data),
-            options,
-            name,
-            grid,
-            progress,
-        )
+        if isinstance(data, Rows):
+            data = compress_strictly(data, leftover=False)
+        return solve_path(data, options, name, grid, progress)
 
     solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
     return request.with_penalty(name, stacked(grid, request.data)).iterated_model(solution)

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from .._backends import Array, backend_of, leaves, tree_map, updated
+from .._backends import Array, backend_of, leaves, tree_map
 from .._core.arrays import is_plain, require_together
 from .._core.compressed import Compressed, merge, merge_width
 from .._core.layout import Layout
-from .._core.problem import Problem, make_rows, read_problem
+from .._core.problem import Problem, read_problem
 from .._core.rows import Rows
 from .._core.sources import compress_problem
-
-_BUFFER_BYTES = 1 << 24
-_DIRECT_VALUES = 400_000
+from .buffer import Buffer, is_large
 
 
 class Accumulator:
@@ -19,7 +17,7 @@ class Accumulator:
         self._missing = missing
         self._count = 0
         self._first: tuple[Layout, tuple[int, ...], Array] | None = None
-        self._buffer: _Buffer | None = None
+        self._buffer: Buffer | None = None
         self._levels: list[list[Compressed]] = []
         """Results wait at a level until there are enough to merge into one of the next."""
 
@@ -33,16 +31,12 @@ class Accumulator:
             return
         if self._buffer is not None and not self._buffer.accepts(rows):
             self.flush()
-        # A large chunk costs less to compress alone than to copy.
-        if rows.sizes[0] >= min(
-            _capacity(rows) // 2,
-            max(_DIRECT_VALUES * rows.sizes[0] // rows.values, 16 * rows.sizes[1]),
-        ):
+        if is_large(rows):
             self.flush()
             self._absorb(rows, number)
             return
         if self._buffer is None or not self._buffer.accepts(rows):
-            self._buffer = _Buffer(rows)
+            self._buffer = Buffer(rows)
         self._buffer.append(rows, number)
 
     def flush(self) -> None:
@@ -106,63 +100,6 @@ class Accumulator:
                 part = rows.backend.call(merge, *level)
                 level.clear()
             self._levels.append([part])
-
-
-def _capacity(rows: Rows) -> int:
-    """Enough rows that their Gram matrix costs more than factoring and merging it."""
-    n, p, _ = rows.sizes
-    row_bytes = 8 * rows.values // n
-    return max(_BUFFER_BYTES // row_bytes, min(32 * p, 8 * _BUFFER_BYTES // row_bytes), 2 * p)
-
-
-class _Buffer:
-    """Copies of small chunks, so the source is free to reuse its own memory."""
-
-    def __init__(self, like: Rows) -> None:
-        self._backend, self._kind = like.backend, _kind(like)
-        self._like = updated(like, X=None, y=None, weights=None, weight_unit=None)
-        self._capacity, self._filled = _capacity(like), 0
-        self.chunks: list[tuple[int, slice]] = []
-        shapes = [
-            ((*like.batch, self._capacity, array.shape[-1]), array.dtype)
-            for array in (like.X, like.y)
-        ]
-        if like.weights is not None:
-            shapes.append(((*like.batch, self._capacity, 1), like.backend.wide))
-        self._arrays = [
-            like.backend.xp.empty(shape, dtype=dtype, device=like.backend.device)
-            for shape, dtype in shapes
-        ]
-
-    def accepts(self, rows: Rows) -> bool:
-        return self._filled + rows.sizes[0] <= self._capacity and _kind(rows) == self._kind
-
-    def append(self, rows: Rows, number: int) -> None:
-        backend, start = self._backend, self._filled
-        blocks = [
-            rows.X[..., :, :],
-            rows.y,
-            *([] if rows.weights is None else [backend.cast(rows.weights, backend.wide)]),
-        ]
-        self._arrays = [
-            backend.write_rows(array, start, block)
-            for array, block in zip(self._arrays, blocks, strict=True)
-        ]
-        self._filled += rows.sizes[0]
-        self.chunks.append((number, slice(start, self._filled)))
-
-    def drain(self) -> tuple[Rows, list[tuple[int, slice]]]:
-        """The waiting rows, good until the next `append`, and the chunks that they came from."""
-        X, y, weights = (*(array[..., : self._filled, :] for array in self._arrays), None)[:3]
-        rows = make_rows(X, y, weights, self._like.drop_missing, allow_empty=True)
-        chunks, self.chunks, self._filled = self.chunks, [], 0
-        base, (x_large, y_large) = self._like.base, rows.large_integers
-        large = x_large or bool(base), y_large
-        return updated(rows, rounding=self._like.rounding, base=base, large_integers=large), chunks
-
-
-def _kind(rows: Rows) -> tuple[Any, ...]:
-    return rows.X.dtype, rows.y.dtype, rows.rounding, rows.base, rows.weights is None
 
 
 def _is_empty(values: Any) -> bool:

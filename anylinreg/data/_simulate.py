@@ -42,14 +42,11 @@ def simulate(
             f"correlation must be from 0 to 1, and noise not negative; got {correlation} and "
             f"{noise}."
         )
-    X = (1 - correlation) ** 0.5 * rng.normal(
-        size=(n_rows, columns)
-    ) + correlation**0.5 * rng.normal(size=(n_rows, 1))
+    own, shared = rng.normal(size=(n_rows, columns)), rng.normal(size=(n_rows, 1))
+    X = (1 - correlation) ** 0.5 * own + correlation**0.5 * shared
     X = X if truth._layout.feature_axis else X[:, 0]
     y = truth.predict(X)
     y = y + noise * rng.normal(size=y.shape)
     backend = backend_for(xp, device)
-    X, y, *line = (
-        backend.from_host(values, dtype) for values in (X, y, truth.coef, truth.intercept)
-    )
+    X, y, *line = (backend.from_host(v, dtype) for v in (X, y, truth.coef, truth.intercept))
     return X, y, LinearModel(*line)

@@ -43,15 +43,8 @@ def labelled_axes(ax: Axes | None, x_name: object, y_name: object) -> Axes:
 
 def dots(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     crowded = len(x) > 1000
-    ax.plot(
-        x,
-        y,
-        ".",
-        color="C0",
-        markersize=3 if crowded else 6,
-        alpha=0.3 if crowded else 0.8,
-        rasterized=crowded,
-    )
+    size, alpha = (3, 0.3) if crowded else (6, 0.8)
+    ax.plot(x, y, ".", color="C0", markersize=size, alpha=alpha, rasterized=crowded)
 
 
 def legend(ax: Axes, lines: Any, names: Any) -> None:

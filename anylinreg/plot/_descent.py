@@ -18,29 +18,19 @@ def loss_curves(runs: Any, ax: Axes | None = None) -> Axes:
     """Loss by epoch: of a model, a `History`, a `Sweep`, or a dict of labelled models."""
     curves: dict[Any, np.ndarray]
     if isinstance(runs, Sweep):
-        curves = {
-            f"rate {rate:.3g}": loss
-            for rate, loss in zip(on_host(runs.rates), single(runs.loss, 2).T, strict=True)
-        }
+        names = [f"rate {rate:.3g}" for rate in on_host(runs.rates)]
+        curves = dict(zip(names, single(runs.loss, 2).T, strict=True))
     else:
         named = runs if isinstance(runs, Mapping) else {None: runs}
         curves = {name: single(_history(run).loss, 1) for name, run in named.items()}
     ax = labelled_axes(ax, "epoch", "loss")
-    colours = (
-        plt.colormaps["viridis"](np.linspace(0, 0.9, len(curves)))
-        if isinstance(runs, Sweep)
-        else [None] * len(curves)
-    )
-    lines = [
-        ax.plot(loss, color=colour)[0]
-        for loss, colour in zip(curves.values(), colours, strict=True)
-    ]
+    if isinstance(runs, Sweep):
+        ax.set_prop_cycle(color=plt.colormaps["viridis"](np.linspace(0, 0.9, len(curves))))
+    lines = [ax.plot(loss)[0] for loss in curves.values()]
     ax.set_yscale("log")
     if len(curves) > 1:  # one run that blows up must not flatten the others
-        start, least = (
-            max(loss[0] for loss in curves.values()),
-            min(np.nanmin(loss) for loss in curves.values()),
-        )
+        start = max(loss[0] for loss in curves.values())
+        least = min(np.nanmin(loss) for loss in curves.values())
         ax.set_ylim(least / 2 or None, min(ax.get_ylim()[1], 100 * start))
     if None not in curves:
         legend(ax, lines, list(curves))
@@ -65,14 +55,8 @@ def descent_path(run: LinearModel | History, x: Any, y: Any, ax: Axes | None = N
     turn, lift = slope - best.coef, intercept - best.intercept
     excess = x.var() * turn**2 + (x.mean() * turn + lift) ** 2
     ax = labelled_axes(ax, "slope", "intercept")
-    ax.contour(
-        slope,
-        intercept,
-        least + excess,
-        least + excess.max() * np.geomspace(1e-4, 1, 13),
-        colors="0.75",
-        linewidths=0.8,
-    )
+    levels = least + excess.max() * np.geomspace(1e-4, 1, 13)
+    ax.contour(slope, intercept, least + excess, levels, colors="0.75", linewidths=0.8)
     ax.plot(*steps.T, ".-", markersize=4, linewidth=1, label="descent")
     ax.plot(best.coef, best.intercept, "*", color="C1", markersize=14, label="closed form")
     ax.legend(loc="upper left")
@@ -87,14 +71,8 @@ def learning_rates(sweep: Sweep, ax: Axes | None = None) -> Axes:
     ax = labelled_axes(ax, "learning rate", "final loss")
     ax.loglog(rates[~failed], final[~failed], "o-", label="stable")
     if failed.any():
-        ax.plot(
-            rates[failed],
-            np.full(failed.sum(), 0.96),
-            "x",
-            color="C3",
-            transform=ax.get_xaxis_transform(),
-            label="diverged",
-        )
+        heights, along_top = np.full(failed.sum(), 0.96), ax.get_xaxis_transform()
+        ax.plot(rates[failed], heights, "x", color="C3", transform=along_top, label="diverged")
     ax.legend(loc="lower left")
     return ax
 

@@ -39,13 +39,8 @@ def leverage(
     dots(ax, hat, values)
     ax.axhline(0, color=GREY, linewidth=1)
     for i in np.argsort(values**2 * hat / (1 - hat))[-3:]:
-        ax.annotate(
-            str(rows[i]),
-            (hat[i], values[i]),
-            xytext=(-4, 3),
-            textcoords="offset points",
-            ha="right",
-        )
+        point = hat[i], values[i]
+        ax.annotate(str(rows[i]), point, xytext=(-4, 3), textcoords="offset points", ha="right")
     return ax
 
 

@@ -19,12 +19,8 @@ def fitted_line(model: LinearModel, x: Any, y: Any, ax: Axes | None = None) -> A
     ax = labelled_axes(ax, model._layout.column_labels(1)[0], model._layout.target_labels(1)[0])
     dots(ax, x, y)
     ends = np.array([np.nanmin(x), np.nanmax(x)])
-    ax.plot(
-        ends,
-        slope * ends + intercept,
-        color="C1",
-        label=f"slope {slope:.4g}, intercept {intercept:.4g}",
-    )
+    name = f"slope {slope:.4g}, intercept {intercept:.4g}"
+    ax.plot(ends, slope * ends + intercept, color="C1", label=name)
     ax.legend()
     return ax
 
@@ -34,14 +30,12 @@ def band(inference: Inference, x: Any, kind: str = "mean", ax: Axes | None = Non
     model, x = inference._model, one_column(x, "x")
     single(model.coef, 0, "feature")
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
-    ends = on_host(
-        inference.interval((grid[:, None] if model._layout.feature_axis else grid).tolist(), kind)
-    ).reshape(-1, 2)
+    points = grid[:, None] if model._layout.feature_axis else grid
+    ends = on_host(inference.interval(points.tolist(), kind)).reshape(-1, 2)
     ax = labelled_axes(ax, model._layout.column_labels(1)[0], model._layout.target_labels(1)[0])
     name = f"{100 * inference.level:.4g}% {'confidence' if kind == 'mean' else 'prediction'} band"
-    ax.fill_between(
-        grid, *ends.T, color="C1", alpha=0.3 if kind == "mean" else 0.12, linewidth=0, label=name
-    )
+    alpha = 0.3 if kind == "mean" else 0.12
+    ax.fill_between(grid, *ends.T, color="C1", alpha=alpha, linewidth=0, label=name)
     ax.legend()
     return ax
 
@@ -72,10 +66,10 @@ def penalty_path(path: LinearModel, ax: Axes | None = None) -> Axes:
     order = np.argsort(grid)
     ax = labelled_axes(ax, name, "coefficient")
     lines = ax.plot(grid[order], coef[order])
-    ax.set_xscale(
-        *(("log",) if grid.min() > 0 else ("symlog",)),
-        **({} if grid.min() > 0 else {"linthresh": grid[grid > 0].min(initial=1)}),
-    )
+    if grid.min() > 0:
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=grid[grid > 0].min(initial=1))
     if len(lines) <= 10:
         legend(ax, lines, path._layout.column_labels(len(lines)))
     return ax

@@ -75,9 +75,9 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
         """Set `coef_` as (k, p); with `squeeze`, as (p,) for a y of one column."""
         self.model_, coef = model, model.coef
-        self.coef_ = (
-            coef if coef.ndim == 1 else coef[:, 0] if squeeze and coef.shape[1] == 1 else coef.mT
-        )
+        if coef.ndim == 2:
+            coef = coef[:, 0] if squeeze and coef.shape[1] == 1 else coef.mT
+        self.coef_ = coef
         self.intercept_ = model.intercept if self.fit_intercept else 0.0
         return self
 

@@ -7,6 +7,8 @@ from .._fitting.fit import fit
 from .._solvers.descent.settings import GradientDescent
 from ._base import Linear
 
+_SETTINGS = "learning_rate", "momentum", "batch_size", "max_epochs", "tol", "standardize", "seed"
+
 
 class GradientDescentRegressor(Linear):
     """`fit` with a `GradientDescent` of these settings. `l1` and `l2` are on `fit`'s scale."""
@@ -40,25 +42,13 @@ class GradientDescentRegressor(Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        solver = GradientDescent(
-            self.learning_rate,
-            self.momentum,
-            self.batch_size,
-            self.max_epochs,
-            self.tol,
-            self.standardize,
-            seed=self.seed,
-        )
-        model = fit(
-            X,
-            y,
-            weights=weights,
-            fit_intercept=self.fit_intercept,
-            l1=self.l1,
-            l2=self.l2,
-            loss=self.loss or Squared(),
-            solver=solver,
-        )
+        solver = GradientDescent(**{name: getattr(self, name) for name in _SETTINGS})
+        options: dict[str, Any] = {
+            "fit_intercept": self.fit_intercept,
+            "l1": self.l1,
+            "l2": self.l2,
+        }
+        model = fit(X, y, weights=weights, loss=self.loss or Squared(), solver=solver, **options)
         assert model.history is not None
         self.n_iter_, self.loss_curve_ = model.history.n_epochs, model.history.loss
         return self._present(model, squeeze=False)

@@ -87,10 +87,8 @@ class LinearRegression(_Exact):
         backend, X = compressed.backend, small_problem(compressed, self.fit_intercept).X
         values = backend.singular_values(X * backend.xp.sqrt(compressed.weight))
         missing = min(int(compressed.n_rows), X.shape[1]) - values.shape[0]  # centring drops a row
-        return backend.cast(
-            backend.xp.concat([values, backend.full((max(missing, 0),), 0.0, values.dtype)]),
-            compressed.dtype,
-        )
+        zeros = backend.full((max(missing, 0),), 0.0, values.dtype)
+        return backend.cast(backend.xp.concat([values, zeros]), compressed.dtype)
 
 
 class Ridge(_Exact):

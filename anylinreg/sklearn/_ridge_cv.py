@@ -48,29 +48,23 @@ class RidgeCV(Linear):
         X, y, weights = self._read(X, y, sample_weight)
         alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
         if self.cv is None:
-            request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
-            rows, backend = request.require_single("RidgeCV"), request.backend
-            compressed = compress_problem(Problem(rows, request.layout))
-            # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
-            solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
-            errors = backend.solve(solver, rows, compressed, request.options, gradient="RidgeCV")
-            scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
-            scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
-            self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
-            self.alpha_ = self.alpha_.item() if self.alpha_.size == 1 else self.alpha_
-            model = fit(compressed, l2=self.alpha_ / total, fit_intercept=self.fit_intercept)
-        else:
-            search = GridSearchCV(
-                Ridge(fit_intercept=self.fit_intercept),
-                {"alpha": alphas},
-                cv=self.cv,
-                scoring=self.scoring,
-                error_score="raise",
-            )
-            search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-            self.alpha_, self.best_score_, model = (
-                search.best_estimator_.alpha,
-                search.best_score_,
-                search.best_estimator_.model_,
-            )
+            return self._leave_one_out(X, y, weights, alphas, total)
+        ridge, grid = Ridge(fit_intercept=self.fit_intercept), {"alpha": alphas}
+        search = GridSearchCV(ridge, grid, cv=self.cv, scoring=self.scoring, error_score="raise")
+        search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+        self.alpha_, self.best_score_ = search.best_estimator_.alpha, search.best_score_
+        return self._present(search.best_estimator_.model_)
+
+    def _leave_one_out(self, X: Any, y: Any, weights: Any, alphas: Any, total: float) -> Self:
+        request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
+        rows, backend = request.require_single("RidgeCV"), request.backend
+        compressed = compress_problem(Problem(rows, request.layout))
+        # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
+        solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
+        errors = backend.solve(solver, rows, compressed, request.options, gradient="RidgeCV")
+        scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
+        scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
+        best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+        self.alpha_ = best.item() if best.size == 1 else best
+        model = fit(compressed, l2=self.alpha_ / total, fit_intercept=self.fit_intercept)
         return self._present(model)

@@ -63,3 +63,10 @@ class GradientDescent:
                 "init must be a LinearModel, such as LinearModel(coef, intercept); got "
                 f"{self.init!r}."
             )
+
+
+def settings_of(solver: object) -> GradientDescent:
+    """The caller's `solver`, or for None the automatic one."""
+    if not isinstance(solver, GradientDescent | None):
+        raise TypeError(f"solver must be None or a GradientDescent(); got {solver!r}.")
+    return solver or GradientDescent()

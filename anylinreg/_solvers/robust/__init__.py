@@ -8,7 +8,7 @@ from ..._core.rows import Rows
 from ..inverse import invert
 from ..solution import Solution, census
 from .huber import solve_huber
-from .newton import Target, prepare
+from .newton import prepare
 from .quantile import solve_quantile
 
 
