@@ -7,7 +7,17 @@ import warnings
 
 from .harness import Bench
 
-SUITES = ["exact", "descent", "many", "inference", "losses", "streams", "interfaces", "accuracy"]
+SUITES = [
+    "exact",
+    "descent",
+    "many",
+    "inference",
+    "losses",
+    "streams",
+    "features",
+    "interfaces",
+    "accuracy",
+]
 
 
 def main():

@@ -3,20 +3,27 @@
 import contextlib
 import functools
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from anylinreg._backends.standard import ACCELERATOR
+
 
 @functools.cache
 def CASES():
-    """Names are library-device-dtype. A device called "x32" has no float64."""
+    """Names are library-device-dtype.
+
+    A device called "x32" has no float64. "gpulike" is the CPU, taking the routes of a GPU.
+    """
     cases = [
         f"{place}-{dtype}"
         for place in ("numpy-cpu", "torch-cpu", "strict-device1")
         for dtype in ("float64", "float32")
     ]
     cases += ["strict-x32-float32", "jax-cpu-float64", "jax-cpu-float32", "jax-cpux32-float32"]
+    cases += ["torch-gpulike-float32"]
     if find_spec("torch") and __import__("torch").cuda.is_available():
         cases += ["torch-cuda-float64", "torch-cuda-float32"]
     if find_spec("jax") and __import__("jax").default_backend() == "gpu":
@@ -30,6 +37,7 @@ class Library:
     def __init__(self, case):
         self.name, place, dtype = case.split("-")
         self.dtype = np.dtype(dtype)
+        self.like_gpu = place == "gpulike"
         self.single = dtype == "float32"
         self.has_float64 = not place.endswith("x32")
         self.tol = 1e-4 if self.single else 1e-11
@@ -38,7 +46,7 @@ class Library:
         )
         self.device = None
         if self.name == "torch":
-            self.device = place
+            self.device = "cpu" if place == "gpulike" else place
         elif self.name == "strict":
             self.device = self.module.Device(place if self.has_float64 else "no_float64")
         elif self.name == "jax":
@@ -46,6 +54,10 @@ class Library:
 
     @contextlib.contextmanager
     def scope(self):
+        if self.like_gpu:
+            with mock.patch.multiple("anylinreg._backends.torch.Torch", **ACCELERATOR):
+                yield
+            return
         if self.name != "jax":
             yield
             return

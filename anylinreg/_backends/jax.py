@@ -15,7 +15,7 @@ from jax.custom_batching import custom_vmap
 
 from . import jax_autodiff, jax_shards
 from .records import RECORDS, Array, DType, flatten, unflatten
-from .standard import Backend, Blocks, cut_rows, row_count
+from .standard import ACCELERATOR, Backend, Blocks, cut_rows, row_count
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -29,15 +29,13 @@ class Jax(Backend):
 
     block_bytes = 1 << 22
     batch_bytes = 1 << 25
+    gram_leaves = 8
     size_growth = 4.0  # each size is compiled anew
 
     def __init__(self, device: Any = None) -> None:
         super().__init__(jnp, device)
         if jax.default_backend() != "cpu":
-            self.block_bytes = self.batch_bytes = 1 << 29
-            self.on_host = False
-        else:
-            self.gram_leaves = 8
+            vars(self).update(ACCELERATOR)
 
     def describe(self, array: Array) -> str:
         if isinstance(array, Tracer) or not array.committed:

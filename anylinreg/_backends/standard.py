@@ -16,6 +16,9 @@ U = TypeVar("U")
 Blocks = Sequence[Array | None]
 """Arrays of shape (..., n, columns) that are cut into row blocks together."""
 
+ACCELERATOR = {"on_host": False, "block_bytes": 1 << 29, "batch_bytes": 1 << 29, "gram_leaves": 1}
+"""The settings of a `Backend` on a GPU, which wants few and large operations."""
+
 
 def cut_rows(arrays: Blocks, start: int, stop: int) -> list[Array | None]:
     """Rows `start` to `stop` of each array; the standard forbids a stop past the end."""
@@ -42,8 +45,7 @@ class Backend:
         self.xp = xp
         self.device = device
         if "cuda" in str(device).lower():
-            self.block_bytes = self.batch_bytes = 1 << 29
-            self.on_host, self.size_growth, self.gram_leaves = False, 2.0, 1
+            vars(self).update(ACCELERATOR, size_growth=2.0)
 
     def describe(self, array: Array) -> str:
         """Where an array lives, in words. Arrays with the same description can be mixed."""
