@@ -250,3 +250,12 @@ def test_an_ambiguous_name_is_an_error():
     X, y = problem(p=2)
     with pytest.raises(ValueError, match="Several parameters"):
         alr.infer(alr.fit(pd.DataFrame(X, columns=["intercept", "b"]), y)).test("intercept")
+
+
+def test_each_problem_of_a_batch_has_its_own_default_lags():
+    X, y = problem(400, 2, batch=(2,))
+    w = np.stack([np.ones(400), np.arange(400) < 40])
+    together = alr.infer(alr.fit(X, y, weights=w), X, y, w, cov="HAC").stderr
+    for i, n in enumerate((400, 40)):
+        alone = alr.infer(alr.fit(X[i, :n], y[i, :n]), X[i, :n], y[i, :n], cov="HAC").stderr
+        np.testing.assert_allclose(together[i], alone, rtol=1e-10)

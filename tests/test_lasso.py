@@ -129,3 +129,15 @@ def test_under_vmap(xp):
     coef = xp.host(library.vmap(lambda X, y: alr.fit(X, y, l1=0.1).coef)(xp(X), xp(y)))
     np.testing.assert_allclose(coef[:2], alr.fit(X[:2], y[:2], l1=0.1).coef, atol=1e-9)
     assert np.isnan(coef[2]).all()
+
+
+@pytest.mark.parametrize("hardness", [0.7, 1])
+def test_a_strong_common_factor_hides_no_column(xp, hardness):
+    """The Gram matrix cannot resolve the differences between the columns, which are all of y."""
+    rng = np.random.default_rng(0)
+    own = rng.normal(size=(200, 3))
+    X = xp.stored(own + rng.normal(size=(200, 1)) * (1e3 if xp.single else 1e8) ** hardness)
+    y = xp.stored(own[:, 0] - own[:, 1] + 0.1 * rng.normal(size=200))
+    for model in (alr.fit(xp(X), xp(y), l1=0.01), alr.fit_path(xp(X), xp(y), l1=[1, 0.01])[1]):
+        assert xp.host(model.converged)
+        xp.close(model.coef, [0.9901, -0.99825, 0.00814], 1e-4)

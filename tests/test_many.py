@@ -199,3 +199,22 @@ def test_rolling_misuse():
     y[7] = np.nan
     with pytest.raises(ValueError, match="row 7"):
         alr.fit_rolling(X, y, 10)
+
+
+def test_a_window_of_timestamps_owes_nothing_to_a_distant_row():
+    rng = np.random.default_rng(0)
+    t = 1_700_000_000 * 10**9 + np.cumsum(rng.integers(1, 50, 40))
+    y = 0.5 * (t - t[0]) + rng.normal(size=40)
+    t[-1] = 2**63 - 1
+    coef = alr.fit_rolling(t, y, 10).coef
+    for end in (9, 25, 38):
+        assert coef[end] == pytest.approx(exact(t[end - 9 : end + 1], y[end - 9 : end + 1])[0][0])
+
+
+def test_leave_one_out_does_not_count_deleted_rows():
+    X, y = problem(30, 22)
+    w = np.random.default_rng(0).random(30) ** 4 * (np.arange(30) < 23)
+    errors = [
+        alr.fit_cv(X[:n], y[:n], weights=w[:n], l2=[1e-5], folds="loo").errors for n in (30, 23)
+    ]
+    np.testing.assert_allclose(*errors, rtol=1e-12)

@@ -173,3 +173,18 @@ def test_one_penalty_is_refined_after_narrow_products(xp):
     centred = X - X.mean(0)
     right = np.linalg.solve(centred.T @ centred + 1500e-4 * np.eye(256), centred.T @ y)
     assert normwise(xp.host(alr.fit(xp(X), xp(y), l2=1e-4).coef), right, X) < xp.tol
+
+
+def test_a_penalty_keeps_the_directions_that_rounding_blurs():
+    rng = np.random.default_rng(0)
+    X = (np.eye(6)[rng.integers(0, 6, 30)] + 1000 + rng.normal(size=(30, 6)) / 1e4).astype("f4")
+    y = rng.normal(size=30).astype("f4")
+    model = alr.fit(X, y, l2=0.001)
+    assert model.rank == 5
+    assert normwise(model.coef, exact(X, y, l2=0.001)[0], X) < 1e-6
+
+
+def test_one_penalty_on_tiny_values():
+    X, y = problem(80, 34)
+    right = (X - X.mean(0)).T @ y / 80 / 1e-3
+    np.testing.assert_allclose(alr.fit(X * 1e-160, y, l2=1e-3).coef * 1e160, right, rtol=1e-9)

@@ -150,3 +150,12 @@ def test_no_gradient_is_silently_wrong(xp):
         grad(total)(xp(1))
     if xp.name == "jax":
         assert np.isnan(xp.host(jit(grad(total))(xp(1))))
+
+
+def test_the_gradient_of_a_zero_weight_in_wide_ridge():
+    torch = pytest.importorskip("torch")
+    X, y = problem(6, 10)
+    w = torch.asarray(np.arange(6.0), requires_grad=True)
+    alr.fit(torch.asarray(X), torch.asarray(y), weights=w, l2=0.1).coef.sum().backward()
+    ends = [exact(X, y, np.r_[step, 1:6], l2=0.1)[0].sum() for step in (0, 1e-8)]
+    assert w.grad[0].item() == pytest.approx((ends[1] - ends[0]) / 1e-8, rel=1e-5)

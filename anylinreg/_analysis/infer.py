@@ -103,8 +103,11 @@ def _robust(
             )
         return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
     if errors.kind == "HAC":
-        usual = 4 * (geometry.n.max() / 100) ** (2 / 9)
-        return errors._replace(filling=newey_west(rows, int(usual if lags is None else lags)))
+        usual = 4 * (geometry.n[..., None] / 100) ** (2 / 9)
+        each = usual.astype(int) if lags is None else np.full(usual.shape, lags)
+        counts = np.unique(each).tolist()
+        filling = np.select([each == n for n in counts], [newey_west(rows, n) for n in counts])
+        return errors._replace(filling=filling)
     filling, unknown = heteroskedastic(rows, geometry, errors.kind)
     return errors._replace(filling=filling, known=errors.known & ~unknown)
 

@@ -22,6 +22,11 @@ def leave_one_out(
     The other rows meet the same l2; or, with `fixed_sum`, the same l2 * sum(weights).
     """
     backend = rows.backend
+    if rows.has_zero_weights or rows.drop_missing:
+        kept = np.flatnonzero(~rows.deleted())
+        if len(kept) < rows.sizes[0] and len(kept) <= rows.sizes[1] + 1:  # wide, but for those
+            rows = rows.gather(kept)
+            compressed = compress_strictly(rows)
     wide = is_wide(rows)
     if wide:
         compressed = _with_unit_targets(rows, compressed)

@@ -90,7 +90,7 @@ class Jax(Backend):
         return self.when(flags, lambda state: fix(given, state), state)  # a subset would recompile
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
-        if not isinstance(flags(state), Tracer):
+        if not any(map(self.is_traced, jax.tree.leaves((flags(state), state)))):
             return super().loop(flags, step, state, limit)
         return lax.while_loop(
             lambda at: (at[0] < limit) & _any_across_maps(flags(at[1])),

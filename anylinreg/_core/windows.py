@@ -6,6 +6,7 @@ enough, factors of ever longer runs are merged instead.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .._backends import Array, Backend, backend_of, kernel, record, tree_map, up
 from .compressed import Compressed, merge
 from .factor import compress_rows
 from .moments import Attempt, Goal, Sums, View, from_sums, sums_of_block
+from .precision import difference
 from .rows import Rows
 
 
@@ -45,8 +47,9 @@ def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array, Array]:
     could vanish."""
     backend = rows.backend
     xp, (blocks, strips, length) = backend.xp, strip_shape(rows, window)
-    origins = _origins(rows)
-    X, y, weights = rows.whole(origins)
+    base = backend.from_host([rows.base]) if rows.base else None
+    block = rows.whole((base, None))
+    X, y, _ = block
     finite = xp.all(xp.isfinite(X)) & xp.all(xp.isfinite(y))
     small = backend.tiny(rows.dtype) ** 0.2
     faint = xp.any((xp.abs(X) < small) & (X != 0)) | xp.any((xp.abs(y) < small) & (y != 0))
@@ -62,39 +65,46 @@ def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array, Array]:
     def earlier(values: Array) -> Array:
         return xp.concat([xp.zeros_like(values[:1, ...]), values[:-1, ...]], axis=0)
 
-    def in_strips(X: Array, y: Array, weights: Array) -> tuple[Array, ...]:
-        measured = X - shifts[0], y - shifts[1], weights
-        return tuple(xp.reshape(values, (blocks, strips, length, -1)) for values in measured)
+    def in_strips(values: Array) -> Array:
+        return xp.reshape(values, (blocks, strips, length, -1))
 
-    def for_each_strip(shift: Array, origin: Array | None) -> Array:
-        shift = shift if origin is None else shift + origin
+    def for_each_strip(shift: Array) -> Array:
         return xp.broadcast_to(shift[:, None, ...], (blocks, strips, *shift.shape[1:]))
 
-    X, y, weights = map(in_blocks, (X, y, xp.ones_like(y[:, :1]) if weights is None else weights))
+    X, y, weights, *lost = map(in_blocks, (X, y, block.weights_or_ones(), *_lost_in_casting(rows)))
     # Every window that ends in a block holds that block's first row, so it is a fair shift.
     first = xp.argmax(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
-    shifts = [backend.pick_rows(values, first)[:, 0, ...] for values in (X, y)]
-    edges = in_strips(X, y, weights)
+    x_shift, y_shift = (backend.pick_rows(values, first)[:, 0, ...] for values in (X, y))
+
+    def measured(move: Callable[[Array], Array]) -> tuple[Array, ...]:
+        found = [move(X) - x_shift, move(y) - y_shift]
+        if lost:
+            found = [values + move(rest) for values, rest in zip(found, lost, strict=True)]
+        return tuple(map(in_strips, (*found, move(weights))))
+
+    edges = measured(lambda values: values)
     common = tuple(_before(backend, total) for total in sums_of_block(backend, *edges))
     if blocks > 1:
-        leaving = in_strips(earlier(X), earlier(y), earlier(weights))
+        leaving = measured(earlier)
         tails = sums_of_block(backend, *leaving)
         common = tree_map(lambda head, tail: head + _after(backend, tail), common, tails)
         edges = tree_map(lambda *both: xp.concat(both, axis=-2), edges, leaving)
-    cut = Strips(edges, common, tuple(map(for_each_strip, shifts, origins)))
+    shifts = x_shift if base is None else x_shift + base, y_shift
+    cut = Strips(edges, common, tuple(map(for_each_strip, shifts)))
     return tree_map(lambda values: xp.reshape(values, (-1, *values.shape[2:])), cut), finite, faint
 
 
-def _origins(rows: Rows) -> tuple[Array | None, Array | None]:
-    """Where to measure X and y from, if they hold integers that a cast would round."""
+def _lost_in_casting(rows: Rows) -> tuple[Array, ...]:
+    """What X and y lose as floats, if either holds large integers; else nothing."""
     backend = rows.backend
 
-    def largest(values: Array) -> Array:
-        return backend.cast(backend.xp.max(values[..., :, :], axis=0, keepdims=True), backend.wide)
+    def lost(values: Array, large: bool) -> Array:
+        if not large:
+            return backend.full(values.shape, 0.0, backend.wide)
+        return difference(backend, values[..., :, :], backend.cast(values[..., :, :], backend.wide))
 
-    x_large, y_large = rows.large_integers
-    x_origin = backend.from_host([rows.base]) if rows.base else largest(rows.X) if x_large else None
-    return x_origin, largest(rows.y) if y_large else None
+    x_large, y_large = rows.large_integers[0] and not rows.base, rows.large_integers[1]
+    return (lost(rows.X, x_large), lost(rows.y, y_large)) if x_large or y_large else ()
 
 
 def _before(backend: Backend, values: Array) -> Array:

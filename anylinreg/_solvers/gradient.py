@@ -86,7 +86,10 @@ def _pull_back(
         return xp.where(weights == 0, 0.0, values) * (weights / total)
 
     residual = y - X @ coef
-    influence = X @ adjoint + 0 * idle[..., :1, :]  # NaN where there is no gradient
+    # Only a deleted row can reach into the null space. `idle` is NaN where there is no gradient.
+    influence = X @ adjoint + 0 * idle[..., :1, :]
+    if rows.weights is not None:
+        influence = influence + xp.where(weights == 0, X @ idle, 0.0)
     if options.intercept:
         influence = influence + cotangent.intercept
     by_X = residual @ (adjoint + idle).mT - influence @ coef.mT

@@ -1,6 +1,8 @@
 """The inverse of the penalised covariance, factored once and then applied to anything."""
 
-from .._backends import Array, Backend, backend_of, kernel, record, updated
+import functools
+
+from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
 from .._core.compressed import Compressed
 from .._core.options import Options
 from .._core.triangular import invert_patched, sharpened
@@ -64,8 +66,11 @@ def invert(
     the pass that made `compressed`, if it is at hand.
     """
     problem, inverse, doubtful = quick_inverse(compressed, options, known, tolerance=tolerance)
-    mend = compressed.backend.mend
-    return problem, mend(doubtful, lambda some, _: _careful(some, options), problem, inverse)
+
+    def careful(some: SmallProblem, quick: Inverse) -> Inverse:
+        return _careful(some, options, quick, single=compressed.single)
+
+    return problem, compressed.backend.mend(doubtful, careful, problem, inverse)
 
 
 @kernel
@@ -108,7 +113,7 @@ def quick_inverse(
 
 
 @kernel
-def _careful(problem: SmallProblem, options: Options) -> Inverse:
+def _careful(problem: SmallProblem, options: Options, quick: Inverse, *, single: bool) -> Inverse:
     """The inverse on the subspace that the data determine."""
     backend, metric = problem.backend, problem.metric(options)
     m, p = problem.X.shape[-2:]
@@ -119,7 +124,15 @@ def _careful(problem: SmallProblem, options: Options) -> Inverse:
     subspace = minimum_norm_basis(problem, relations, metric)
     ridge = factor_ridge(problem.X / scale, problem.y, metric / scale, options.l2, pivots, subspace)
     involved = backend.xp.any(relations != 0, axis=-2, keepdims=True)
-    return _square_inverse(problem, options, ridge, svd.rank, involved)
+    found = _square_inverse(problem, options, ridge, svd.rank, involved)
+    if options.l2 is None:
+        return found
+    # A penalty that outweighs the rounding holds the other directions, and they may stay.
+    rounding = backend.eps(backend.wide) * quick.amplification
+    held = backend.square_sum(quick.ridge.basis * problem.noise.mT) < 1
+    held = held & (rounding < (1e-5 if single else 1e-12)) & (backend.xp.min(options.l2) > 0)
+    either = tree_map(functools.partial(backend.xp.where, held), quick, found)
+    return updated(either, rank=found.rank, involved=found.involved)
 
 
 def _square_inverse(

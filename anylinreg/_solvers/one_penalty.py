@@ -54,7 +54,7 @@ def _tall(rows: Rows, options: Options, goal: Goal) -> Solution | None:
     if options.scale_penalty and not options.intercept:  # the means would weigh in the penalty
         return None
     found = factor_rows(rows, goal, options)
-    if backend.surely(found.rotate):
+    if backend.surely(found.rotate | ~found.compressed.usable):
         return None
     compressed = found.compressed
     problem, inverse, doubtful = quick_inverse(compressed, plain, found.inverse, tolerance=0.0)

@@ -12,7 +12,7 @@ from .descent.plan import choose
 from .descent.settings import GradientDescent
 from .descent.solve import descend
 from .exact import ridge_path, solve_exact
-from .lasso import lasso_path, solve_lasso
+from .lasso.solve import lasso_path, solve_lasso
 from .solution import Solution
 
 _MANY_TARGETS = 32

@@ -37,7 +37,10 @@ class Standardizer:
         backend = backend_of(values)
         mean, scale = backend.call(_moments, values[:, None] if values.ndim == 1 else values)
         if backend.surely(~backend.xp.isfinite(mean)):
-            raise ValueError("X has infinity, so it has no mean. Replace it, or mark it as NaN.")
+            raise ValueError(
+                "X has infinity, or values too large to sum, so it has no mean. Replace them, or "
+                "mark them as NaN."
+            )
         pick = (0, 0) if values.ndim == 1 else (..., 0, slice(None))
         return cls(mean[pick], scale[pick], table.names if table else None)
 

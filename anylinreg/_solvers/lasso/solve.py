@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from .._backends import Array, kernel, record, tree_map, updated
-from .._core.compressed import Compressed, best_intercept
-from .._core.options import Options
-from .._core.progress import progress_bar
+from ..._backends import Array, kernel, record, tree_map, updated
+from ..._core.compressed import Compressed, best_intercept
+from ..._core.options import Options
+from ..._core.progress import progress_bar
+from ..inverse import invert
+from ..small import small_problem
+from ..solution import Solution, census
 from .active_set import Lasso, minimise
-from .inverse import invert
-from .small import small_problem
-from .solution import Solution, census
 
 
 @record

@@ -6,10 +6,10 @@ does, the columns whose gradient beats the penalty join. Every round lowers the 
 pattern of signs comes twice, and the method ends at the optimality conditions.
 """
 
-from collections.abc import Callable
 from dataclasses import field
 
-from .._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
+from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
+from .newton import careful_solver, norms, quick_lift, quick_solver
 
 _FIRST_RECRUITS = 12.0
 _TRIALS = [[0.0], [0.125], [0.25], [0.5], [1.0]]
@@ -45,66 +45,74 @@ class Lasso:
 @record
 class _State:
     coef: Array
+    residual: Array
+    """Carried from step to step. Found anew, its rounding would swamp weak directions."""
     signs: Array
     """0 outside the active set."""
     pull: Array
     """Minus the gradient of the quadratic that these signs give."""
     running: Array
-    moved: Array
-    """The length of the last step."""
     amplification: Array
     """About the norm of the inverse Hessian."""
+    weak: Array
+    """Whether the Gram matrix has proved too ill-conditioned for the steps."""
 
 
 def minimise(lasso: Lasso, start: Array) -> tuple[Array, Array]:
     """The coefficients, (..., lanes, p), and whether each lane converged."""
     backend, capacity = lasso.backend, lasso.capacity
 
-    def advance(state: _State) -> _State:
+    def advance(state: _State, careful: bool) -> _State:
         signs = backend.read(state.signs)
         size = capacity if signs is None else int((signs != 0).sum(axis=-1).max(initial=1))
-        return _round(lasso, state, size=min(backend.padded(size), capacity))
+        return _round(lasso, state, size=min(backend.padded(size), capacity), careful=careful)
 
-    state = backend.loop(lambda s: s.running, advance, _begin(lasso, start), 200 + 10 * capacity)
+    state, limit = _begin(lasso, start), 200 + 10 * capacity
+    state = backend.loop(lambda s: s.running & ~s.weak, lambda s: advance(s, False), state, limit)
+    state = backend.loop(lambda s: s.running, lambda s: advance(s, True), state, limit)
     return state.coef, ~state.running
 
 
 @kernel
 def _begin(lasso: Lasso, coef: Array) -> _State:
-    xp = lasso.backend.xp
-    signs, pull = _recruit(lasso, coef, _signs(lasso.backend, coef))
-    unknown = xp.full_like(coef[..., :1], xp.inf)
-    return _State(coef, signs, pull, xp.any(signs != 0, axis=-1, keepdims=True), unknown, unknown)
+    backend = lasso.backend
+    zero = backend.xp.zeros_like(coef[..., :1])
+    residual = lasso.y - coef @ lasso.columns
+    state = _State(coef, residual, _signs(backend, coef), coef, zero == 0, zero, zero != 0)
+    return _recruit(lasso, state)[0]
 
 
 @kernel
-def _round(lasso: Lasso, state: _State, *, size: int) -> _State:
-    """Minimise on the active columns, which are at most `size`, and then recruit."""
+def _round(lasso: Lasso, state: _State, *, size: int, careful: bool) -> _State:
+    """Minimise on the active columns, which are at most `size`, then recruit and judge."""
     backend = lasso.backend
     xp = backend.xp
-    new = _on_active_columns(lasso, state, size)
-    signs, pull = _recruit(lasso, new.coef, new.signs)
+    moving = state.running if careful else state.running & ~state.weak
+    new, excess = _recruit(lasso, _on_active(lasso, updated(state, running=moving), size, careful))
+    left, reach = norms(backend, new.pull), norms(backend, new.coef)
+    weak = new.amplification * quick_lift(lasso.columns, size) > 1e-2
+    # Close: the error is small, and cannot hide a column that should join.
+    close = (left * new.amplification <= lasso.tolerance * reach) & (careful | ~weak)
+    close = close & (excess < -left * xp.sqrt(new.amplification))
+    at_rounding = left <= 4 * size**0.5 * _rounding(backend, new)
+    exact = norms(backend, new.residual) <= backend.eps(left.dtype) * (1 + reach)
+    done = moving & (close | at_rounding | exact | ~xp.isfinite(left))
+    return updated(new, running=state.running & ~done, weak=state.weak | (moving & weak))
 
-    # Done means provably close, or at the level of rounding with steps that no longer shrink.
-    left, reach = _norms(backend, pull), _norms(backend, new.coef)
-    settled = xp.all(signs == new.signs, axis=-1, keepdims=True)
-    close = settled & (left * new.amplification <= lasso.tolerance * reach)
-    stalled = (left <= 8 * size**0.5 * _rounding(backend, reach)) & (
-        new.moved >= 0.99 * state.moved
-    )
-    running = state.running & ~(close | stalled) & xp.isfinite(left)
-    return updated(new, signs=signs, pull=pull, running=running)
 
-
-def _recruit(lasso: Lasso, coef: Array, signs: Array) -> tuple[Array, Array]:
-    """The signs with the most promising columns added, and the pull that goes with them."""
-    backend = lasso.backend
+def _recruit(lasso: Lasso, state: _State) -> tuple[_State, Array]:
+    """Add the most promising columns. Also says by how much the best one beat its penalty."""
+    backend, signs = lasso.backend, state.signs
     xp, (p, m) = backend.xp, lasso.columns.shape[-2:]
-    slope = (lasso.y - coef @ lasso.columns) @ lasso.columns.mT
+    slope = state.residual @ lasso.columns.mT
     if lasso.l2 is not None:
-        slope = slope - lasso.l2 * coef
-    excess = xp.abs(slope) - lasso.l1
-    joining = (excess > _rounding(backend, _norms(backend, coef))) & (signs == 0)
+        slope = slope - lasso.l2 * state.coef
+    excess, outside = xp.abs(slope) - lasso.l1, signs == 0
+    # A copy of an active column shares its error, and must not join for that.
+    error = xp.max(xp.where(outside, 0.0, xp.abs(excess)), axis=-1, keepdims=True)
+    bar = _rounding(backend, state) + xp.where(state.amplification > 0, 2 * error, 0.0)
+    excess = xp.where(outside, excess, -xp.inf)
+    joining = excess > bar
 
     def ration(joining: Array) -> Array:
         order = xp.argsort(xp.where(joining, -excess, 0.0), axis=-1, stable=False)
@@ -116,20 +124,24 @@ def _recruit(lasso: Lasso, coef: Array, signs: Array) -> tuple[Array, Array]:
         count = xp.sum(xp.abs(signs), axis=-1, keepdims=True)
         room = xp.where(count > _FIRST_RECRUITS, count, _FIRST_RECRUITS)
         if m < p:
-            gap = xp.abs(m - count) if lasso.l2 is not None else xp.where(count < m, m - count, 0.0)
+            gap = xp.where(count < m, m - count, 0.0)
+            if lasso.l2 is not None:  # which keeps it regular, unless it is very light
+                firm = xp.max(lasso.l2, axis=-1, keepdims=True) > 1e-4
+                gap = xp.where(firm, xp.inf, xp.abs(m - count))
             room = xp.where(count < lasso.capacity, xp.minimum(room, 1 + gap / 3), 0.0)
         crowded = xp.sum(backend.cast(joining, room.dtype), axis=-1, keepdims=True) > room
         joining = backend.when(crowded, ration, joining)
     signs = xp.where(joining, _signs(backend, slope), signs)
-    return signs, xp.where(signs == 0, 0.0, slope - lasso.l1 * signs)
+    pull = xp.where(signs == 0, 0.0, slope - lasso.l1 * signs)
+    return updated(state, signs=signs, pull=pull), xp.max(excess, axis=-1, keepdims=True)
 
 
-def _on_active_columns(lasso: Lasso, state: _State, size: int) -> _State:
+def _on_active(lasso: Lasso, state: _State, size: int, careful: bool) -> _State:
     """`_descend`, with each lane's active columns gathered so that the rest cost nothing."""
     backend = lasso.backend
     xp = backend.xp
     if size == lasso.columns.shape[-2]:
-        return _descend(updated(lasso, columns=lasso.columns[..., None, :, :]), state)
+        return _descend(updated(lasso, columns=lasso.columns[..., None, :, :]), state, careful)
     active = state.signs != 0
     chosen = xp.argsort(backend.cast(~active, xp.int8), axis=-1, stable=True)[..., :size]
     pick = backend.picker(chosen, active.shape[-1])
@@ -137,6 +149,7 @@ def _on_active_columns(lasso: Lasso, state: _State, size: int) -> _State:
     found = _descend(
         updated(lasso, columns=backend.pick_rows(lasso.columns, chosen), l1=l1, l2=l2),
         updated(state, coef=pick(state.coef), signs=pick(state.signs), pull=pick(state.pull)),
+        careful,
     )
     place = xp.cumulative_sum(backend.cast(active, backend.index), axis=-1) - 1
     spread = backend.picker(xp.where(active, place, 0), size)
@@ -144,11 +157,14 @@ def _on_active_columns(lasso: Lasso, state: _State, size: int) -> _State:
     return updated(found, coef=coef, signs=signs)
 
 
-def _descend(lasso: Lasso, state: _State) -> _State:
+def _descend(lasso: Lasso, state: _State, careful: bool) -> _State:
     """Newton steps, until one can be taken whole. Here each lane has `columns` of its own."""
-    backend = lasso.backend
+    backend, columns, l2 = lasso.backend, lasso.columns, lasso.l2
     xp = backend.xp
-    times_hessian, solve = _hessian(lasso)
+    if careful:
+        solve = careful_solver(columns, l2, _rounding(backend, state))
+    else:
+        solve = quick_solver(columns, l2)
 
     def newton(state: _State) -> tuple[_State, Array, Array]:
         step, amplification = solve(state.signs != 0, state.pull)
@@ -166,65 +182,26 @@ def _descend(lasso: Lasso, state: _State) -> _State:
         lengths = xp.maximum(first, backend.from_host(_TRIALS, first.dtype))
         held = crossing & (zero_at <= lengths)
         moves = xp.where(held, -coef, lengths * step)
-        pushes = times_hessian(moves)
+        fits = moves @ columns
+        pushes = fits @ columns.mT if l2 is None else fits @ columns.mT + l2[..., None, :] * moves
         gains = xp.linalg.vecdot(moves, state.pull[..., None, :] - pushes / 2)
         best = (xp.argmax(gains, axis=-1, keepdims=True) == backend.arange(len(_TRIALS)))[..., None]
-        move, push = (xp.sum(xp.where(best, v, 0.0), axis=-2) for v in (moves, pushes))
+        move, fit, push = (xp.sum(xp.where(best, v, 0.0), axis=-2) for v in (moves, fits, pushes))
         signs = xp.where(xp.any(best & held, axis=-2), 0.0, state.signs)
         pull = xp.where(signs == 0, 0.0, state.pull - push)
-        return newton(updated(state, coef=state.coef + move, signs=signs, pull=pull))
+        return newton(updated(_moved(state, move, fit), signs=signs, pull=pull))
 
-    limit = state.coef.shape[-1]
-    state, step, _ = backend.loop(lambda at: at[2], stop_at_zero, newton(state), limit)
-    return updated(state, coef=state.coef + step, moved=_norms(backend, step))
-
-
-def _hessian(lasso: Lasso) -> tuple[Callable[..., Array], Callable[..., tuple[Array, Array]]]:
-    """Functions that multiply rows by the Hessian H, and that solve with its active part.
-
-    A lift at the level of rounding keeps H regular. Where the columns are dependent, a step is
-    then long and lies in their null space, so that it ends at a zero.
-    """
-    backend, columns, dtype = lasso.backend, lasso.columns, lasso.y.dtype
-    xp, (size, m) = backend.xp, columns.shape[-2:]
-    direct, eps = size <= 2 * m + 1, backend.eps(dtype)
-    diagonal = backend.full((1, size), eps * (8 + 2 * size) * (1 if direct else 16), dtype)
-    if lasso.l2 is not None:
-        diagonal = xp.maximum(diagonal, lasso.l2)
-    # A second right side, with no pattern to it, finds the weak directions.
-    probe = xp.cos(backend.cast(backend.arange(size), dtype) ** 2)
-    if direct:
-        identity = backend.eye(size, dtype)
-        hessian = columns @ columns.mT + identity * diagonal[..., None]
-
-    def times(rows: Array) -> Array:
-        if direct:
-            return rows @ hessian
-        return rows @ columns @ columns.mT + rows * diagonal[..., None, :]
-
-    def solve(active: Array, pull: Array) -> tuple[Array, Array]:
-        sides = xp.concat([pull[..., None], xp.where(active, probe, 0.0)[..., None]], axis=-1)
-        active = active[..., None]
-        if direct:
-            found = backend.linear_solve(xp.where(active & active.mT, hessian, identity), sides)
-        else:  # Woodbury's identity, on the side of the rows
-            soft = columns * xp.where(active, 1 / diagonal[..., None], 0.0)
-            inner = soft.mT @ columns + backend.eye(m, dtype)
-            found = sides / diagonal[..., None] - soft @ backend.linear_solve(
-                inner, soft.mT @ sides
-            )
-        return found[..., 0], 4 * _norms(backend, found[..., 1])
-
-    return times, solve
+    state, step, _ = backend.loop(lambda at: at[2], stop_at_zero, newton(state), columns.shape[-2])
+    return _moved(state, step, (step[..., None, :] @ columns)[..., 0, :])
 
 
-def _rounding(backend: Backend, reach: Array) -> Array:
-    """Of an entry of the gradient, at coefficients of this norm."""
-    return 2 * backend.eps(reach.dtype) * (1 + reach)
+def _moved(state: _State, step: Array, fit: Array) -> _State:
+    return updated(state, coef=state.coef + step, residual=state.residual - fit)
 
 
-def _norms(backend: Backend, rows: Array) -> Array:
-    return backend.xp.sqrt(backend.xp.linalg.vecdot(rows, rows))[..., None]
+def _rounding(backend: Backend, state: _State) -> Array:
+    """Of an entry of the gradient."""
+    return 2 * backend.eps(state.coef.dtype) * norms(backend, state.residual)
 
 
 def _signs(backend: Backend, values: Array) -> Array:
