@@ -89,6 +89,11 @@ class Torch(Backend):
             return (b.mT @ a.mT).mT  # a stack of matrices meets one vector faster from this side
         return super().times(a, b)
 
+    def subtract_row(self, block: Array, row: Array) -> Array:
+        if block.dtype == row.dtype or self.is_watched(row) or row.ndim > block.ndim:
+            return super().subtract_row(block, row)
+        return block.to(row.dtype).sub_(row)  # a second new block would cost its page faults
+
     def nonzero(self, values: Array) -> Array:
         return values + values.logical_not()
 

@@ -69,13 +69,7 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
             f"{name} lacks the columns {listed(absent)}, which the model was fitted on; it has "
             f"{listed(list(present))}. Add or rename them, or pass an array to match by position."
         )
-    plain = {}
-    if frame.implementation.is_pandas() and len(wanted or present) == len(present):
-        # Most are NumPy arrays already, and wrapping each would cost more than a small fit.
-        arrays = ((key, series.values) for key, series in frame.to_native().items())
-        plain = {
-            key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"
-        }
+    plain = _plain_columns(frame) if len(wanted or present) == len(present) else {}
 
     def read(key: Any) -> Column:
         if key in plain:
@@ -83,6 +77,17 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
         return _read_column(frame.get_column(key), f"{name} column {key!r}")
 
     return Table([read(key) for key in wanted or present], False, nw.maybe_get_index(frame))
+
+
+def _plain_columns(frame: Any) -> dict[Hashable, np.ndarray]:
+    """The columns that need no conversion. Wrapping each would cost more than a small fit."""
+    native = frame.to_native()
+    if frame.implementation.is_polars():
+        return {s.name: s.to_numpy() for s in native.get_columns() if s.name and s.dtype.is_float()}
+    if not frame.implementation.is_pandas():
+        return {}
+    arrays = ((key, series.values) for key, series in native.items())
+    return {key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"}
 
 
 def _read_column(series: Any, label: str) -> Column:
