@@ -63,12 +63,8 @@ class Bench:
         cells = []
         for peer, call in peers.items():
             theirs, answer = self.time(call)
-            cells.append(
-                (
-                    theirs,
-                    f"{peer} {ms(theirs)} ({theirs / seconds:.1f}x; {error_of(host(answer)):.0e})",
-                )
-            )
+            ratio = f"{theirs / seconds:.{1 if theirs > seconds / 10 else 2}f}x"
+            cells.append((theirs, f"{peer} {ms(theirs)} ({ratio}; {error_of(host(answer)):.0e})"))
         least = self.time(floor)[0] if floor else None
         peak = f"{self.peak(ours) / 1e6:.0f}" if self.cpu else ""
         print(
