@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from anylinreg._backends.standard import ACCELERATOR
+from anylinreg._backends.standard.arrays import ACCELERATOR
 
 
 @functools.cache

@@ -15,7 +15,9 @@ from jax.custom_batching import custom_vmap
 
 from . import jax_autodiff, jax_shards
 from .records import RECORDS, Array, DType, flatten, unflatten
-from .standard import ACCELERATOR, Backend, Blocks, cut_rows, row_count
+from .standard import Backend
+from .standard.arrays import ACCELERATOR, Arrays
+from .standard.blocks import Blocks, cut_rows, row_count
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -54,7 +56,7 @@ class Jax(Backend):
         with jax.ensure_compile_time_eval():  # constants stay readable under jit
             return jax.device_put(np.array(values, dtype=dtype), self.device)
 
-    def receive(self, array: Array, source: Backend) -> Array:
+    def receive(self, array: Array, source: Arrays) -> Array:
         if not isinstance(source, Jax):
             return super().receive(array, source)
         return jax.device_put(array, self.device)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.core import Tracer
 
 from .records import Array, leaves, with_leaves
-from .standard import HIGHER_ORDER, Backend, no_gradient
+from .standard import Backend
+from .standard.control import HIGHER_ORDER, no_gradient
 
 T = TypeVar("T")
 

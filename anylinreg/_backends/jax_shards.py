@@ -11,7 +11,7 @@ from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .records import Array, tree_map
-from .standard import Blocks
+from .standard.blocks import Blocks
 
 T = TypeVar("T")
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from . import numpy_triangular
 from .records import Array, DType
-from .standard import Backend, Blocks, cut_rows, row_count
+from .standard import Backend
+from .standard.blocks import Blocks, cut_rows, row_count
 from .threads import blas_threads, own_threads, thread_map
 
 T = TypeVar("T")

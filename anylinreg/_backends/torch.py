@@ -14,6 +14,7 @@ from torch.utils._pytree import register_pytree_node
 from . import torch_autograd
 from .records import RECORDS, Array, DType, flatten, unflatten
 from .standard import Backend
+from .standard.arrays import Arrays
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Torch(Backend):
             raise TypeError("Sparse tensors are not supported. Pass tensor.to_dense().")
         return array
 
-    def receive(self, array: Array, source: Backend) -> Array:
+    def receive(self, array: Array, source: Arrays) -> Array:
         if not isinstance(source, Torch):
             return super().receive(array, source)
         return array.to(self.device, self.wide if array.dtype == torch.float64 else None)

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import torch
 
 from .records import Array, leaves, tree_map, with_leaves
-from .standard import HIGHER_ORDER, Backend, no_gradient
+from .standard import Backend
+from .standard.control import HIGHER_ORDER, no_gradient
 
 T = TypeVar("T")
 

@@ -1,0 +1,122 @@
+"""A library on one device: its settings, its dtypes, and making and reading its arrays."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..records import Array, DType
+
+ACCELERATOR = {"on_host": False, "block_bytes": 1 << 29, "batch_bytes": 1 << 29, "gram_leaves": 1}
+"""The settings of a `Backend` on a GPU, which wants few and large operations."""
+
+
+class Arrays:
+    block_bytes = 1 << 21
+    """How much of X to work on at once."""
+    batch_bytes = 1 << 22
+    """How much of a batch of problems to solve at once."""
+    leaf_rows: int | None = 512
+    """How many rows one matrix product may sum. None leaves a block whole."""
+    gram_leaves = 1
+    """How many leaves a Gram matrix may sum at once, where it blocks its own sums."""
+    size_growth = 1.3
+    """The ratio between the sizes that uneven problems are padded to."""
+    on_host = True
+    """Whether arrays live in main memory."""
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+        if "cuda" in str(device).lower():
+            vars(self).update(ACCELERATOR, size_growth=2.0)
+
+    def describe(self, array: Array) -> str:
+        """Where an array lives, in words. Arrays with the same description can be mixed."""
+        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    # Dtypes
+
+    @functools.cached_property
+    def _dtypes(self) -> dict[str, DType]:
+        return self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    @property
+    def wide(self) -> DType:
+        """The widest float that the device offers."""
+        return self._dtypes.get("float64", self.xp.float32)
+
+    @property
+    def index(self) -> DType:
+        """The widest integer that the device offers."""
+        return self._dtypes.get("int64", self.xp.int32)
+
+    def kind(self, dtype: DType) -> tuple[str, int]:
+        """("float", bits), ("int", bits), or the name of an unusable dtype and 0."""
+        if self.xp.isdtype(dtype, "real floating"):
+            return "float", self.xp.finfo(dtype).bits
+        if self.xp.isdtype(dtype, "integral"):
+            return "int", self.xp.iinfo(dtype).bits
+        return ("int", 1) if self.xp.isdtype(dtype, "bool") else (str(dtype), 0)
+
+    def eps(self, dtype: DType) -> float:
+        """The spacing of float32 or float64 at 1."""
+        return 2.0**-23 if dtype == self.xp.float32 else 2.0**-52
+
+    def tiny(self, dtype: DType) -> float:
+        """The smallest normal float32 or float64."""
+        return 2.0**-126 if dtype == self.xp.float32 else 2.0**-1022
+
+    def product_dtype(self, dtype: DType) -> DType:
+        """The dtype to multiply in, to get at least the full precision of `dtype`."""
+        return dtype
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    # Making and reading arrays
+
+    def adopt(self, array: Array) -> Array:
+        """A caller's array in the plain form that the other shims expect."""
+        return array
+
+    def from_host(self, values: Any, dtype: DType = None) -> Array:
+        """NumPy data or a Python number on this device, narrowed if the device needs it."""
+        values = np.asarray(values)
+        if dtype is None:
+            wanted = {"f": self.wide, "b": self.xp.bool}.get(values.dtype.kind, self.index)
+            dtype = self.xp.float32 if values.dtype == np.float32 else wanted
+        return self.xp.asarray(values.copy(), dtype=dtype, device=self.device)
+
+    def receive(self, array: Array, source: "Arrays") -> Array:
+        """Another backend's array on this one."""
+        return self.from_host(source.to_host(array))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """A NumPy array of the same values."""
+        return np.from_dlpack(array, device="cpu")
+
+    def read(self, array: Array) -> np.ndarray | None:
+        """The values of a small array, or None under a transform that hides them."""
+        return None if self.is_traced(array) else self.to_host(array)
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether a transform hides the values."""
+        return False
+
+    def is_watched(self, array: Array) -> bool:
+        """Whether autodiff may be following an array."""
+        return self.is_traced(array)
+
+    def detach(self, array: Array) -> Array:
+        """The same values, as a constant to autodiff."""
+        return array
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def eye(self, size: int, dtype: DType) -> Array:
+        return self.xp.eye(size, dtype=dtype, device=self.device)
+
+    def arange(self, size: int) -> Array:
+        return self.xp.arange(size, dtype=self.index, device=self.device)

@@ -1,0 +1,128 @@
+"""Work on the rows of arrays: a block at a time, or picked by index."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import numpy as np
+
+from ..records import Array, tree_map
+from .arrays import Arrays
+
+T = TypeVar("T")
+U = TypeVar("U")
+Blocks = Sequence[Array | None]
+"""Arrays of shape (..., n, columns) that are cut into row blocks together."""
+
+
+def cut_rows(arrays: Blocks, start: int, stop: int) -> list[Array | None]:
+    """Rows `start` to `stop` of each array; the standard forbids a stop past the end."""
+    return [None if a is None else a[..., start : min(stop, a.shape[-2]), :] for a in arrays]
+
+
+def row_count(arrays: Blocks) -> int:
+    return next(a.shape[-2] for a in arrays if a is not None)
+
+
+class RowBlocks(Arrays):
+    def sharing(self, values: int, columns: int) -> AbstractContextManager[None]:
+        """A scope for a job of this size, within which `map` may use several threads."""
+        return nullcontext()
+
+    def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        """`fn` of each item, in order. A backend may run them side by side."""
+        return map(fn, items)
+
+    def fold_rows(
+        self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
+    ) -> T:
+        """Combine `fn(*block)` over blocks of `rows` rows."""
+        starts = range(0, row_count(arrays), rows)
+        return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
+
+    def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
+        """Join `fn(*block)`, an array or a tuple of them, over blocks of `rows` rows."""
+        n = row_count(arrays)
+        first = fn(*cut_rows(arrays, 0, rows))
+        if n <= rows:
+            return first
+        out = tree_map(lambda a: self._empty_like(a, (*a.shape[:-2], n, a.shape[-1])), first)
+
+        def fill(start: int) -> None:
+            block = fn(*cut_rows(arrays, start, start + rows)) if start else first
+            tree_map(lambda whole, part: self.write_rows(whole, start, part), out, block)
+
+        list(self.map(fill, range(0, n, rows)))
+        return out
+
+    def scan_batches(
+        self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
+    ) -> T:
+        """Fold `step(state, *batch)` over the rows in `order`, `size` at a time."""
+        n = order.shape[0]
+        row_bytes = 8 * sum(math.prod(a.shape) for a in arrays if a is not None) // n
+        span = size * max(1, self.block_bytes // 4 // (size * row_bytes))
+        for start in range(0, n, span):  # one gather serves many batches
+            rows = order[start : min(start + span, n)]
+            gathered = [None if a is None else self.take_rows(a, rows) for a in arrays]
+            batches = (self._split(array, size) for array in gathered)
+            for batch in zip(*batches, strict=False):
+                state = step(state, *batch)
+        return state
+
+    def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
+        """The buffer with `block` at row `start`. The old buffer must not be used again."""
+        buffer[..., start : start + block.shape[-2], :] = block
+        return buffer
+
+    def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
+        """For each of `count` labels, the sum of `scale * rows` over the rows that have it."""
+        xp = self.xp
+        ranked = self.take_rows(scale * rows, self.from_host(np.argsort(codes, kind="stable")))
+        edges = np.cumsum(np.bincount(codes + 1, minlength=count + 1))
+        running = xp.cumulative_sum(ranked, axis=-2, include_initial=True)
+        running = self.take_rows(running, self.from_host(edges))
+        return running[..., 1:, :] - running[..., :-1, :]
+
+    def row_shards(self, array: Array) -> int:
+        """Over how many devices the rows of an array are spread."""
+        return 1
+
+    def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
+        """`fn` of the rows that each device holds, stacked along a new first axis."""
+        raise NotImplementedError
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        """The rows at some indices, which are not negative."""
+        return self.xp.take(array, rows, axis=-2)
+
+    def pick_rows(self, array: Array, rows: Array) -> Array:
+        """(..., sets, size, m): for each problem, its rows at the indices (..., sets, size)."""
+        xp, (*batch, n, m) = self.xp, array.shape
+        if batch:
+            rows = rows + xp.reshape(n * self.arange(math.prod(batch)), (*batch, 1, 1))
+        picked = self.take_rows(xp.reshape(array, (-1, m)), xp.reshape(rows, (-1,)))
+        return xp.reshape(picked, (*rows.shape, m))
+
+    def picker(self, index: Array, width: int) -> Callable[[Array], Array]:
+        """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
+        xp, lead = self.xp, index.shape[:-1]
+        starts = xp.reshape(width * self.arange(math.prod(lead)), (*lead, 1))
+        flat = xp.reshape(starts + index, (-1,))
+        return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
+
+    def transposed(self, matrix: Array) -> Array:
+        """The transpose, stored so that its rows are quick to pick."""
+        flat = self.xp.reshape(matrix.mT, (-1,))
+        return self.xp.reshape(flat, matrix.mT.shape)
+
+    def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
+        if array is None:
+            return itertools.repeat(None)
+        return [cut_rows([array], s, s + size)[0] for s in range(0, array.shape[-2], size)]
+
+    def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
+        return self.xp.empty(shape, dtype=like.dtype, device=self.device)

@@ -1,0 +1,117 @@
+"""Branches, loops and calls that a transform can follow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..records import Array, tree_map
+from .arrays import Arrays
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+HIGHER_ORDER = "the gradient of a fit"
+
+
+class Control(Arrays):
+    def any(self, flags: Array) -> bool:
+        return bool(self.xp.any(flags))
+
+    def maybe(self, flags: Array) -> bool:
+        """Whether a flag is set, or might be because a transform hides them."""
+        values = self.read(flags)
+        return values is None or bool(values.any())
+
+    def surely(self, flags: Array) -> bool:
+        """Whether a flag is seen to be set. Under a transform nothing can be raised."""
+        values = self.read(flags)
+        return values is not None and bool(values.any())
+
+    def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+        """`step(state)` if any flag is set. The step must be harmless where none is."""
+        return step(state) if self.any(flags) else state
+
+    def mend(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
+        """`fix(given, state)`, on just the problems of a batch that have a flag set.
+
+        The flags are (..., 1, k), and all arrays share their leading axes. As with `when`, the
+        fix must be harmless to the other problems.
+        """
+        if not self.any(flags):
+            return state
+        if flags.ndim == 2 or (known := self.read(flags)) is None:
+            return fix(given, state)
+        chosen = known.reshape(len(known), -1).max(axis=1)
+        if chosen.mean() > 0.7:
+            return fix(given, state)
+        index = self.from_host(np.flatnonzero(chosen))
+        some = fix(*self.gather([(given, state)], index))
+        places = np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
+        return self.gather((state, some), self.from_host(places))
+
+    def gather(self, batches: Sequence[T], places: Array) -> T:
+        """The problems at these places, were the batches laid end to end."""
+
+        def pick(*parts: Array) -> Array:
+            whole = parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
+            return self.xp.take(whole, places, axis=0)
+
+        return tree_map(pick, *batches)
+
+    def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
+        """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
+        for _ in range(limit):
+            if not self.any(flags(state)):
+                break
+            state = step(state)
+        return state
+
+    def iterate(
+        self,
+        flags: Callable[[T], Array],
+        step: Callable[[T], T],
+        state: T,
+        limit: int,
+        observe: Callable[[T], U],
+    ) -> tuple[T, U]:
+        """`loop`, stacking `observe(state)` after each step. Entries past the end are junk."""
+        seen = []
+        for count in range(1, limit + 1):
+            state = step(state)
+            seen.append(observe(state))
+            if (self.on_host or count % 16 == 0) and not self.any(flags(state)):
+                break
+        return state, tree_map(lambda *entries: self.xp.stack(entries), *seen)
+
+    def host_indices(self, fn: Callable[[int], np.ndarray], argument: Array, size: int) -> Array:
+        """The `size` integers that `fn` computes on the host from an integer on the device."""
+        return self.from_host(fn(int(argument)))
+
+    def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
+        """`fn` as one unit of work. Its keyword-only arguments are static."""
+        return fn
+
+    def padded(self, size: int) -> int:
+        """The size to use for at least `size` items, where each new size must be compiled."""
+        return size
+
+    def call(self, fn: Callable[..., T], *args: Any) -> T:
+        """Run `fn` at full precision, with overflow and NaN passing in silence."""
+        with np.errstate(all="ignore"):
+            return fn(*args)
+
+    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        """`call`, hidden from autodiff, which is given `gradient` instead.
+
+        `gradient(args, result, cotangent)` returns one tree like `args`. Where there is no
+        rule, a string names the function in the error that differentiating it raises.
+        """
+        return self.call(fn, *args)
+
+
+def no_gradient(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"anylinreg cannot differentiate {name}. Only the closed form of fit has a gradient, "
+        "of first order and in reverse mode. Detach the inputs to treat them as constants."
+    )
