@@ -218,3 +218,29 @@ def test_leave_one_out_does_not_count_deleted_rows():
         alr.fit_cv(X[:n], y[:n], weights=w[:n], l2=[1e-5], folds="loo").errors for n in (30, 23)
     ]
     np.testing.assert_allclose(*errors, rtol=1e-12)
+
+
+@pytest.mark.parametrize("p", [5, 14])
+@pytest.mark.parametrize("kind", ["outlier", "weights", "category"])
+def test_leave_one_out_of_rows_with_nearly_all_the_leverage(kind, p):
+    X, y = problem(14, p)
+    w, grid = np.ones(14), [1e-9, 1e-3]
+    if kind == "outlier":
+        X[3, 0] = 1e9
+    elif kind == "weights":
+        w[:6] = 1e12
+    else:
+        X[:, 2] = np.arange(14) == 0
+    lines = [[exact(X, y, w * (np.arange(14) != i), l2=l2) for i in range(14)] for l2 in grid]
+    misses = np.array([[y[i] - X[i] @ c - b for i, (c, b) in enumerate(row)] for row in lines])
+    errors = alr.fit_cv(X, y, weights=w, l2=grid, folds="loo", per_target=True).errors
+    np.testing.assert_allclose(errors, misses**2 @ w / w.sum(), rtol=1e-8)
+
+
+def test_leave_one_out_with_repeated_columns_and_skewed_weights():
+    for seed in range(40):
+        X, y = problem(23, 18, seed=seed)
+        X[:, -1], w = X[:, 0], np.random.default_rng(seed).random(23) ** 8
+        options = {"weights": w, "l2": [1e-3, 0.1], "per_target": True}
+        errors = [alr.fit_cv(X, y, folds=folds, **options).errors for folds in ("loo", 23)]
+        np.testing.assert_allclose(*errors, rtol=1e-8)

@@ -47,13 +47,15 @@ def fold_errors(
     """The weighted mean squared error, (g, 1, k), of predicting each part from the others."""
     errors, weight = 0.0, sum(part.weight for part in parts)
     with progress_bar(progress, total=len(parts), unit="fold") as bar:
-        for train, held in _leave_each_out(parts, None):
-            errors = errors + _errors(train, held, options, name, grid) * (held.weight / weight)
+        for train, held in leave_each_out(parts, None):
+            errors = errors + held_out_errors(train, held, options, name, grid) * (
+                held.weight / weight
+            )
             bar.update(1)
     return errors
 
 
-def _leave_each_out(
+def leave_each_out(
     parts: Sequence[Compressed], outside: Compressed | None
 ) -> Iterator[tuple[Compressed, Compressed]]:
     """Each part, after the sum of all the others. Nothing is ever subtracted."""
@@ -63,10 +65,10 @@ def _leave_each_out(
         yield outside, parts[0]
         return
     for inside, rest in ((parts[:half], parts[half:]), (parts[half:], parts[:half])):
-        yield from _leave_each_out(inside, merge(*rest, *filter(None, [outside])))
+        yield from leave_each_out(inside, merge(*rest, *filter(None, [outside])))
 
 
-def _errors(
+def held_out_errors(
     train: Compressed, held: Compressed, options: Options, name: str, grid: np.ndarray
 ) -> Array:
     """The mean squared error on one fold, (g, 1, k)."""

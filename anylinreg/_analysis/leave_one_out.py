@@ -1,4 +1,7 @@
-"""Leave-one-out errors of ridge regression, from leverages and without refitting."""
+"""Leave-one-out errors of ridge regression, from leverages.
+
+The formula divides by 1 - leverage. Only the few rows for which rounding hides that are refitted.
+"""
 
 import functools
 
@@ -12,6 +15,7 @@ from .._core.rows import Block, Plan, Rows
 from .._solvers.inverse import Inverse, invert
 from .._solvers.refine import scoring_tolerance
 from .._solvers.ridge import bands_of
+from .refits import dominant_rows, pinned_by_leverage, refit
 
 
 def leave_one_out(
@@ -27,7 +31,7 @@ def leave_one_out(
         if len(kept) < rows.sizes[0] and len(kept) <= rows.sizes[1] + 1:  # wide, but for those
             rows = rows.gather(kept)
             compressed = compress_strictly(rows)
-    wide = is_wide(rows)
+    wide, plain = is_wide(rows), compressed
     if wide:
         compressed = _with_unit_targets(rows, compressed)
 
@@ -38,9 +42,19 @@ def leave_one_out(
         ]
 
     # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
-    unpenalised = factor(0.0)
+    unpenalised, refitted = factor(0.0), 0.0
+    with rows.sharing():
+        lightest = backend.from_host(grid.min(), backend.wide)
+        if wide:
+            hard = dominant_rows(rows, unpenalised)
+        else:
+            hard = pinned_by_leverage(rows, compressed, unpenalised, lightest, options.intercept)
+    if backend.surely(hard):
+        rows, refitted = refit(rows, hard, plain, options, grid, fixed_sum)
     stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
     light = np.sqrt(grid) * stiffest <= (1e2 if backend.wide == backend.xp.float32 else 1e5)
+    if not wide and backend.surely(unpenalised.error > 1e4 * backend.eps(backend.wide)):
+        light = grid == 0  # the penalty makes for a better start
     bands = bands_of(np.where(light, 0, grid), backend)
     grid = np.maximum(grid, (backend.eps(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
     score = functools.partial(_errors, intercept=options.intercept, wide=wide, fixed_sum=fixed_sum)
@@ -52,7 +66,7 @@ def leave_one_out(
         with rows.sharing():
             found = score(rows, compressed, inverse, penalties, snap=bool(band < 0))
         errors.update({int(i): found[j, ...] for j, i in enumerate(members)})
-    return backend.xp.stack([errors[i] for i in range(len(grid))])
+    return backend.xp.stack([errors[i] for i in range(len(grid))]) + refitted
 
 
 def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
