@@ -135,3 +135,14 @@ def test_boston(xp):
     data = table("boston")
     model = alr.fit(xp(data["rm"]), xp(data["medv"]))
     np.testing.assert_allclose(parameters(model), [-34.67062, 9.10211], rtol=0, atol=2e-5)
+
+
+@pytest.mark.xp("numpy-cpu-float64", "torch-cpu-float64", "cuda-float64")
+@pytest.mark.parametrize("shared", [0.3, 0.5, 0.8, 1.3])
+def test_many_columns_of_few_values(xp, shared):
+    """Repeated values make rounding lean one way. Each row comes twice, with opposite noise."""
+    rng = np.random.default_rng(0)
+    half = 0.1 * (rng.random((2000, 130)) < 0.5) + shared * (rng.random((2000, 1)) < 0.3)
+    X, coef, noise = np.vstack([half, half]), rng.normal(size=130), rng.normal(size=2000)
+    model = alr.fit(xp(X), xp(X @ coef + np.r_[noise, -noise]))
+    assert normwise(xp.host(model.coef), coef, X) <= xp.tol

@@ -28,6 +28,7 @@ _GROUPS = 16
 
 class NumPy(Backend):
     leaf_rows = None
+    lean = 1.25  # its BLAS sums in short panels
     wide = np.dtype(np.float64)
     index = np.dtype(np.int64)
 

@@ -15,15 +15,14 @@ def amplification_of(backend: Backend, inverse: Array) -> Array:
 
 
 def sharpened(backend: Backend, root: Array, bound: Array) -> Array:
-    """A large bound on the norm of `root rootᵀ`, lowered to a few times its Frobenius norm.
+    """A large bound on the norm of `root rootᵀ`, lowered towards its Frobenius norm.
 
-    That norm is by how much it amplifies independent rounding errors. Those of columns with few
-    distinct values lean one way, and need the margin.
+    That norm is by how much it amplifies independent rounding errors.
     """
 
     def sharpen(bound: Array) -> Array:
         columns = root.mT
-        norm = 4 * backend.xp.sqrt(backend.square_sum(backend.inner(columns, columns)))
+        norm = backend.lean * backend.xp.sqrt(backend.square_sum(backend.inner(columns, columns)))
         return backend.xp.where(norm < bound, norm, bound)
 
     return bound if root.shape[-1] < 12 else backend.when(bound > 256, sharpen, bound)
