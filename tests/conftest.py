@@ -36,9 +36,8 @@ def pytest_generate_tests(metafunc):
         names = [
             name for name in CASES() if not marker or any(word in name for word in marker.args)
         ]
-        if (
-            metafunc.module.__name__ != "test_accuracy"
-        ):  # its route is torch's, at JAX's compile time
+        if metafunc.module.__name__ != "test_accuracy":
+            # Their route is torch's, at JAX's compile time.
             names = [name for name in names if name not in ("jax-cpu-float32", "jax-cuda-float32")]
         metafunc.parametrize("xp", names, indirect=True, scope="module")
 

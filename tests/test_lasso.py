@@ -72,6 +72,7 @@ def test_lasso_cross_validation():
     assert result.errors.min() == pytest.approx(np.mean(errors), rel=1e-7)
 
 
+@pytest.mark.xp("numpy", "torch", "strict", "cuda", "jax-cpux32")
 def test_ill_conditioned_columns_get_the_exact_minimiser(xp):
     X, y = map(xp.stored, conditioned(1e2 if xp.single else 1e4, noise=0.01))
     X, l1 = xp.stored(X / X.std(0)), 1e-4 if xp.single else 1e-8
@@ -97,6 +98,7 @@ def test_repeated_columns_and_ties(n, l2):
 
 
 @pytest.mark.parametrize("l2", [0, 1])
+@pytest.mark.xp("numpy", "torch", "strict", "cuda", "jax-cpux32")
 def test_a_wide_batch_of_several_targets(xp, l2):
     X, y = map(xp.stored, problem(12, 70, k=2, batch=(2,)))
     model = alr.fit(xp(X), xp(y), l1=[0.1, 0.02], l2=l2).to(np)
@@ -132,6 +134,7 @@ def test_under_vmap(xp):
 
 
 @pytest.mark.parametrize("hardness", [0.7, 1])
+@pytest.mark.xp("numpy", "torch", "strict", "cuda", "jax-cpux32")
 def test_a_strong_common_factor_hides_no_column(xp, hardness):
     """The Gram matrix cannot resolve the differences between the columns, which are all of y."""
     rng = np.random.default_rng(0)
