@@ -37,9 +37,8 @@ def leave_one_out(
 
     def factor(least: float) -> Inverse:
         both = backend.from_host([[[least]], [[2 * least + 1]]], backend.wide)  # to serve any
-        return invert(compressed, updated(options, l2=both), scoring_tolerance(compressed.single))[
-            1
-        ]
+        allowed = scoring_tolerance(compressed.single)
+        return invert(compressed, updated(options, l2=both), allowed)[1]
 
     # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
     unpenalised, refitted = factor(0.0), 0.0
@@ -104,7 +103,7 @@ def _errors(
 ) -> Array:
     backend, ridge = rows.backend, inverse.ridge
     xp, (n, _, k) = backend.xp, rows.sizes
-    total = compressed.weight if rows.weight_unit is None else compressed.weight / rows.weight_unit
+    total = rows.in_block_units(compressed.weight)
     rotated, (y_mean, y_low) = ridge.rotated[:, :k], (part[:, :k] for part in compressed.y_mean)
 
     def on_block(block: Block) -> tuple[Array, ...]:

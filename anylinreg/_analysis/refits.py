@@ -38,7 +38,7 @@ def _near_one(
 ) -> Array:
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
-    total = compressed.weight if rows.weight_unit is None else compressed.weight / rows.weight_unit
+    total = rows.in_block_units(compressed.weight)
     least = xp.clip(1e9 * inverse.error, 1e-6, 1e-3)
     origins = (compressed.x_mean[0] if intercept else None, None)
 

@@ -113,6 +113,10 @@ class Rows:
         deletes = self.drop_missing or self.has_zero_weights
         return is_array(self.X) and self.X.dtype == dtype and not (deletes or self.base)
 
+    def in_block_units(self, weight: Array) -> Array:
+        """A sum of the caller's weights, in the unit in which blocks hold them."""
+        return weight if self.weight_unit is None else weight / self.weight_unit
+
     def take(self, rows: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[..., rows, :]
         return updated(self, X=self.X[..., rows, :], y=self.y[..., rows, :], weights=weights)

@@ -61,9 +61,8 @@ def first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Forecast]
     noise = summation_noise(backend, dtype, 4096)
     # Chance correlations make a sample look worse than the whole, by a known amount.
     collinear = noise * (amplification * (1 - p / m) - p * p / m) > min(goal.factor, goal.narrow)
-    noise = xp.where(
-        collinear, summation_noise(backend, backend.wide, 4096), xp.full_like(amplification, noise)
-    )
+    wide_noise = summation_noise(backend, backend.wide, 4096)
+    noise = xp.where(collinear, wide_noise, xp.full_like(amplification, noise))
     misfit = backend.column_norms(y - X @ pilot)
     close_fit = misfit < xp.sqrt(64 * noise / goal.leftover) * backend.column_norms(y)
     return View(x_shift, y_shift, pilot), Forecast(close_fit, collinear)

@@ -73,13 +73,11 @@ def _pull_back(
     xp, coef = backend.xp, solution.coef
     (x_mean, x_low), (y_mean, y_low) = compressed.x_mean, compressed.y_mean
     origins = (x_mean, y_mean) if options.intercept else (None, None)
-    weights = rows.whole().weights
+    weights = rows.whole().weights_or_ones()
     # Rows of zero weight keep their values: raising such a weight would move the fit.
     X, y, _ = updated(rows, drop_missing=False, has_zero_weights=False).whole(origins)
     if options.intercept:
         X, y = X - x_low, y - y_low
-    if weights is None:
-        weights = xp.ones_like(y[..., :1])
     total = xp.sum(weights, axis=-2, keepdims=True)
 
     def weighted(values: Array) -> Array:

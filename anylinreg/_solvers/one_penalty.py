@@ -58,11 +58,13 @@ def _tall(rows: Rows, options: Options, goal: Goal) -> Solution | None:
         return None
     compressed = found.compressed
     problem, inverse, doubtful = quick_inverse(compressed, plain, found.inverse, tolerance=0.0)
+    if backend.surely(doubtful):
+        return None
     if options.scale_penalty:
         inverse = updated(inverse, metric=problem.spread / (1 + options.l2) ** 0.5)  # type: ignore[operator]
     estimate = first_estimate(compressed, problem, inverse, plain, polish=False)
     estimate = refine(rows, (compressed, problem, inverse, options), estimate, polish=False)
-    if backend.surely(doubtful) or backend.surely(estimate.rough):
+    if backend.surely(estimate.rough):
         return None
     evidence = Evidence(compressed, estimate.residual, holds_penalty=True)
     return Solution(estimate.coef, estimate.intercept, *census(compressed), evidence=evidence)

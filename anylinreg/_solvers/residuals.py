@@ -70,7 +70,7 @@ def precise_gradient(
 
     coef_slices = slices(coef, grids(backend.power_of_two(x_unit @ xp.abs(coef)) / x_unit.mT))
     if rows.weight_unit is not None:
-        mean_weight = compressed.weight / rows.weight_unit / backend.nonzero(compressed.count[0])
+        mean_weight = rows.in_block_units(compressed.weight) / backend.nonzero(compressed.count[0])
         residual_size = residual_size * mean_weight
     residual_grids = grids(backend.power_of_two(residual_size))
 

@@ -56,15 +56,14 @@ def prepare(
     """All targets, their least-squares fit, the scale of the columns, and a first Hessian."""
     backend = rows.backend
     xp = backend.xp
-    X, y, weights = rows.whole((compressed.x_mean[0] if options.intercept else None, None))
+    X, y, weights = block = rows.whole((compressed.x_mean[0] if options.intercept else None, None))
     coef, scale = inverse.coef(options.l2), inverse.metric
     level = best_intercept(compressed, coef, options.intercept)
     if options.intercept:
         level = level + compressed.x_mean[0] @ coef
     if options.scale_penalty:
         X = X / scale
-    shares = xp.ones_like(y[..., :1]) if weights is None else weights
-    shares = shares / backend.nonzero(xp.sum(shares, axis=-2, keepdims=True))
+    shares = block.weights_or_ones() / backend.nonzero(block.weight())
     rounding = xp.where(problem.constant, 1.0, problem.noise / backend.nonzero(problem.spread) / 65)
     tolerance = 1e-6 if compressed.single else 1e-11
     target = Target(
