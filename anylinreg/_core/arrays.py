@@ -8,6 +8,15 @@ import numpy as np
 
 from .._backends import NUMPY, Array, Backend, backend_of, is_array, is_dask
 
+_MOST_BLUR = 1e-2
+"""The share of the range of a column that rounding it to float32 may cost."""
+
+
+def is_null(item: object) -> bool:
+    """Whether a Python object marks a missing value: None, NaN, NaT or pandas' NA."""
+    same = item == item
+    return item is None or not (isinstance(same, bool | np.bool_) and same)
+
 
 def is_plain(values: object) -> bool:
     """Whether this is Python data, which belongs to no library and so can join any."""
@@ -39,7 +48,28 @@ def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
         array = objects_as_floats(array, name)
     elif not bits:
         raise TypeError(not_numeric(name, kind))
-    return home.from_host(array) if home is not None and is_plain(values) else array
+    return moved_to(home, array, name) if home is not None and is_plain(values) else array
+
+
+def moved_to(home: Backend, values: np.ndarray, name: str) -> Array:
+    """Host data on a backend, unless its 32 bits would lose the differences between the rows."""
+    if home.wide == home.xp.float32 and values.size and _needs_64_bits(values):
+        raise ValueError(
+            f"{name} has values that 32 bits cannot hold or tell apart, and the arrays beside it "
+            "have no wider type. Subtract a typical value first; or, in JAX, enable x64."
+        )
+    return home.from_host(values)
+
+
+def _needs_64_bits(values: np.ndarray) -> bool:
+    values = np.atleast_1d(values)
+    if values.dtype.kind != "f":
+        return bool((values.astype(np.int32) != values).any())
+    with np.errstate(all="ignore"):
+        span = np.fmax.reduce(values) - np.fmin.reduce(values)
+        return bool(
+            ((abs(values.astype(np.float32) - values) > _MOST_BLUR * span) & (span > 0)).any()
+        )
 
 
 def _from_python(values: Any, name: str) -> np.ndarray:
@@ -65,12 +95,15 @@ def _from_python(values: Any, name: str) -> np.ndarray:
 
 
 def objects_as_floats(objects: np.ndarray, name: str) -> np.ndarray:
-    """An array of Python objects as float64, if each is a real number or None."""
+    """An array of Python objects as float64, if each is a real number or null."""
     real = (numbers.Real, decimal.Decimal, np.bool_, type(None))
-    if not all(issubclass(kind, real) for kind in set(map(type, objects.flat))):
-        stray = next(item for item in objects.flat if not isinstance(item, real))
-        raise TypeError(not_numeric(name, type(stray).__name__, f", such as {stray!r}"))
-    return objects.astype(np.float64)
+    if all(issubclass(kind, real) for kind in set(map(type, objects.flat))):
+        return objects.astype(np.float64)
+    odd = np.reshape([not isinstance(item, real) for item in objects.flat], objects.shape)
+    for stray in objects[odd]:
+        if np.ndim(stray) or not is_null(stray):
+            raise TypeError(not_numeric(name, type(stray).__name__, f", such as {stray!r}"))
+    return np.where(odd, np.nan, objects).astype(np.float64)
 
 
 def not_numeric(name: str, kind: str, example: str = "") -> str:

@@ -19,9 +19,17 @@ class Design:
     ndim = 2
 
     def __init__(
-        self, columns: Sequence[Column], features: Sequence[Feature], rebase: bool = False
+        self,
+        columns: Sequence[Column],
+        features: Sequence[Feature],
+        rebase: bool = False,
+        index: Any = None,
     ) -> None:
         """With `rebase`, integers too large for float64 are held as measured from `base`."""
+        self.index = index
+        # A category of one level has no dummy in which its nulls could show.
+        bare = (c for c, feature in zip(columns, features, strict=True) if not feature.names)
+        self.hidden_nulls = {c.name: c.values < 0 for c in bare if c.values.min(initial=0) < 0}
         held = [_rebased(column) if rebase else (column.values, 0.0) for column in columns]
         self._parts, self.dtypes, bases = [], [], []
         for (values, base), feature in zip(held, features, strict=True):
@@ -44,7 +52,10 @@ class Design:
         ]
         if len(pieces) == 1:
             return pieces[0].astype(self.dtype, copy=False).T
-        return np.concatenate(pieces, dtype=self.dtype).T
+        block = np.concatenate(pieces, dtype=self.dtype).T
+        for nulls in self.hidden_nulls.values():
+            block[nulls[rows]] = np.nan
+        return block
 
 
 def _rebased(column: Column) -> tuple[np.ndarray, float]:
@@ -114,16 +125,15 @@ def choose_features(
     return tuple(features)
 
 
-def design_matrix(
-    table: Table, features: tuple[Feature, ...], used: np.ndarray | None, rebase: bool = False
-) -> Design:
+def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Design:
     """The table coded as `features` are. Only a `used` row may not have an unknown level."""
     if len(table.columns) != len(features):
         raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
     if not any(feature.names for feature in features):
         raise ValueError("X has no columns but categories of a single level. Add a feature.")
     pairs = zip(table.columns, features, strict=True)
-    return Design([_match(column, feature, used) for column, feature in pairs], features, rebase)
+    columns = [_match(column, feature, used) for column, feature in pairs]
+    return Design(columns, features, rebase=True, index=table.labels)
 
 
 def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:

@@ -1,14 +1,33 @@
 """Name the bad values in a problem. This search runs only once a result has shown one."""
 
 from collections.abc import Hashable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._backends import Array
+from .design import Design
 from .errors import counted
 from .layout import Layout
 from .rows import Rows
+
+_FILL_OR_DROP = 'Fill them, or pass missing="drop".'
+
+
+def row_name(position: int, index: Any) -> str:
+    """A row by its position, and by its label too if a pandas index gives it another."""
+    label = position if index is None else index[position : position + 1].tolist()[0]
+    plain = isinstance(label, int) and label == position
+    return f"row {position}" if plain else f"row {position} (index {label!r})"
+
+
+def require_no_hidden_nulls(X: Design, used: np.ndarray | None) -> None:
+    """Name the nulls of a category that has no dummy, which a search of X would misplace."""
+    for name, nulls in X.hidden_nulls.items():
+        found = np.flatnonzero(nulls if used is None else nulls & used)
+        if len(found):
+            where = f"{counted(len(found), 'row')}, first at {row_name(int(found[0]), X.index)}"
+            raise ValueError(f"X has NaN in column {name!r} ({where}). {_FILL_OR_DROP}")
 
 
 def raise_bad_values(
@@ -40,13 +59,13 @@ def raise_bad_values(
             name, place = names[0], _column(sources, column, layout.feature_axis)
         else:
             name, place = names[1], _column(layout.target_names, column - p, layout.target_axis)
-        where = f"row {start + row}"
+        where = row_name(start + row, rows.X.index if isinstance(rows.X, Design) else None)
         if problem:
             where += f" of problem {', '.join(map(str, problem))}"
         if fault == "infinity":
             remedy = "Replace them, or give those rows zero weight."
         elif can_drop:
-            remedy = 'Fill them, or pass missing="drop".'
+            remedy = _FILL_OR_DROP
         else:
             remedy = "Fill them, or give those rows zero weight."
         total = counted(int(counts[:, column].sum()), "row")

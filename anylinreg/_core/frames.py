@@ -46,10 +46,8 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
         return None
     import narwhals as nw
 
-    if type(data).__name__ == "RecordBatch":  # narwhals reads Arrow tables, not batches
-        data = nw.from_arrow(data, backend="pyarrow")
     try:
-        frame = nw.from_native(data, pass_through=True, allow_series=True)
+        frame = wrapped(data)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{name} has repeated column names; rename them. {error}") from None
     if isinstance(frame, nw.LazyFrame):
@@ -60,7 +58,7 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
                 f"X is the series {frame.name!r}, but the fit was of {listed(wanted)}. Rename it, "
                 "or pass an array."
             )
-        return Table([_read_column(frame, name)], True, nw.maybe_get_index(frame))
+        return Table([_read_column(frame, name)], True, pandas_index(data))
     if not isinstance(frame, nw.DataFrame):
         return None
     present = dict.fromkeys(frame.columns)
@@ -76,7 +74,26 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
             return Column(key, plain[key])
         return _read_column(frame.get_column(key), f"{name} column {key!r}")
 
-    return Table([read(key) for key in wanted or present], False, nw.maybe_get_index(frame))
+    return Table([read(key) for key in wanted or present], False, pandas_index(data))
+
+
+def wrapped(data: Any) -> Any:
+    """A narwhals frame or series, also of the bare arrays of pandas and Arrow; else `data`."""
+    import narwhals as nw
+
+    pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pd is not None and isinstance(data, pd.api.extensions.ExtensionArray):
+        data = pd.Series(data)
+    elif pa is not None and isinstance(data, pa.Array):
+        data = pa.chunked_array([data])
+    elif pa is not None and isinstance(data, pa.RecordBatch):
+        data = pa.table(data)
+    return nw.from_native(data, pass_through=True, allow_series=True)
+
+
+def pandas_index(*data: Any) -> Any:
+    """The index of the first of these that has one."""
+    return next((d.index for d in data if hasattr(d, "iloc")), None)
 
 
 def _plain_columns(frame: Any) -> dict[Hashable, np.ndarray]:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import backend_of, is_array
-from .arrays import is_plain
+from .arrays import is_null, is_plain
 from .errors import counted
-from .frames import Table, require_aligned
+from .faults import row_name
+from .frames import Table, pandas_index, require_aligned, wrapped
 from .rows import Rows
 
 
@@ -27,30 +28,76 @@ class Labels(NamedTuple):
 
 def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
     """Code a label for each row: numbers, text or dates. `index` is the pandas index, if any."""
-    n, on_device = rows.sizes[0], is_array(labels)
-    values = backend_of(labels).to_host(labels) if on_device else _read(labels, name, index)
-    if values.shape != (n,):
+    n = rows.sizes[0]
+    require_aligned(X=Table([], False, index), **{name: Table([], True, pandas_index(labels))})
+    present, null = _read(labels)
+    if null.shape != (n,):
         raise ValueError(
-            f"{name} has shape {values.shape}, but there must be one label for each of "
+            f"{name} has shape {null.shape}, but there must be one label for each of "
             f"{counted(n, 'row')}."
         )
-    gaps = _gaps(values)
-    if gaps.any():
-        bad = gaps & ~rows.deleted()
-        if bad.any() or gaps.all():
-            raise ValueError(
-                f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at row "
-                f"{bad.argmax()}). Give those rows a label, or leave them out."
-            )
-        stand_in = gaps.argmin()  # any label will do for a deleted row
-        values = values[np.where(gaps, stand_in, np.arange(n))]
+    if not null.any():
+        return _coded(present, name)
+    bad = null & ~rows.deleted()
+    if bad.any() or null.all():
+        raise ValueError(
+            f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at "
+            f"{row_name(int(bad.argmax()), index)}). Give those rows a label, or leave them out."
+        )
+    found, codes = _coded(present, name), np.zeros(n, np.intp)  # any will do for a deleted row
+    codes[~null] = found.codes
+    return Labels(found.values, codes)
 
+
+def _read(labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that are present, and where the others are.
+
+    Nulls go first, because beside one every library turns integers into floats, which merge.
+    """
+    if isinstance(labels, np.ma.MaskedArray):
+        labels = labels.tolist()
+    if is_plain(labels):
+        objects, null = _read_objects(np.array(labels, dtype=object))
+        return _typed(objects), null
+    if is_array(labels):
+        values = backend_of(labels).to_host(labels)
+    else:
+        series = wrapped(labels.to_series() if hasattr(labels, "nlevels") else labels)  # an Index
+        if hasattr(series, "is_null"):
+            present, null = _read(series.drop_nulls().to_numpy())  # Polars' NaN is not null
+            nulls = np.array(series.is_null().to_numpy(), bool)
+            nulls[~nulls] = null
+            return present, nulls
+        values = np.asarray(labels)
+    if values.dtype.kind in "OT":
+        return _read_objects(values.astype(object, copy=False))
+    null = values != values
+    return values[~null] if null.any() else values, null
+
+
+def _read_objects(objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    items = objects.ravel().tolist()
+    nulls = set(filter(is_null, set(items)))
+    if not nulls:
+        return objects, np.zeros(objects.shape, bool)
+    null = np.reshape([item in nulls for item in items], objects.shape)
+    return objects[~null], null
+
+
+def _typed(objects: np.ndarray) -> np.ndarray:
+    """The items of a list in NumPy's own dtype, unless that would merge them or make them text."""
+    typed = np.array(objects.tolist())
+    return typed if typed.dtype.kind in "mM" or (typed.astype(object) == objects).all() else objects
+
+
+def _coded(values: np.ndarray, name: str) -> Labels:
+    n = len(values)
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 2 * n:
         offsets = values.astype(np.int64) - values.min().astype(np.int64)
         present = np.bincount(offsets) > 0
         distinct = np.flatnonzero(present).astype(values.dtype) + values.min()
         return Labels(distinct, (np.cumsum(present) - 1)[offsets])
-    if values.dtype.kind not in "OUST":
+    if values.dtype.kind not in "OUS":
         return Labels(*np.unique(values, return_inverse=True))
     items = values.tolist()
     try:  # hashing is far faster than sorting every string
@@ -59,34 +106,6 @@ def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
         raise TypeError(f"{name} mixes types. Convert all labels to text or to numbers.") from None
     distinct = np.fromiter(code, object, len(code)).astype(values.dtype)
     return Labels(distinct, np.fromiter(map(code.__getitem__, items), np.intp, n))
-
-
-def _read(labels: Any, name: str, index: Any) -> np.ndarray:
-    """A list or series of labels as a NumPy array, with None for null."""
-    if is_plain(labels):
-        values = np.asarray(labels)
-        # NumPy would turn a stray number or NaN among text into text.
-        mixed = values.dtype.kind == "U" and set(map(type, labels)) - {str, np.str_}
-        return np.asarray(labels, dtype=object) if mixed else values
-    import narwhals as nw
-
-    series = nw.from_native(labels, pass_through=True, allow_series=True)
-    if not isinstance(series, nw.Series):
-        return np.asarray(labels)
-    theirs = Table([], True, nw.maybe_get_index(series))
-    require_aligned(X=Table([], False, index), **{name: theirs})
-    values, null = series.to_numpy(), series.is_null().to_numpy()
-    return np.where(null, None, values.astype(object)) if null.any() else values  # type: ignore[call-overload]
-
-
-def pandas_index(*data: Any) -> Any:
-    """The index of the first of these that has one."""
-    return next((d.index for d in data if hasattr(d, "iloc")), None)
-
-
-def _gaps(values: np.ndarray) -> np.ndarray:
-    """Which labels are NaN, NaT or None."""
-    return (values != values) | (np.equal(values, None) if values.dtype == object else False)  # type: ignore[call-overload]
 
 
 class Padded(NamedTuple):

@@ -6,7 +6,7 @@ A `Pair` (high, low) stands for the unrounded sum of its two parts.
 import math
 from collections.abc import Callable, Sequence
 
-from .._backends import Array, Backend
+from .._backends import Array, Backend, DType, backend_of
 
 Pair = tuple[Array, Array]
 
@@ -23,6 +23,16 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
     return high, low + (a[1] + b[1])
 
 
+def moved_pair(pair: Pair, target: Backend) -> Pair:
+    """On another backend, in its widest float. What the high part loses there joins the low."""
+    source, (high, low) = backend_of(pair[0]), pair
+    if target.eps(target.wide) > source.eps(high.dtype):
+        rounded = source.cast(source.cast(high, source.xp.float32), high.dtype)
+        high, low = rounded, (high - rounded) + low
+    high, low = (target.cast(target.receive(part, source), target.wide) for part in (high, low))
+    return high, low
+
+
 def two_product(backend: Backend, a: Array, b: Array) -> Pair:
     """a * b, to one and a half times the working precision."""
     # Scaling by a power of two is exact, so a fused multiply-add changes nothing here.
@@ -31,10 +41,39 @@ def two_product(backend: Backend, a: Array, b: Array) -> Pair:
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
+def rounds_integers(backend: Backend, dtype: DType) -> bool:
+    """Whether this is a type of integers that the widest float cannot all hold."""
+    kind, bits = backend.kind(dtype)
+    return kind == "int" and 2**bits > 2 / backend.eps(backend.wide)
+
+
 def difference(backend: Backend, integers: Array, origin: Array) -> Array:
     """integers - origin in the widest float, without first rounding the integers."""
     low = integers & 2047  # without these bits, any int64 is exact in float64, and int32 in float32
     return (backend.cast(integers - low, backend.wide) - origin) + backend.cast(low, backend.wide)
+
+
+def measured(
+    backend: Backend,
+    values: Array,
+    origin: Array | None,
+    dtype: DType,
+    large: bool,
+    base: tuple[float, ...] | None = None,
+) -> Array:
+    """values - origin in `dtype`, for an origin that floats among the values can hold exactly.
+
+    The values may be `large` integers, which a cast would round; or a frame may already have
+    taken a `base` from each of its columns.
+    """
+    if base is not None:
+        origin, large = (0.0 if origin is None else origin) - backend.from_host([base]), False
+    if origin is None:
+        return backend.cast(values, dtype)
+    if large:
+        return backend.cast(difference(backend, values, origin), dtype)
+    exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.wide
+    return backend.cast(backend.subtract_row(values, backend.cast(origin, exact)), dtype)
 
 
 def snap(values: Array, big: Array) -> Array:

@@ -8,8 +8,10 @@ from .._backends import Array, Backend, DType, backend_of
 from .arrays import as_array, home_of, require_together
 from .design import Design, choose_features, design_matrix, numeric, used_rows
 from .errors import counted
+from .faults import require_no_hidden_nulls
 from .frames import read_table, require_aligned
 from .layout import Layout
+from .precision import rounds_integers
 from .rows import Rows
 from .weights import survey_weights, weights_column
 
@@ -58,7 +60,9 @@ def read_problem(
     if x_table is not None:
         used = used_rows(x_table, y, weights, missing == "drop")
         features = fitted.features or choose_features(x_table, used, intercept, all_levels)
-        X = design_matrix(x_table, features, used, rebase=True)
+        X = design_matrix(x_table, features, used)
+        if missing == "raise":
+            require_no_hidden_nulls(X, used)
         features = features if x_table.names or len(shape) > 1 else None
     elif len(shape) == 1:
         X = X[:, None]
@@ -136,9 +140,8 @@ def make_rows(
 
 def has_large_integers(backend: Backend, values: Array) -> bool:
     """Whether a sample holds integers, such as timestamps, that a cast would round."""
-    kind, bits = backend.kind(values.dtype)
-    exact_below = 2 / backend.eps(backend.wide)
-    if kind != "int" or 2**bits <= exact_below or not values.shape[-2]:
+    if not (rounds_integers(backend, values.dtype) and values.shape[-2]):
         return False
+    exact_below = 2 / backend.eps(backend.wide)
     sample = backend.read(values[..., :: max(1, values.shape[-2] // 256), :])
     return sample is None or max(int(sample.max()), -int(sample.min())) > exact_below / 16

@@ -20,7 +20,7 @@ from .._backends import (
     tree_map,
     updated,
 )
-from .precision import accurate_sum, add_pairs, difference
+from .precision import accurate_sum, add_pairs, measured
 
 Sums = tuple[Array, ...]
 
@@ -178,32 +178,17 @@ class Rows:
     ) -> Block:
         """Cast a block, measured from the origins of X and y, with deleted rows cleared."""
         backend = self.backend
-        if self.base is None:
-            X = self._measure(X, origins[0], dtype, self.large_integers[0])
-        else:
-            origin = 0.0 if origins[0] is None else origins[0]
-            X = self._measure(X, origin - backend.from_host([self.base]), dtype, False)
-        y = self._measure(y, origins[1], dtype, self.large_integers[1])
         if weights is not None:
             weights = backend.cast(weights, backend.wide) / self.weight_unit
-        if self.drop_missing:
-            missing = backend.any_nan(X) | backend.any_nan(y)
-            kept = backend.cast(~missing, backend.wide)
+        if self.drop_missing:  # as given: infinity less an infinite origin is not a missing value
+            kept = backend.cast(~(_has_nan(backend, X) | _has_nan(backend, y)), backend.wide)
             weights = kept if weights is None else weights * kept
+        X = measured(backend, X, origins[0], dtype, self.large_integers[0], self.base)
+        y = measured(backend, y, origins[1], dtype, self.large_integers[1])
         if self.drop_missing or self.has_zero_weights:
             # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
             X, y = backend.clear_rows(X, weights == 0), backend.clear_rows(y, weights == 0)
         return Block(X, y, weights)
-
-    def _measure(self, values: Array, origin: Array | None, dtype: DType, large: bool) -> Array:
-        backend = self.backend
-        if origin is None:
-            return backend.cast(values, dtype)
-        if large:
-            return backend.cast(difference(backend, values, origin), dtype)
-        exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.wide
-        moved = backend.subtract_row(values, backend.cast(origin, exact))
-        return backend.cast(moved, dtype)
 
     def whole(
         self, origins: tuple[Array | None, Array | None] = (None, None), dtype: DType = None
@@ -264,3 +249,11 @@ class Rows:
 
         totals = self.fold(on_block, add_pairs if paired else operator.add, dtype, plan, origins)
         return tuple(high + low for high, low in totals) if paired else totals
+
+
+def _has_nan(backend: Backend, block: Array) -> Array:
+    """Which rows hold a NaN, as a column."""
+    kind, bits = backend.kind(block.dtype)
+    if kind == "int":
+        return backend.full((*block.shape[:-1], 1), False, backend.xp.bool)
+    return backend.any_nan(block if bits >= 32 else backend.cast(block, backend.xp.float32))

@@ -6,7 +6,8 @@ import numpy as np
 
 from .._backends import public, updated
 from .._core.errors import require_memory
-from .._core.labels import Padded, factorize, padded_groups, pandas_index
+from .._core.frames import pandas_index
+from .._core.labels import Padded, factorize, padded_groups
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.progress import progress_bar

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, updated
+from .._backends import Array, Backend, leaves, updated
 from .._core.compressed import Compressed
 from .._core.errors import require_memory
 from .._core.faults import raise_bad_values
@@ -89,6 +89,14 @@ class Request(NamedTuple):
                 f"{name} takes one problem, but X has leading axes {rows.batch}. Call it on each."
             )
         return rows
+
+    def require_values(self, name: str) -> None:
+        """Refuse a transform, for a function whose course depends on the values in the data."""
+        if any(map(self.backend.is_traced, leaves((self.data, self.options)))):
+            raise TypeError(
+                f"{name} must see the values of its inputs, so it does not run under jit, vmap or "
+                "grad. Call it outside the transformed function."
+            )
 
     def require_valid(self, valid: Any) -> None:
         known = self.backend.read(valid)

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 from .._backends import public
+from .._core.errors import counted, warn
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.rows import Rows
@@ -35,6 +36,7 @@ def fit_rolling(
     """
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     rows = request.require_single("fit_rolling")
+    request.require_values("fit_rolling")
     n, p, _ = rows.sizes
     for name, value in (("window", window), ("min_rows", min_rows)):
         if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
@@ -48,4 +50,18 @@ def fit_rolling(
             return solve_windows(rows, options, min(int(window or n), n), least, progress)
 
     solution = rows.backend.solve(solve, rows, request.options, gradient="fit_rolling")
-    return request.iterated_model(solution, "window")
+    model = request.iterated_model(solution, "window")
+    if not rows.backend.maybe(solution.attempted()):
+        _warn_of_no_window(n, least, int(rows.backend.to_host(solution.n_rows).max()))
+    return model
+
+
+def _warn_of_no_window(n: int, least: int, most: int) -> None:
+    cause = f"the data have only {counted(n, 'row')}"
+    if n >= least:
+        cause = f"missing values or zero weights leave at most {most} in any"
+    warn(
+        f"Every fit is NaN: a window needs {counted(least, 'row')}, and {cause}. Pass a lower "
+        "min_rows.",
+        UserWarning,
+    )
