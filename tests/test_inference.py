@@ -14,9 +14,10 @@ FIRM, YEAR = np.arange(60) // 4, np.arange(60) % 7
 
 @pytest.mark.xp("numpy-cpu-float64", "torch-cpu-float64", "torch-cuda-float64")
 @pytest.mark.parametrize("name", NIST)
-def test_nist(xp, name):
+def test_nist(xp, name, recwarn):
     X, y, intercept, certified = nist(name)
     result = alr.infer(alr.fit(xp(X), xp(y), fit_intercept=intercept))
+    assert len(recwarn) == (name in ("Wampler1", "Wampler2"))  # which fit exactly
     required = 7 if name == "Filip" else 10
     assert digits(xp.host(result.r2), certified["r_squared"]) >= required
     if name in ("Wampler1", "Wampler2"):

@@ -1,6 +1,7 @@
 """`infer`: standard errors, tests and intervals for a least-squares fit."""
 
 import numbers
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ import numpy as np
 from .._backends import backend_of, is_array, public, tree_map
 from .._core.arrays import is_plain
 from .._core.errors import listed, warn
-from .._core.labels import Labels, factorize, pandas_index
+from .._core.frames import pandas_index
+from .._core.labels import Labels, factorize
 from .._core.losses import Squared
 from .._core.model import LinearModel
 from .._core.rows import Rows
 from .geometry import Geometry
 from .inference import Errors, Inference
 from .influence import Whitened, whiten_rows
-from .sandwich import clustered, heteroskedastic, newey_west
+from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor, variances_along
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 
@@ -67,7 +69,8 @@ def infer(
     assert model._evidence is not None
 
     with np.errstate(all="ignore"):
-        geometry = Geometry(model._evidence, model._fit_intercept)
+        descended = None if model.history is None else backend.to_host(model._line[0])
+        geometry = Geometry(model._evidence, model._fit_intercept, descended)
         errors, rows = Errors(cov, None, geometry.identified, geometry.df), None
         if X is not None:
             if is_array(X) and backend_of(X).row_shards(X) > 1:
@@ -81,26 +84,68 @@ def infer(
                     "Pass model[i] with its own rows."
                 )
             problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
-            rows = backend.call(whiten_rows, problem, geometry, model._line[0])
-            labels = _read_clusters(clusters, problem.rows, pandas_index(X, y))
-            errors = backend.call(_robust, errors, rows, geometry, labels, lags)
-        return Inference(model, geometry, errors, float(level), rows)
+            rows = backend.call(whiten_rows, problem, geometry, model._line[0], cov != "classical")
+            index = pandas_index(X, y)
+            labels = _read_clusters(clusters, problem.rows, index)
+            if cov != "classical":
+                errors = backend.call(_robust, errors, rows, geometry, labels, lags, index)
+                errors = errors._replace(floor=rounding_floor(errors.filling, geometry))
+        result = Inference(model, geometry, errors, float(level), rows)
+        solved = np.isfinite(backend.to_host(model._line[1]))
+        _warn_if_exact(geometry.exact & solved)
+        _warn_of_lost_errors(errors, geometry, solved, result.names)
+        return result
+
+
+def _warn_if_exact(exact: np.ndarray) -> None:
+    if exact.any():
+        subject = "The fit is" if exact.size == 1 else f"{exact.sum()} of {exact.size} fits are"
+        warn(
+            f"{subject} exact: the residuals are only rounding, so there is no noise to test "
+            "against, and t, p and F are NaN. See whether y was computed from the columns of X.",
+            RuntimeWarning,
+        )
+
+
+def _warn_of_lost_errors(
+    errors: Errors, geometry: Geometry, solved: np.ndarray, names: tuple[Hashable, ...]
+) -> None:
+    """Say why a sandwich has no variance for parameters that the data do identify."""
+    if errors.filling is None:
+        return
+    wanted = (errors.known & solved & ~geometry.exact).mT
+    variances = np.where(wanted, variances_along(geometry.root, errors.filling), np.nan)
+    if (variances < -errors.floor).any():  # type: ignore[operator]
+        warn(
+            "Two-way clustering gave a negative variance in some direction, so errors and "
+            "tests that depend on it are NaN. It needs many clusters each way; try one way.",
+            RuntimeWarning,
+        )
+    lost = (abs(variances) <= errors.floor).reshape(-1, len(names)).any(axis=0)
+    if not lost.any():
+        return
+    subject, cause = f"{errors.kind} cannot", "every row that they rest on is fitted exactly"
+    remedy = "Merge such rows' category with another, or use classical errors."
+    if errors.kind == "cluster":
+        subject, cause = "These clusters cannot", "the residuals behind them cancel in each cluster"
+        remedy = "Each compared group needs several clusters: use finer ones, or HC3."
+    warn(
+        f"{subject} estimate the errors of {listed([names[i] for i in np.flatnonzero(lost)])}, so "
+        f"those are NaN: {cause}. {remedy}",
+        RuntimeWarning,
+    )
 
 
 def _robust(
-    errors: Errors, rows: Whitened, geometry: Geometry, labels: list[Labels], lags: int | None
+    errors: Errors,
+    rows: Whitened,
+    geometry: Geometry,
+    labels: list[Labels],
+    lags: int | None,
+    index: Any,
 ) -> Errors:
-    if errors.kind == "classical":
-        return errors
     if errors.kind == "cluster":
         filling, count = clustered(rows, geometry, labels)
-        root = geometry.root[..., None, :, :]
-        if len(labels) == 2 and (((root @ filling) * root).sum(axis=-1) < 0).any():
-            warn(
-                "Two-way clustering gave a negative variance in some direction, so errors and "
-                "tests that depend on it are NaN. It needs many clusters each way; try one way.",
-                RuntimeWarning,
-            )
         return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
     if errors.kind == "HAC":
         usual = 4 * (geometry.n[..., None] / 100) ** (2 / 9)
@@ -108,7 +153,7 @@ def _robust(
         counts = np.unique(each).tolist()
         filling = np.select([each == n for n in counts], [newey_west(rows, n) for n in counts])
         return errors._replace(filling=filling)
-    filling, unknown = heteroskedastic(rows, geometry, errors.kind)
+    filling, unknown = heteroskedastic(rows, geometry, errors.kind, index)
     return errors._replace(filling=filling, known=errors.known & ~unknown)
 
 

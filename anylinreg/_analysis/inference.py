@@ -9,11 +9,14 @@ import numpy as np
 
 from .._backends import NUMPY, Array, backend_of
 from .._core.arrays import as_array
+from .._core.design import Design
 from .._core.errors import listed
 from .._core.layout import scalar_if_0d
 from .._core.model import LinearModel
+from .._core.precision import measured, rounds_integers
 from .geometry import Geometry, whiten
 from .influence import Whitened, cooks_distance
+from .sandwich import variances_along
 from .summary import as_columns, as_html, as_text
 
 
@@ -26,6 +29,8 @@ class Errors(NamedTuple):
     known: np.ndarray
     """(..., q, 1): the parameters that have an error."""
     df: np.ndarray
+    floor: np.ndarray | None = None
+    """(..., k, 1): the variance that rounding alone may leave in the filling."""
 
 
 class WaldTest(NamedTuple):
@@ -63,12 +68,13 @@ class Inference:
         from scipy import special
 
         backend, layout = backend_of(model.coef), model._layout
-        self.cov, self._filling, self._known, self._df = errors
+        self.cov, self._filling, self._known, self._df, self._floor = errors
         self.level, self._model, self._geometry = level, model, geometry
         coef, intercept = self._line = tuple(map(_on_host, model._line))
         params = np.concatenate([intercept, coef], axis=-2) if geometry.intercept else coef
         unsolved = 0 * intercept  # NaN where the fit has no solution, and so no statistics
         unit = geometry.sigma / np.sqrt(geometry.n) if errors.filling is None else geometry.residual
+        unit = np.where(geometry.exact, 0, unit)
         self._params, self._unit = params, unit + 0 * geometry.df + unsolved
         self._critical = special.stdtrit(errors.df, (1 + level) / 2)
 
@@ -76,9 +82,11 @@ class Inference:
         stderr = np.where(errors.known, self._spread(geometry.root), np.nan)
         self.params = self._out(layout.per_row(params))
         self.stderr = self._out(layout.per_row(stderr))
-        self.t = self._out(layout.per_row(params / stderr))
-        self.p = self._out(layout.per_row(2 * special.stdtr(errors.df, -abs(params / stderr))))
-        self.conf_int = self._band(params, stderr)
+        t = np.where(geometry.exact, np.nan, params / stderr)
+        self.t = self._out(layout.per_row(t))
+        self.p = self._out(layout.per_row(2 * special.stdtr(errors.df, -abs(t))))
+        self.conf_int = self._band(params, stderr, geometry.root)
+        self._has_error = ~np.isnan(stderr)
 
         def per_target(values: np.ndarray) -> Array:
             return self._out(layout.per_target(values + unsolved))
@@ -97,8 +105,8 @@ class Inference:
     @functools.cached_property
     def covariance(self) -> Array:
         with np.errstate(all="ignore"):
-            root = np.where(self._known, self._geometry.root, np.nan)
-            root = root[..., None, :, :] * self._unit.mT[..., None]
+            unit = np.where(self._has_error, self._unit, np.nan)
+            root = self._geometry.root[..., None, :, :] * unit.mT[..., None]
             covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
             has_targets = self._model._layout.target_axis
             return self._out(covariance if has_targets else covariance[..., 0, :, :])
@@ -112,9 +120,21 @@ class Inference:
         for feature in self._model._layout.features or ():
             meanings[feature.name].add(tuple(range(start, start + len(feature.names))))
             start += len(feature.names)
-        is_name = isinstance(names, Hashable) and names in meanings
-        wanted = [names] if is_name or np.isscalar(names) else list(names)
-        if not wanted or any(name not in meanings for name in wanted):
+        if hasattr(names, "items"):
+            raise TypeError(
+                f"test asks whether parameters are zero, so it takes names and no values; got "
+                f"{names!r}. For another value, see whether conf_int holds it."
+            )
+
+        def is_name(name: object) -> bool:
+            return isinstance(name, Hashable) and name in meanings
+
+        wanted = (
+            [names]
+            if is_name(names) or not np.iterable(names) or isinstance(names, str)
+            else list(names)
+        )
+        if not (wanted and all(map(is_name, wanted))):
             raise ValueError(f"test takes names from {listed(list(meanings), 30)}; got {wanted}.")
         if shared := [name for name in wanted if len(meanings[name]) > 1]:
             raise ValueError(f"Several parameters are called {listed(shared)}. Rename the column.")
@@ -140,12 +160,15 @@ class Inference:
         if kind not in ("mean", "prediction"):
             raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
         model, geometry = self._model, self._geometry
-        X, has_rows = model._read(X)
+        X, has_rows = model._read(X, on_host=True)
         model._broadcast(tuple(X.shape[:-2]))
-        X = _on_host(X[..., :, :])
+        base, X = X.base if isinstance(X, Design) else None, X[..., :, :]
+        X = backend_of(X).to_host(X)
         with np.errstate(all="ignore"):
-            centred = X - geometry.mean
-            spread = self._spread(whiten(NUMPY, centred, geometry.basis, geometry.intercept))
+            large = rounds_integers(NUMPY, X.dtype)
+            centred = measured(NUMPY, X, geometry.mean, NUMPY.wide, large, base) - geometry.mean_low
+            z = whiten(NUMPY, centred, geometry.basis, geometry.intercept)
+            spread = self._spread(z)
             if kind == "prediction":
                 relative = 1.0
                 if weights is not None:
@@ -153,7 +176,8 @@ class Inference:
                     relative = _new_weights(weights, X.shape[-2]) / mean_weight
                 spread = np.hypot(spread, geometry.sigma / np.sqrt(relative))
             spread = np.where(geometry.determined(centred), spread, np.nan)
-            band = self._band(X @ self._line[0] + self._line[1], spread)
+            level = sum(geometry.compressed.y_mean) * geometry.intercept
+            band = self._band(centred @ self._line[0] + level, spread, z)
         if has_rows:
             return band
         return band[..., 0, :, :] if model._layout.target_axis else band[..., 0, :]
@@ -172,8 +196,12 @@ class Inference:
         """In the library, device and dtype of the model."""
         return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
 
-    def _band(self, centre: np.ndarray, spread: np.ndarray) -> Array:
-        reach, per_row = self._critical * spread, self._model._layout.per_row
+    def _band(self, centre: np.ndarray, spread: np.ndarray, z: np.ndarray) -> Array:
+        """That of an exact fit is as wide as rounding can move the fit along each whitened row."""
+        geometry, per_row = self._geometry, self._model._layout.per_row
+        reach = self._critical * spread
+        if geometry.exact.any():
+            reach = reach + geometry.exact * geometry.rounding * NUMPY.column_norms(z.mT).mT
         return self._out(np.stack([per_row(centre - reach), per_row(centre + reach)], axis=-1))
 
     def _spread(self, z: np.ndarray) -> np.ndarray:
@@ -181,16 +209,16 @@ class Inference:
         length = NUMPY.column_norms(z.mT).mT
         if self._filling is None:
             return length * self._unit
-        unit = (z / NUMPY.nonzero(length))[..., None, :, :]
-        return length * np.sqrt(((unit @ self._filling) * unit).sum(axis=-1)).mT * self._unit
+        variance = variances_along(z, self._filling)
+        real = (variance > self._floor).mT | (length == 0)
+        spread = np.where(real, length * np.sqrt(variance.mT) * self._unit, np.nan)
+        return np.where(self._geometry.exact, self._unit, spread)
 
     def _overall_test(self) -> tuple[np.ndarray, np.ndarray]:
         geometry = self._geometry
-        used = geometry.basis.any(axis=-2, keepdims=True)
-        slopes = np.eye(len(self.names))[:, geometry.intercept :] * used
+        whitened, slopes = geometry.beyond_constant()
         sure = (self._known == geometry.identified).all(axis=-2, keepdims=True)
-        whitened = np.where(sure, geometry.inverse.ridge.rotated, np.nan)
-        return self._wald(whitened, slopes, geometry.rank)
+        return self._wald(np.where(sure, whitened, np.nan), slopes, geometry.slopes)
 
     def _wald(
         self, whitened: np.ndarray, directions: np.ndarray, count: Any
@@ -198,7 +226,7 @@ class Inference:
         """F and p, for estimates along `count` orthonormal whitened directions; others are zero."""
         from scipy import special
 
-        scaled = whitened / self._unit
+        scaled = whitened / np.where(self._geometry.exact, np.nan, self._unit)
         if self._filling is not None:
             directions = directions[..., None, :, :]
             variance = directions.mT @ self._filling @ directions
@@ -206,7 +234,7 @@ class Inference:
             kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
             # Too few clusters leave some combination without a variance.
             least = 1e4 * self._geometry.compressed.eps * values[..., -1:]
-            spread = np.sqrt(np.where(values > least, values, np.nan))
+            spread = np.sqrt(np.where(values > np.maximum(least, self._floor), values, np.nan))
             along = (scaled.mT[..., None, :] @ vectors)[..., 0, :]
             scaled = np.where(kept, along / spread, 0).mT
         f = (scaled * scaled).sum(axis=-2, keepdims=True) / np.where(count > 0, count, np.nan)

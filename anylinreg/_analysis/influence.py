@@ -24,7 +24,7 @@ class Whitened(NamedTuple):
     leverage: Array
 
 
-def whiten_rows(problem: Problem, geometry: Geometry, coef: Array) -> Whitened:
+def whiten_rows(problem: Problem, geometry: Geometry, coef: Array, robust: bool) -> Whitened:
     """Whiten the rows, having checked that they are the ones that were fitted."""
     rows, layout = problem
     backend, compressed = rows.backend, geometry.compressed
@@ -34,7 +34,7 @@ def whiten_rows(problem: Problem, geometry: Geometry, coef: Array) -> Whitened:
     unit = geometry.residual + (geometry.residual == 0)
     known = tree_map(lambda v: backend.from_host(v, backend.wide), (*centres, geometry.basis, unit))
     with rows.sharing():
-        whitened, summary = _whiten(rows, coef, *known, intercept=geometry.intercept)
+        whitened, summary = _whiten(rows, coef, *known, intercept=geometry.intercept, robust=robust)
     count, x_offset, bias, square = (backend.to_host(v).astype(np.float64) for v in summary)
     if not np.isfinite(square[np.isfinite(unit) & (geometry.n > 0)]).all():
         raise_bad_values(rows, layout)
@@ -70,6 +70,7 @@ def _whiten(
     unit: Array,
     *,
     intercept: bool,
+    robust: bool,
 ) -> tuple[Whitened, tuple[Array, ...]]:
     """The rows; and their count, the mean of X from its centre, and moments of the residuals."""
     backend = rows.backend
@@ -96,7 +97,9 @@ def _whiten(
     share = weights / total
     x_offset = rows.total(x_sum, wide, rows.plan(wide, leaves=1), (x_mean[0], None))[0] / total
     count = backend.count(weights > 0, axis=-2)
-    moments = (xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual))
+    moments = [xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual)]
+    if robust:  # what rounding the coefficients left in the residuals would pass for a score
+        residual = residual - backend.times(z, backend.inner(share * residual, z).mT)
     return Whitened(z, residual, share, share * length), (count, x_offset, *moments)
 
 
@@ -109,6 +112,7 @@ def pinned_rows(rows: Whitened, geometry: Geometry) -> Array:
 
 def cooks_distance(rows: Whitened, geometry: Geometry) -> Array:
     backend = backend_of(rows.z)
-    scale = backend.from_host(geometry.df / (geometry.rank + geometry.intercept), backend.wide)
+    scale = np.where(geometry.exact, np.nan, geometry.df / (geometry.rank + geometry.intercept))
+    scale = backend.from_host(scale, backend.wide)
     gap = backend.xp.where(pinned_rows(rows, geometry), backend.xp.nan, 1 - rows.leverage)
     return rows.residual * rows.residual * (scale * rows.share * rows.leverage / (gap * gap))

@@ -7,17 +7,38 @@ scores u: one for each row, for each cluster, or for each run of neighbouring ro
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, kernel
-from .._core.errors import listed, warn
+from .._core.errors import warn
+from .._core.faults import row_name
 from .._core.labels import Labels
 from .geometry import Geometry
 from .influence import Whitened, pinned_rows
 
 
-def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def variances_along(z: np.ndarray, filling: np.ndarray) -> np.ndarray:
+    """(..., k, m): the variance in the direction of each whitened row."""
+    unit = (z / NUMPY.nonzero(NUMPY.column_norms(z.mT).mT))[..., None, :, :]
+    return ((unit @ filling) * unit).sum(axis=-1)
+
+
+def rounding_floor(filling: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """(..., k, 1): the variance that rounding may leave in a direction whose scores are all 0.
+
+    That happens where a parameter is a mean of whole clusters: their residuals sum to nothing.
+    """
+    eps, usual = geometry.compressed.eps, 1 / geometry.n
+    largest = np.maximum(abs(filling).max(axis=(-2, -1))[..., None], usual)
+    residuals = eps * (1 + geometry.problem.y_size() / geometry.residual).mT
+    return (32 * eps + geometry.inverse.error**2) * largest + (16 * residuals) ** 2 * usual
+
+
+def heteroskedastic(
+    rows: Whitened, geometry: Geometry, kind: str, index: Any
+) -> tuple[np.ndarray, np.ndarray]:
     """The filling of HC0 to HC3, (..., k, q, q), and which parameters it says nothing about."""
     backend = backend_of(rows.z)
     xp, share, unknown = backend.xp, rows.share, np.zeros_like(geometry.identified)
@@ -28,10 +49,13 @@ def heteroskedastic(rows: Whitened, geometry: Geometry, kind: str) -> tuple[np.n
         if backend.surely(pinned):
             unknown = _resting_on(pinned, rows, geometry)
             where = np.unique(np.argwhere(backend.to_host(pinned))[:, -2]).tolist()
+            names = ", ".join(row_name(row, index) for row in where[:12]) + " ..." * (
+                len(where) > 12
+            )
             warn(
                 f"{kind} is undefined for the parameters that rest on a row of leverage 1, so "
-                f"their errors are NaN: see {'row' if len(where) == 1 else 'rows'} "
-                f"{listed(where)}. Leave such rows out, or merge their category with another.",
+                f"their errors are NaN: see {names}. Leave such rows out, or merge their category "
+                "with another.",
                 RuntimeWarning,
             )
     filling = _for_each_target(rows, lambda residual: _gram(rows.z, share * residual))

@@ -57,9 +57,14 @@ def _tables(inference: Any) -> Iterator[tuple[str, list[list[str]], str]]:
         for name, *values in zip(inference.names, *columns, strict=True):
             cells.append([label(name), *map(format, values, _FORMATS)])
         footer = (
-            "sigma {sigma:.4g} on {df:,} degrees of freedom, R² {r2:.4f}, adjusted {adj_r2:.4f}\n"
+            "sigma {sigma:.4g} on {df:,} degrees of freedom, "
+            "{kind}R² {r2:.4f}, adjusted {adj_r2:.4f}\n"
             "F {f:.4g} (p {f_p:.3g}), AIC {aic:.1f}, BIC {bic:.1f}"
-        ).format(df=df, **{name: float(values[at]) for name, values in figures.items()})
+        ).format(
+            df=df,
+            kind="" if geometry.has_constant[problem].item() else "uncentred ",
+            **{name: float(values[at]) for name, values in figures.items()},
+        )
         yield title, cells, footer
 
 
