@@ -72,3 +72,13 @@ def test_misuse():
         plot.loss_curves(alr.fit(X, y))
     with pytest.raises(ValueError, match="keep_path"):
         plot.descent_path(alr.fit(x, y, solver=alr.GradientDescent()), x, y)
+
+
+def test_a_list_of_runs():
+    runs = [alr.fit(x, y, solver=alr.GradientDescent(0.01, max_epochs=n, tol=0)) for n in (3, 5)]
+    assert [len(line.get_ydata()) for line in plot.loss_curves(runs).lines] == [4, 6]
+
+
+def test_influential_rows_are_labelled_by_the_index():
+    frame = pd.DataFrame({"x": np.r_[30, x[1:]]}, index=[f"$row {59 - i}" for i in range(60)])
+    assert plot.leverage(alr.fit(frame, y), frame, y).texts[-1].get_text() == "$row 59"

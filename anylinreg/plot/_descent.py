@@ -15,13 +15,15 @@ from ._canvas import labelled_axes, legend, on_host, one_column, single
 
 
 def loss_curves(runs: Any, ax: Axes | None = None) -> Axes:
-    """Loss by epoch: of a model, a `History`, a `Sweep`, or a dict of labelled models."""
+    """Loss by epoch: of a model, a `History`, a `Sweep`, or a list or dict of models."""
     curves: dict[Any, np.ndarray]
     if isinstance(runs, Sweep):
         names = [f"rate {rate:.3g}" for rate in on_host(runs.rates)]
         curves = dict(zip(names, single(runs.loss, 2).T, strict=True))
     else:
         named = runs if isinstance(runs, Mapping) else {None: runs}
+        if isinstance(runs, list | tuple):
+            named = {f"run {i}": run for i, run in enumerate(runs)}
         curves = {name: single(_history(run).loss, 1) for name, run in named.items()}
     ax = labelled_axes(ax, "epoch", "loss")
     if isinstance(runs, Sweep):
@@ -78,7 +80,11 @@ def learning_rates(sweep: Sweep, ax: Axes | None = None) -> Axes:
 
 
 def _history(run: LinearModel | History) -> History:
+    if not isinstance(run, LinearModel | History):
+        raise TypeError(
+            f"Pass a model that descent fitted, or its history; got {type(run).__name__}."
+        )
     history = run.history if isinstance(run, LinearModel) else run
-    if not isinstance(history, History):
+    if history is None:
         raise ValueError("There is no history to draw. Fit with solver=GradientDescent().")
     return history

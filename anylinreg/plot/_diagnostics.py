@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from .._analysis.infer import infer
+from .._core.display import label
+from .._core.frames import pandas_index
 from .._core.model import LinearModel
 from ._canvas import GREY, dots, labelled_axes, one_column, single
 
@@ -33,14 +35,17 @@ def qq(model: LinearModel, X: Any, y: Any, weights: Any = None, ax: Axes | None 
 def leverage(
     model: LinearModel, X: Any, y: Any, weights: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Studentised residuals against leverage. The three rows of most influence are numbered."""
+    """Studentised residuals against leverage. The three rows of most influence are labelled,
+    by their pandas index or else by position."""
     hat, values, rows = _influence(model, X, y, weights)
+    index = pandas_index(X, y)
     ax = labelled_axes(ax, "leverage", "studentised residual")
     dots(ax, hat, values)
     ax.axhline(0, color=GREY, linewidth=1)
     for i in np.argsort(values**2 * hat / (1 - hat))[-3:]:
-        point = hat[i], values[i]
-        ax.annotate(str(rows[i]), point, xytext=(-4, 3), textcoords="offset points", ha="right")
+        name = label(rows[i] if index is None else index[[rows[i]]].tolist()[0])
+        place = {"xytext": (-4, 3), "textcoords": "offset points", "ha": "right"}
+        ax.annotate(name, (hat[i], values[i]), parse_math=False, **place)  # type: ignore[arg-type]
     return ax
 
 

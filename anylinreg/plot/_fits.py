@@ -20,7 +20,8 @@ def fitted_line(model: LinearModel, x: Any, y: Any, ax: Axes | None = None) -> A
     dots(ax, x, y)
     ends = np.array([np.nanmin(x), np.nanmax(x)])
     name = f"slope {slope:.4g}, intercept {intercept:.4g}"
-    ax.plot(ends, slope * ends + intercept, color="C1", label=name)
+    heights = single(model.to(np).predict(ends[:, None] if model._layout.feature_axis else ends), 1)
+    ax.plot(ends, heights, color="C1", label=name)
     ax.legend()
     return ax
 
