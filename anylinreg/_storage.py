@@ -1,17 +1,20 @@
 """`save` and `load`: one .npz file with a format version, and no pickle."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ._backends import updated
+from ._core.anchor import Anchor, anchor_at_means
 from ._core.compressed import Compressed
 from ._core.layout import Feature, Layout, scalar_if_0d
 from ._core.losses import Huber, Quantile, Squared
@@ -19,12 +22,13 @@ from ._core.model import Evidence, History, LinearModel, new_model
 
 VERSION = 1
 
-# These names are the format. A change to them needs a new version, and a migration in `load`.
+# These names are the format. To change or drop one takes a new version, and a migration in `load`.
 _MODEL = ("coef", "intercept", "rank", "n_rows", "converged", "l1", "l2")
 _SETTINGS = ("fit_intercept", "missing")
 _HISTORY = ("loss", "n_epochs", "coef", "intercept")
 _STATISTICS = ("factor", "targets", "leftover", "weight", "log_weight", "rounding", "eps", "error")
 _PAIRS = ("x_mean", "y_mean", "count")
+_ANCHOR = ("anchor.x", "anchor.y", "anchor.spread")
 _LOSSES = {"squared": Squared, "huber": Huber, "quantile": Quantile}
 
 _DAMAGE = (
@@ -48,13 +52,17 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
     arrays = {name: v for name, v in values.items() if v is not None and name not in numbers}
     header |= {"format": "anylinreg", "version": VERSION}
-    header |= {"layout": dataclasses.asdict(layout), "numbers": numbers}
+    header |= {"layout": dataclasses.asdict(layout), "numbers": numbers, "entries": [*arrays]}
     text = json.dumps(header, default=_plain_name)
 
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
+            if target.exists():
+                _copy_access(target, draft)
             np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -76,8 +84,9 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
                 if header["format"] != "anylinreg":
                     raise KeyError("format")
                 if header["version"] <= VERSION:
+                    _require_whole(file, stored, header)
                     values = {name: scalar_if_0d(stored[name]) for name in stored.files}
-                    read = _read_model if header["kind"] == "model" else _read_compressed
+                    read = {"model": _read_model, "compressed": _read_compressed}[header["kind"]]
                     return read(header, values | header["numbers"])
         except _DAMAGE as error:
             raise ValueError(
@@ -88,6 +97,30 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
         f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
         "Upgrade anylinreg."
     )
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give a file, before it holds anything, the permissions of the one that it will replace."""
+    shutil.copystat(old, new)
+    for owner in ({"group": old.stat().st_gid}, {"user": old.stat().st_uid}):
+        with contextlib.suppress(AttributeError, PermissionError):  # Windows; not ours to give
+            shutil.chown(new, **owner)  # type: ignore[call-overload]
+
+
+def _require_whole(file: BinaryIO, stored: Any, header: dict[str, Any]) -> None:
+    """A zip file with a damaged directory still opens, less some entries. And NumPy leaves the
+    checksum of an entry unread, if damage has made its shape smaller."""
+    file.seek(-12, os.SEEK_END)
+    count = int.from_bytes(file.read(2), "little")  # by the zip file's closing record
+    lost = set(header.get("entries", ())) - set(stored.files)
+    if count != len(stored.files) or lost or stored.zip.testzip():
+        raise ValueError("some entries are missing or damaged")
+
+
+def _require_shapes(values: dict[str, Any], shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} has shape {np.shape(values[name])}, not {shape}")
 
 
 def _plain_name(name: object) -> object:
@@ -107,6 +140,11 @@ def _compressed_entries(compressed: Compressed) -> tuple[dict[str, Any], dict[st
 
 
 def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compressed:
+    (*batch, m, p), k = values["factor"].shape, values["targets"].shape[-1]
+    shapes = dict.fromkeys(("weight", "log_weight", "eps", "error"), (*batch, 1, 1))
+    shapes |= {"targets": (*batch, m, k), "leftover": (*batch, 1, k), "rounding": (*batch, 1, p)}
+    shapes |= {name: (2, *batch, 1, size) for name, size in zip(_PAIRS, (p, k, 1), strict=True)}
+    _require_shapes(values, shapes)
     fields = {name: values[name] for name in _STATISTICS}
     fields |= {name: tuple(values[name]) for name in _PAIRS}
     fields |= {name: header[name] for name in ("single", "missing")}
@@ -123,21 +161,52 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     header |= {name: getattr(model, f"_{name}") for name in _SETTINGS}
     values |= {name: getattr(model, name) for name in _MODEL}
     values |= {f"loss.{name}": value for name, value in vars(model.loss).items()}
+    if (anchor := model._anchor) is not None:
+        values |= dict(
+            zip(_ANCHOR, (np.stack(anchor.x), np.stack(anchor.y), anchor.spread), strict=True)
+        )
     if model.history is not None:
         values |= {f"history.{name}": getattr(model.history, name) for name in _HISTORY}
     return header, values
 
 
 def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
-    fields = {name: values[name] for name in _MODEL[2:] if name in values}
+    layout = _read_layout(header["layout"])
+    coef = layout.canonical_coef(np.asarray(values["coef"]))
+    _require_shapes(values, _model_shapes(values, layout, coef.shape))
+    fields = {name: values.get(name) for name in _MODEL[2:5]}
+    fields |= {name: values[name] for name in _MODEL[5:]}
     fields |= {f"_{name}": header[name] for name in _SETTINGS}
     loss = _LOSSES[header["loss"]]()
-    fields["loss"] = updated(loss, **{name: values.get(f"loss.{name}") for name in vars(loss)})
-    if "history.loss" in values:
-        fields["history"] = History(*(values.get(f"history.{name}") for name in _HISTORY))
-    if "residual" in values:
-        fields["_evidence"] = Evidence(_read_compressed(header, values), values["residual"])
-    return new_model(values["coef"], values["intercept"], _read_layout(header["layout"]), **fields)
+    fields["loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
+    if "history.n_epochs" in values or "history.loss" in values:
+        course = (values[f"history.{name}"] for name in _HISTORY[:2])
+        fields["history"] = History(*course, *(values.get(f"history.{n}") for n in _HISTORY[2:]))
+    if "single" in header:
+        compressed = _read_compressed(header, values)
+        fields["_evidence"] = Evidence(compressed, values["residual"])
+        fields["_anchor"] = anchor_at_means(compressed, coef, header["fit_intercept"])
+    if "anchor.x" in values:
+        x, y, spread = (values[name] for name in _ANCHOR)
+        fields["_anchor"] = Anchor((x[0], x[1]), (y[0], y[1]), spread)
+    return new_model(values["coef"], values["intercept"], layout, **fields)
+
+
+def _model_shapes(
+    values: dict[str, Any], layout: Layout, coef: tuple[int, ...]
+) -> dict[str, tuple[int, ...]]:
+    """The entries that must stand beside these, with the shapes that `coef` gives them."""
+    *batch, p, k = coef
+    shapes = {"intercept": (*batch, k) if layout.target_axis else (*batch,)}
+    if {"rank", "n_rows", "converged", "factor"} & set(values):  # it was fitted
+        shapes |= dict.fromkeys(("n_rows", "converged"), (*batch,))
+    if "rank" in values or "factor" in values:
+        shapes["rank"] = (*batch,)
+    if "factor" in values:
+        shapes |= {"residual": (*batch, 1, k), "rounding": (*batch, 1, p)}
+    if "anchor.x" in values:
+        shapes |= zip(_ANCHOR, [(2, *batch, 1, p), (2, *batch, 1, k), (*batch, 1, k)], strict=True)
+    return shapes
 
 
 def _read_layout(stored: dict[str, Any]) -> Layout:

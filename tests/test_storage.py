@@ -1,6 +1,8 @@
 """`save` and `load`."""
 
+import contextlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,12 @@ import anylinreg as alr
 pd = pytest.importorskip("pandas")
 X, y = problem()
 RELEASED = Path(__file__).parent / "saved"
+
+
+def unpacked(value):
+    if not hasattr(value, "__dataclass_fields__"):
+        return value
+    return {name: unpacked(part) for name, part in vars(value).items()}
 
 
 def test_a_model_and_a_checkpoint_cross_backends(xp, tmp_path):
@@ -43,14 +51,6 @@ def test_nothing_is_lost(options, tmp_path):
     model = alr.fit(frame, pd.Series(y, name="price"), **options)
     alr.save(model, tmp_path / "model.npz")
     loaded = alr.load(tmp_path / "model.npz")
-
-    def unpacked(value):
-        return (
-            {name: unpacked(part) for name, part in vars(value).items()}
-            if hasattr(value, "__dataclass_fields__")
-            else value
-        )
-
     np.testing.assert_equal(unpacked(loaded), unpacked(model))
     np.testing.assert_equal(loaded.predict(frame), model.predict(frame))
 
@@ -95,3 +95,40 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         alr.save(alr.LinearModel(0, 0), path)
     assert (list(tmp_path.iterdir()), alr.load(path).predict(1)) == ([path], 10)
+
+
+def test_saving_again_keeps_the_permissions(tmp_path):
+    path = tmp_path / "model.npz"
+    path.touch(0o600)
+    alr.save(alr.LinearModel(3, 7), path)
+    assert (path.stat().st_mode & 0o777, alr.load(path).coef) == (0o600, 3)
+    with pytest.raises(OSError, match="folder or a device"):
+        alr.save(alr.LinearModel(3, 7), tmp_path)
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_no_damaged_byte_loses_anything(released, tmp_path):
+    path = tmp_path / "model.npz"
+    alr.save(
+        alr.fit(X, problem(k=12)[1], l2=1, solver=alr.GradientDescent(max_epochs=1, tol=0)), path
+    )
+    good = (RELEASED / "model-1.npz" if released else path).read_bytes()
+    path.write_bytes(good)
+    whole = unpacked(alr.load(path))
+    directory = range(good.index(b"PK\x01\x02"), len(good))
+    shapes = [match.end() for match in re.finditer(rb"'shape': \(", good)]
+    for place, bit in [*((place, 64) for place in directory), *((place, 1) for place in shapes)]:
+        path.write_bytes(good[:place] + bytes([good[place] ^ bit]) + good[place + 1 :])
+        with contextlib.suppress(ValueError):
+            np.testing.assert_equal(unpacked(alr.load(path)), whole)
+
+
+@pytest.mark.parametrize(
+    "change", [{"rank": None}, {"n_rows": None}, {"residual": None}, {"intercept": np.zeros(2)}]
+)
+def test_a_file_that_contradicts_itself_is_refused(change, tmp_path):
+    with np.load(RELEASED / "model-1.npz") as stored:
+        entries = {name: v for name, v in (dict(stored) | change).items() if v is not None}
+    np.savez(tmp_path / "model.npz", **entries)
+    with pytest.raises(ValueError, match="damaged"):
+        alr.load(tmp_path / "model.npz")

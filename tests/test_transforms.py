@@ -159,3 +159,12 @@ def test_the_gradient_of_a_zero_weight_in_wide_ridge():
     alr.fit(torch.asarray(X), torch.asarray(y), weights=w, l2=0.1).coef.sum().backward()
     ends = [exact(X, y, np.r_[step, 1:6], l2=0.1)[0].sum() for step in (0, 1e-8)]
     assert w.grad[0].item() == pytest.approx((ends[1] - ends[0]) / 1e-8, rel=1e-5)
+
+
+@pytest.mark.xp("jax-cpux32", "torch-cpu-float32")
+@pytest.mark.parametrize(
+    "call", [alr.fit_cv, alr.sweep_learning_rates, lambda X, y: alr.fit_rolling(X, y, 10)]
+)
+def test_what_must_see_the_values_says_so(xp, call):
+    with pytest.raises(TypeError, match="does not run under jit, vmap or grad"):
+        transforms(xp)[0](call)(*map(xp, problem(batch=(2,))))

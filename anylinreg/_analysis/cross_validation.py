@@ -8,7 +8,7 @@ from .._backends import Array, public, record, updated
 from .._core.compressed import merge
 from .._core.errors import warn
 from .._core.factor import compress_strictly
-from .._core.labels import pandas_index
+from .._core.frames import pandas_index
 from .._core.model import LinearModel
 from .._core.options import Options
 from .._core.rows import Rows
@@ -70,6 +70,7 @@ def fit_cv(
     grid = None if isinstance(given, str) and given == "auto" else read_grid(given, name)
     request = read_request(X, y, weights, fit_intercept, *others, scale_penalty, missing)
     rows = request.require_single("fit_cv")
+    request.require_values("fit_cv")
     backend, n = rows.backend, rows.sizes[0]
     leave_one = isinstance(folds, str) and folds == "loo"
     # Leverages are exact only if leaving a row out changes neither the active set nor the metric.
@@ -97,7 +98,7 @@ def fit_cv(
         known = np.nan_to_num(backend.to_host(errors).astype(np.float64), nan=np.inf)
         known = known if per_target else known.mean(axis=-1, keepdims=True)
         best = backend.from_host(values[known.argmin(axis=0)], backend.wide)
-        solution = solve_squared(total, updated(options, **{name: best}))
+        solution = solve_squared(total, updated(options, **{name: best}), rows=rows)
         return solution, best, backend.from_host(values, backend.wide), errors
 
     solution, best, values, errors = backend.solve(solve, rows, request.options, gradient="fit_cv")

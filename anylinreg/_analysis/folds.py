@@ -76,7 +76,7 @@ def held_out_errors(
     if name == "l1" or options.l1 is not None:
         solution = solve_path(train, options, name, grid)
         warn_if_unconverged(solution)
-        return compressed_rmse(held, (solution.coef, solution.intercept)) ** 2
+        return compressed_rmse(held, (solution.coef, solution.intercept), solution.anchor) ** 2
     stack = backend.from_host(grid[:, None, None], backend.wide)
 
     def solve(options: Options) -> Found:

@@ -15,7 +15,7 @@ from .._core.rows import Block, Plan, Rows
 from .._solvers.inverse import Inverse, invert
 from .._solvers.refine import scoring_tolerance
 from .._solvers.ridge import bands_of
-from .refits import dominant_rows, pinned_by_leverage, refit
+from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
 
 def leave_one_out(
@@ -52,7 +52,7 @@ def leave_one_out(
         rows, refitted = refit(rows, hard, plain, options, grid, fixed_sum)
     stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
     light = np.sqrt(grid) * stiffest <= (1e2 if backend.wide == backend.xp.float32 else 1e5)
-    if not wide and backend.surely(unpenalised.error > 1e4 * backend.eps(backend.wide)):
+    if not wide and backend.surely(~is_sharp(unpenalised)):
         light = grid == 0  # the penalty makes for a better start
     bands = bands_of(np.where(light, 0, grid), backend)
     grid = np.maximum(grid, (backend.eps(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
@@ -74,19 +74,22 @@ def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
     Solving rotates these into the rows' own coordinates in the solver's basis. Multiplying
     wide rows by that basis would lose the narrow columns beside the broad ones.
     """
-    backend, n = rows.backend, rows.sizes[0]
-    weights = rows.whole().weights
+    backend, (n, _, k) = rows.backend, rows.sizes
+    xp, origin = backend.xp, compressed.y_mean[0]
+    # In one compression with y: where the factor is singular, two need not share a rotation.
+    _, y, weights = rows.whole((None, origin))
     unit = None if weights is None else backend.full((1, 1), 1.0, backend.wide)
-    x_large = rows.large_integers[0]
-    units = updated(rows, y=backend.eye(n, backend.wide), large_integers=(x_large, False))
-    extra = compress_strictly(updated(units, weights=weights, weight_unit=unit))
-
-    def join(*parts: Array) -> Array:
-        return backend.xp.concat(parts, axis=-1)
-
-    names = "targets", "leftover", "y_mean"
-    both = {name: tree_map(join, getattr(compressed, name), getattr(extra, name)) for name in names}
-    return updated(compressed, **both)
+    y, large = (
+        xp.concat([y, backend.eye(n, backend.wide)], axis=-1),
+        (rows.large_integers[0], False),
+    )
+    both = compress_strictly(
+        updated(rows, y=y, weights=weights, weight_unit=unit, large_integers=large)
+    )
+    mean = tree_map(
+        lambda own, new: xp.concat([own, new[:, k:]], axis=-1), compressed.y_mean, both.y_mean
+    )
+    return updated(both, y_mean=mean, weight=compressed.weight)
 
 
 @kernel

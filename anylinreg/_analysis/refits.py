@@ -8,6 +8,7 @@ from .._core.factor import compress_strictly
 from .._core.options import Options
 from .._core.rows import Block, Rows
 from .._solvers.inverse import Inverse
+from .._solvers.refine import scoring_tolerance
 from .folds import held_out_errors, leave_each_out
 
 
@@ -28,31 +29,46 @@ def pinned_by_leverage(
     rows: Rows, compressed: Compressed, inverse: Inverse, l2: Array, intercept: bool
 ) -> Array:
     """Of tall data, as a column: the rows whose leverage at this penalty is nearly 1."""
-    pinned = _near_one(rows, compressed, inverse, l2, intercept=intercept)
-    return _not_lone(rows, pinned, intercept) if rows.backend.surely(pinned) else pinned
+    backend = rows.backend
+    pinned, resolved = _near_one(rows, compressed, inverse, l2, intercept=intercept)
+    if not backend.surely(pinned & resolved):
+        return pinned
+    return pinned & ~(resolved & _lone(rows, pinned, intercept))
 
 
 @kernel
 def _near_one(
     rows: Rows, compressed: Compressed, inverse: Inverse, l2: Array, *, intercept: bool
-) -> Array:
+) -> tuple[Array, Array]:
+    """Those rows; and the rows for which rounding does not hide how a light penalty moves them."""
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
     total = rows.in_block_units(compressed.weight)
     least = xp.clip(1e9 * inverse.error, 1e-6, 1e-3)
     origins = (compressed.x_mean[0] if intercept else None, None)
 
-    def on_block(X: Array, y: Array, weights: Array | None) -> Array:
+    def on_block(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
         block = rows.load(X, y, weights, wide, origins)
         Q = inverse.project(block.X)
         reach = (Q * Q) @ (1 / (1 + inverse.ridge.extra(l2))) + float(intercept)
-        return 1 - reach * block.weights_or_ones() / total < least
+        # A light penalty moves each direction by the square of its stiffness.
+        moves = inverse.ridge.stiffness**2
+        blur = inverse.error * xp.max(moves) * xp.sum(Q * Q, axis=-1, keepdims=True)
+        resolved = (blur < scoring_tolerance(compressed.single) * ((Q * Q) @ moves)) & is_sharp(
+            inverse
+        )
+        return 1 - reach * block.weights_or_ones() / total < least, resolved
 
     return backend.map_rows(on_block, (rows.X, rows.y, rows.weights), rows.plan(wide).rows)
 
 
-def _not_lone(rows: Rows, pinned: Array, intercept: bool) -> Array:
-    """Without the rows that alone vary some column, such as the one row of a category.
+def is_sharp(unpenalised: Inverse) -> Array:
+    """Whether light penalties can be reached from the factorisation that has none."""
+    return unpenalised.error <= 1e4 * unpenalised.backend.eps(unpenalised.error.dtype)
+
+
+def _lone(rows: Rows, pinned: Array, intercept: bool) -> Array:
+    """The rows that alone vary some column, such as the one row of a category.
 
     Their leverage is exactly 1, which the formula can serve.
     """
@@ -70,7 +86,7 @@ def _not_lone(rows: Rows, pinned: Array, intercept: bool) -> Array:
         odd = varying(rows.load(X, y, weights, wide, origins)) & (counts == 1)
         return backend.xp.any(odd, axis=-1, keepdims=True)
 
-    return pinned & ~backend.map_rows(lone, (rows.X, rows.y, rows.weights), plan.rows)
+    return backend.map_rows(lone, (rows.X, rows.y, rows.weights), plan.rows)
 
 
 def refit(

@@ -50,6 +50,7 @@ def sweep_learning_rates(
     """
     solver = settings_of(solver)
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    request.require_values("sweep_learning_rates")
     backend, dtype = request.backend, request.data.dtype
     epochs = 100 if solver.max_epochs is None else solver.max_epochs
     solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)

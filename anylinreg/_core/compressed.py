@@ -22,7 +22,7 @@ from .._backends import (
 )
 from .arrays import require_together
 from .layout import Layout, per_problem
-from .precision import Pair, add_pairs, two_sum
+from .precision import Pair, add_pairs, moved_pair, two_sum
 from .triangular import triangular
 
 Line = tuple[Array, Array]
@@ -125,17 +125,12 @@ class Compressed:
         def move(array: Array) -> Array:
             return target.cast(target.receive(array, source), target.wide)
 
-        moved = tree_map(move, self)
+        pairs = {n: moved_pair(getattr(self, n), target) for n in ("x_mean", "y_mean", "count")}
+        moved = updated(tree_map(move, self), **pairs)
         if target.eps(target.wide) <= source.eps(self.factor.dtype):
             return moved
-
-        def narrow(pair: Pair) -> Pair:
-            high = source.cast(source.cast(pair[0], source.xp.float32), source.wide)
-            return move(high), move((pair[0] - high) + pair[1])
-
-        pairs = {name: narrow(getattr(self, name)) for name in ("x_mean", "y_mean", "count")}
         eps = target.full(moved.eps.shape, target.eps(target.wide), target.wide)
-        return updated(moved, eps=eps, error=moved.error + eps, single=True, **pairs)
+        return updated(moved, eps=eps, error=moved.error + eps, single=True)
 
 
 def best_intercept(compressed: Compressed, coef: Array, fitted: bool = True) -> Array:

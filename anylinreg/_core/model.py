@@ -14,13 +14,13 @@ from .._backends import (
     backend_for,
     backend_of,
     is_dask,
-    kernel,
     public,
     record,
     tree_map,
     updated,
 )
 from .._backends.dask import map_blocks
+from .anchor import Anchor, is_far
 from .arrays import as_array, home_of, is_plain, require_together
 from .compressed import Compressed, Line, select
 from .design import design_matrix, used_rows
@@ -30,6 +30,7 @@ from .frames import read_table
 from .layout import Feature, Layout, scalar_if_0d
 from .levels import matching
 from .losses import Loss, Squared
+from .prediction import predict
 from .problem import column_names, read_problem, result_dtype
 from .scoring import measure, score_compressed
 from .sources import as_compressed
@@ -78,6 +79,7 @@ class LinearModel:
     l1: Array | float = 0.0
     l2: Array | float = 0.0
     loss: Loss = field(default_factory=Squared)
+    _anchor: Anchor | None = None
     _evidence: Evidence | None = None
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
@@ -126,6 +128,14 @@ class LinearModel:
         layout = self._layout
         return layout.canonical_coef(self.coef), layout.canonical_per_target(self.intercept)
 
+    def _needed_anchor(self) -> Anchor | None:
+        """The anchor, unless the data lay so near the origin that it would only cost time."""
+        if self._anchor is None:
+            return None
+        backend = backend_of(self.coef)
+        far = backend.call(is_far, self._layout.canonical_coef(self.coef), self._anchor)
+        return self._anchor if backend.maybe(far) else None
+
     @public
     def predict(self, X: Any) -> Array:
         """`X @ coef + intercept`, for X of shape (..., m, p). A row with NaN gives NaN.
@@ -146,8 +156,8 @@ class LinearModel:
         count = math.prod(self._broadcast(tuple(X.shape[:-2]))) * X.shape[-2] * targets
         size = count * backend.kind(self.coef.dtype)[1] // 8
         require_memory(backend, size, "The prediction", "Predict fewer rows at a time.")
-        predict = functools.partial(_predict, layout=layout, has_rows=has_rows)
-        return backend.call(predict, self.coef, self.intercept, X)
+        shaped = functools.partial(predict, layout=layout, has_rows=has_rows)
+        return backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), X)
 
     @public
     def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
@@ -156,9 +166,10 @@ class LinearModel:
             require_together(model=self.coef, X=compressed.factor)
             compressed = matching(compressed, self._layout)
             self._require_columns(compressed.factor.shape[-1], compressed.targets.shape[-1])
-            return self._layout.per_target(score_compressed(compressed, self._line))
+            return self._layout.per_target(score_compressed(compressed, self._line, self._anchor))
         rows, layout = self._read_rows(X, y, weights)
-        return self._layout.per_target(measure("r2", rows, self._line, layout))
+        anchor = self._anchor if rows.large_integers[1] else self._needed_anchor()
+        return self._layout.per_target(measure("r2", rows, (self._line, anchor), layout))
 
     def to(self, xp: Any, device: Any = None) -> "LinearModel":
         """The same model in `numpy`, `torch` or `jax.numpy`, on a device or the default one."""
@@ -167,7 +178,8 @@ class LinearModel:
         def move(array: Array) -> Array:
             return scalar_if_0d(target.receive(array, source))
 
-        moved = tree_map(move, updated(self, _evidence=None))
+        moved = tree_map(move, updated(self, _anchor=None, _evidence=None))
+        moved = updated(moved, _anchor=self._anchor and self._anchor.to(target))
         if self._evidence is None:
             return moved
         compressed, residual = self._evidence.compressed, self._evidence.residual
@@ -191,13 +203,14 @@ class LinearModel:
     def __repr__(self) -> str:
         return describe_model(self)
 
-    def _read(self, X: Any) -> tuple[Array, bool]:
-        """X as (..., m, p), and whether it came with a row axis."""
+    def _read(self, X: Any, on_host: bool = False) -> tuple[Array, bool]:
+        """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""
         layout = self._layout
         table = read_table(X, "X", column_names(layout))
         if table is None:
-            X = as_array(X, "X", backend_of(self.coef))
-            require_together(model=self.coef, X=X)
+            stays = on_host and is_plain(X)
+            X = as_array(X, "X", None if stays else backend_of(self.coef))
+            require_together(model=self.coef, X=None if stays else X)
             shape = tuple(X.shape)
         else:
             require_together(model=self.coef, X=np.empty(0))
@@ -254,22 +267,3 @@ def new_model(coef: Array, intercept: Array, layout: Layout, **fields: Any) -> L
 
 _DEFAULTS = {name: spec.default for name, spec in vars(LinearModel)["__dataclass_fields__"].items()}
 _DEFAULTS["loss"] = Squared()
-
-
-@kernel
-def _predict(coef: Array, intercept: Array, X: Array, *, layout: Layout, has_rows: bool) -> Array:
-    backend = backend_of(coef)
-    integers = backend.kind(X.dtype)[0] == "int"
-    result = coef.dtype if integers else result_dtype(backend, X.dtype, coef.dtype)
-    dtype = backend.wide if integers else backend.product_dtype(result)
-    coef = backend.cast(layout.canonical_coef(coef), dtype)
-    intercept = backend.cast(layout.canonical_per_target(intercept), dtype)
-
-    def on_block(block: Array) -> Array:
-        return backend.cast(backend.times(backend.cast(block, dtype), coef) + intercept, result)
-
-    width = math.prod(X.shape[:-2]) * X.shape[-1] + math.prod(intercept.shape)
-    rows = max(64, backend.block_bytes // (4 * width))
-    with backend.sharing(width * X.shape[-2] // 4, X.shape[-1]):
-        prediction = backend.map_rows(on_block, [X], rows)
-    return layout.per_row(prediction) if has_rows else layout.per_target(prediction)

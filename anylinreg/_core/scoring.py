@@ -4,18 +4,24 @@ import math
 from collections.abc import Callable
 
 from .._backends import Array, Backend, kernel, updated
-from .compressed import Compressed, Line, best_intercept
+from .anchor import Anchor, from_anchor
+from .compressed import Compressed, Line
 from .errors import warn
 from .faults import raise_bad_values
 from .layout import Layout
 from .rows import Block, Rows, Sums
 
+Anchored = tuple[Line, Anchor | None]
 _Totals = Callable[[Callable[[Block, Array], Sums]], Sums]
 """The weight of all rows, and then the sums of a function of each block and its residuals."""
 
 
 def measure(
-    metric: str, rows: Rows, line: Line | None, layout: Layout, names: tuple[str, str] = ("X", "y")
+    metric: str,
+    rows: Rows,
+    line: Anchored | None,
+    layout: Layout,
+    names: tuple[str, str] = ("X", "y"),
 ) -> Array:
     """A metric, (..., 1, k), of a line on the rows; with no line, X holds the predictions."""
     backend = rows.backend
@@ -38,17 +44,19 @@ def _warn_if_constant(backend: Backend, constant: Array) -> None:
 
 
 @kernel
-def _measure(rows: Rows, line: Line | None, *, metric: str) -> tuple[Array, Array, Array]:
+def _measure(rows: Rows, line: Anchored | None, *, metric: str) -> tuple[Array, Array, Array]:
     """The metric, where the rows hold bad values, and where the target is constant."""
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
+    origins: tuple[Array | None, Array | None] = None, None
     if line is not None:
-        coef, intercept = (backend.cast(part, wide) for part in line)
+        x, y, intercept = from_anchor(*line, wide)
+        coef, origins = backend.cast(line[0][0], wide), (x, y)
+    elif any(rows.large_integers):  # which a cast would round
+        origins = (_centre_and_scale(rows)[0],) * 2
     # A stack of lines on the same rows makes a block's residuals that many times larger.
     lines = 1 if line is None else max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
     plan = rows.plan(wide, shrink=2 * lines, leaves=line is None or coef.ndim <= rows.y.ndim)
-    large = line is None and any(rows.large_integers)  # integers that a cast would round
-    origin = _centre_and_scale(rows)[0] if large else None
 
     def residual(block: Block) -> Array:
         X, y, _ = block
@@ -58,7 +66,7 @@ def _measure(rows: Rows, line: Line | None, *, metric: str) -> tuple[Array, Arra
         def on_block(block: Block) -> Sums:
             return block.weight(), *sums(block, residual(block))
 
-        return rows.total(on_block, wide, plan, (origin, origin))
+        return rows.total(on_block, wide, plan, origins)
 
     def norms(block: Block) -> Sums:
         misses = residual(block)
@@ -71,23 +79,23 @@ def _measure(rows: Rows, line: Line | None, *, metric: str) -> tuple[Array, Arra
     elif metric == "mse":
         weight, loss = totals(lambda block, r: (block.squares(r),))
     elif metric == "rmse":  # as norms, which stay in range where squares would not
-        weight, loss = rows.fold(norms, xp.hypot, wide, plan, (origin, origin))
+        weight, loss = rows.fold(norms, xp.hypot, wide, plan, origins)
     else:
-        loss, spread, constant = _against_the_mean(rows, totals, centred=large)
+        loss, spread, constant = _against_the_mean(rows, totals, origins[1])
     value = loss / weight if constant is None else xp.where(constant, xp.nan, 1 - loss / spread)
     usable = True if line is None else xp.isfinite(intercept)  # a NaN model is not the data's fault
     return backend.cast(value, rows.dtype), ~xp.isfinite(loss) & usable, constant
 
 
-def _against_the_mean(rows: Rows, totals: _Totals, centred: bool) -> Sums:
+def _against_the_mean(rows: Rows, totals: _Totals, origin: Array | None) -> Sums:
     """The sums of the squares of the residuals and of y about its mean, in one unit; and where y
-    is constant."""
+    is constant. `totals` sees y as measured from `origin`."""
     backend = rows.backend
     xp, eps, tiny = backend.xp, backend.eps(backend.wide), backend.tiny(backend.wide)
 
     def squares(centre: Array, scale: Array | None) -> Sums:
         def sums(block: Block, residual: Array) -> Sums:
-            deviation = block.y if centred else block.y - centre
+            deviation = block.y - (centre if origin is None else centre - origin)
             if scale is not None:
                 deviation, residual = deviation / scale, residual / scale
             return block.squares(residual), block.sum(deviation), block.squares(deviation)
@@ -119,29 +127,37 @@ def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
     return centre, backend.power_of_two(size)
 
 
-def score_compressed(compressed: Compressed, line: Line) -> Array:
+def score_compressed(compressed: Compressed, line: Line, anchor: Anchor | None) -> Array:
     """R² of a line on rows that are known only by their statistics."""
     backend = compressed.backend
-    value, constant = backend.call(_score_compressed, compressed, line)
+    value, constant = backend.call(_score_compressed, compressed, line, anchor)
     _warn_if_constant(backend, constant)
     return value
 
 
 @kernel
-def _score_compressed(compressed: Compressed, line: Line) -> tuple[Array, Array]:
+def _score_compressed(
+    compressed: Compressed, line: Line, anchor: Anchor | None
+) -> tuple[Array, Array]:
     backend = compressed.backend
     xp = backend.xp
     spread = xp.hypot(backend.column_norms(compressed.targets), compressed.leftover)
     constant = spread <= backend.eps(backend.wide) ** 2 * xp.abs(compressed.y_mean[0])
-    value = 1 - (compressed_rmse(compressed, line) / backend.nonzero(spread)) ** 2
+    value = 1 - (compressed_rmse(compressed, line, anchor) / backend.nonzero(spread)) ** 2
     return backend.cast(xp.where(constant, xp.nan, value), compressed.dtype), constant
 
 
-def compressed_rmse(compressed: Compressed, line: Line) -> Array:
+def compressed_rmse(compressed: Compressed, line: Line, anchor: Anchor | None) -> Array:
     """The root mean squared error of a line, from the statistics of the rows."""
     backend = compressed.backend
     hypot = backend.xp.hypot
-    coef, intercept = (backend.cast(part, backend.wide) for part in line)
-    bias = best_intercept(compressed, coef) - intercept
+    coef, (x, y, offset) = (
+        backend.cast(line[0], backend.wide),
+        from_anchor(line, anchor, backend.wide),
+    )
+    (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
+    if anchor is not None:
+        x_high, y_high = x_high - x, y_high - y
+    bias = ((y_high - x_high @ coef) - offset) + (y_low - x_low @ coef)
     misfit = backend.column_norms(compressed.targets - compressed.factor @ coef)
     return hypot(hypot(misfit, compressed.leftover), bias)

@@ -49,9 +49,10 @@ def fit_path(
     require_memory(backend, size, f"A path of {len(grid)} fits", remedy)
 
     def solve(data: Rows | Compressed, options: Options) -> Solution:
-        if isinstance(data, Rows):
-            data = compress_strictly(data, leftover=False)
-        return solve_path(data, options, name, grid, progress)
+        if isinstance(data, Compressed):
+            return solve_path(data, options, name, grid, progress)
+        compressed = compress_strictly(data, leftover=False)
+        return solve_path(compressed, options, name, grid, progress, data)
 
     solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
     return request.with_penalty(name, stacked(grid, request.data)).iterated_model(solution)

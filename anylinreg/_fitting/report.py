@@ -29,8 +29,11 @@ def shape_model(
         converged = finite & xp.all(solution.converged, axis=-1, keepdims=True)
 
     def per_model(values: Array) -> Array:
+        return per_problem(for_each_model(values))
+
+    def for_each_model(values: Array) -> Array:
         same = values.shape[:-2] == shape[:-2]
-        return per_problem(values if same else xp.broadcast_to(values, (*shape[:-1], 1)))
+        return values if same else xp.broadcast_to(values, (*shape[:-1], values.shape[-1]))
 
     def per_target(values: Array) -> Array:
         return layout.per_target(xp.broadcast_to(backend.cast(values, dtype), shape))
@@ -57,6 +60,7 @@ def shape_model(
         loss=tree_map(per_target, solution.loss),
         l1=penalty(options.l1),
         l2=penalty(options.l2),
+        _anchor=tree_map(for_each_model, solution.anchor),
         _evidence=evidence,
         _fit_intercept=options.intercept,
     )
@@ -113,7 +117,7 @@ def unconverged(solution: Solution) -> bool:
 def warn_if_unconverged(solution: Solution) -> None:
     if unconverged(solution):
         warn(
-            "The solver ran out of iterations; see model.converged. Nearly collinear columns are "
-            "the usual cause: remove one, raise the penalty, or add l2.",
+            "The solver ran out of iterations, so the coefficients are not at the minimum; see "
+            "model.converged. A heavier l1, or some l2, makes the problem easier.",
             ConvergenceWarning,
         )

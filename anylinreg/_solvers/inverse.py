@@ -5,8 +5,9 @@ import functools
 from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
 from .._core.compressed import Compressed
 from .._core.options import Options
+from .._core.rows import Rows
 from .._core.triangular import invert_patched, sharpened
-from .rank import minimum_norm_basis, null_relations, spectrum
+from .rank import NullSpace, minimum_norm_basis, null_space, sharpened_on_rows
 from .ridge import Ridge, factor_ridge
 from .small import SmallProblem, small_problem
 from .wide import RowSpace, careful_wide, quick_wide
@@ -58,19 +59,30 @@ class Inverse:
 
 
 def invert(
-    compressed: Compressed, options: Options, tolerance: float, known: Array | None = None
+    compressed: Compressed,
+    options: Options,
+    tolerance: float,
+    known: Array | None = None,
+    rows: Rows | None = None,
 ) -> tuple[SmallProblem, Inverse]:
     """Factor the small problem; by SVD only if its rank is in doubt.
 
     `tolerance` is the error that the caller can repair or accept. `known` is the `inverse` from
-    the pass that made `compressed`, if it is at hand.
+    the pass that made `compressed`, if it is at hand. The `rows` sharpen the null space.
     """
     problem, inverse, doubtful = quick_inverse(compressed, options, known, tolerance=tolerance)
 
-    def careful(some: SmallProblem, quick: Inverse) -> Inverse:
-        return _careful(some, options, quick, single=compressed.single)
+    def careful(given: tuple[SmallProblem, Compressed, Rows | None], quick: Inverse) -> Inverse:
+        some = given[0]
+        if some.X.shape[-2] < some.X.shape[-1]:
+            return _careful_wide(some, options)
+        null = null_space(some, options)
+        if given[2] is not None:
+            null = sharpened_on_rows(given[2], given[1], some, null, options.intercept)
+        return _careful(some, options, null, quick, single=compressed.single)
 
-    return problem, compressed.backend.mend(doubtful, careful, problem, inverse)
+    given = problem, compressed, rows
+    return problem, compressed.backend.mend(doubtful, careful, given, inverse)
 
 
 @kernel
@@ -113,18 +125,22 @@ def quick_inverse(
 
 
 @kernel
-def _careful(problem: SmallProblem, options: Options, quick: Inverse, *, single: bool) -> Inverse:
+def _careful_wide(problem: SmallProblem, options: Options) -> Inverse:
+    metric = problem.metric(options)
+    return _wide_inverse(problem, metric, careful_wide(problem, metric, options.l2))
+
+
+@kernel
+def _careful(
+    problem: SmallProblem, options: Options, null: NullSpace, quick: Inverse, *, single: bool
+) -> Inverse:
     """The inverse on the subspace that the data determine."""
     backend, metric = problem.backend, problem.metric(options)
-    m, p = problem.X.shape[-2:]
-    if m < p:
-        return _wide_inverse(problem, metric, careful_wide(problem, metric, options.l2))
-    scale, svd = backend.nonzero(problem.spread), spectrum(problem)
-    relations, pivots = null_relations(problem, svd, metric)
+    scale, relations, pivots = backend.nonzero(problem.spread), null.relations, null.pivots
     subspace = minimum_norm_basis(problem, relations, metric)
     ridge = factor_ridge(problem.X / scale, problem.y, metric / scale, options.l2, pivots, subspace)
     involved = backend.xp.any(relations != 0, axis=-2, keepdims=True)
-    found = _square_inverse(problem, options, ridge, svd.rank, involved)
+    found = _square_inverse(problem, options, ridge, null.rank, involved)
     if options.l2 is None:
         return found
     # A penalty that outweighs the rounding holds the other directions, and they may stay.

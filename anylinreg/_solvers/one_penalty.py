@@ -15,7 +15,7 @@ from .._core.rows import Rows
 from .inverse import quick_inverse
 from .refine import first_estimate, refine, tolerance
 from .small import small_problem
-from .solution import Solution, census
+from .solution import Solution, through_means
 
 _WORTHWHILE = 32
 """With fewer rows or columns than this, the general route costs little more."""
@@ -67,7 +67,8 @@ def _tall(rows: Rows, options: Options, goal: Goal) -> Solution | None:
     if backend.surely(estimate.rough):
         return None
     evidence = Evidence(compressed, estimate.residual, holds_penalty=True)
-    return Solution(estimate.coef, estimate.intercept, *census(compressed), evidence=evidence)
+    facts = through_means(compressed, estimate.coef, intercept=options.intercept)
+    return Solution(estimate.coef, estimate.intercept, *facts, evidence=evidence)
 
 
 @kernel
@@ -95,4 +96,5 @@ def _wide(compressed: Compressed, options: Options) -> tuple[Solution, Array]:
     coef = xp.where(problem.constant.mT, 0.0, coef / metric.mT)
     intercept = best_intercept(compressed, coef, options.intercept)
     evidence = Evidence(compressed, backend.column_norms(problem.y - problem.X @ coef))
-    return Solution(coef, intercept, *census(compressed), evidence=evidence), rough
+    facts = through_means(compressed, coef, intercept=options.intercept)
+    return Solution(coef, intercept, *facts, evidence=evidence), rough

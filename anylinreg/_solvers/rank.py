@@ -1,10 +1,18 @@
 """Which directions the data determine, and the subspace that holds the minimum-norm solution."""
 
+import functools
 import math
 from typing import NamedTuple
 
-from .._backends import Array
+from .._backends import Array, kernel, record, updated
+from .._core.compressed import Compressed
+from .._core.options import Options
+from .._core.rows import Rows
+from .residuals import most_parts, precise_gradient
 from .small import SmallProblem
+
+_ROUGH = 256
+"""How many roundings an entry of a null vector may be off by before it is refined."""
 
 
 class Spectrum(NamedTuple):
@@ -28,21 +36,34 @@ def spectrum(problem: SmallProblem) -> Spectrum:
     return Spectrum(left, values, right, backend.count(values > 1, axis=-2))
 
 
-def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple[Array, Array]:
-    """The null space of a square problem in reduced echelon form, and its pivot columns.
+@record
+class NullSpace:
+    """Of a square problem, in reduced echelon form and in units of each column's noise."""
 
-    Row j of the (..., p, p) result is zero, or a null vector in units of noise that is 1 at
-    column j and 0 at every other pivot. Entries that may be rounding are exactly zero: left
-    in, they would swamp the true ones once columns are back in units that differ by 1e8.
-    Pivots go to the entries that are largest after scaling by `metric`.
+    relations: Array
+    """(..., p, p). Row j is zero, or a null vector that is 1 at column j and 0 at other pivots."""
+    pivots: Array
+    rank: Array
+    root: Array
+    """`rootᵀ root` is the pseudo-inverse of XᵀX."""
+    rough: Array
+    """(..., 1, 1): whether some entry is so small that rounding has taken digits that matter."""
+
+
+@kernel
+def null_space(problem: SmallProblem, options: Options) -> NullSpace:
+    """Pivots go to the entries that are largest in the units of the penalty.
+
+    Entries that may be rounding are exactly zero: left in, they would swamp the true ones once
+    columns are back in units that differ by 1e8.
     """
-    backend = problem.backend
+    backend, svd, metric = problem.backend, spectrum(problem), problem.metric(options)
     xp = backend.xp
     dtype, p = problem.X.dtype, problem.X.shape[-1]
     kept = svd.values > 1
     # Noise of size 1 moves entry j of a null vector by up to row j of the pseudo-inverse.
-    blur = backend.column_norms(xp.where(kept, svd.right / backend.nonzero(svd.values), 0.0))
-    blur = xp.clip(blur, 16 * backend.eps(dtype), 0.1 / math.sqrt(p))
+    root = xp.where(kept, svd.right / backend.nonzero(svd.values), 0.0)
+    blur = xp.clip(backend.column_norms(root), 16 * backend.eps(dtype), 0.1 / math.sqrt(p))
     preference = xp.log(metric) - xp.log(problem.noise)
     constants = backend.count(problem.constant, axis=-1)
     columns = backend.arange(p)
@@ -68,7 +89,60 @@ def null_relations(problem: SmallProblem, svd: Spectrum, metric: Array) -> tuple
     pivots = backend.diagonal(relations) > 0.5
     doubt = blur * backend.column_norms(relations.mT).mT
     real = xp.abs(relations) > xp.clip(doubt, None, 0.1 / math.sqrt(p))
-    return xp.where(pivots, identity, xp.where(real, relations, 0.0)), pivots
+    real = real & ~pivots
+    arithmetic = backend.eps(dtype) * backend.column_norms(root) * problem.spread / problem.noise
+    error = arithmetic * backend.column_norms(relations.mT).mT
+    rough = (real | (pivots & (identity == 1))) & (
+        error > _ROUGH * backend.eps(dtype) * xp.abs(relations)
+    )
+    relations = xp.where(real, relations, identity * backend.cast(pivots, dtype))
+    return NullSpace(relations, pivots, svd.rank, root, xp.any(rough, axis=(-2, -1), keepdims=True))
+
+
+def sharpened_on_rows(
+    rows: Rows, compressed: Compressed, problem: SmallProblem, null: NullSpace, centred: bool
+) -> NullSpace:
+    """Refine each relation as a regression of zeros on X.
+
+    In `end = start + wait`, the factor sees `wait` only to the rounding of the far broader
+    `start`. Yet that entry decides how the solution of least norm shares out the fit.
+    """
+    backend = rows.backend
+    if not backend.maybe(null.rough):
+        return null
+    pivots = backend.read(null.pivots)
+    count = rows.sizes[1] if pivots is None else int(pivots.sum(axis=-1).max())
+    step = functools.partial(_sharpen, rows, compressed, problem, count=count, centred=centred)
+    return backend.when(null.rough, step, null)
+
+
+@kernel
+def _sharpen(
+    rows: Rows,
+    compressed: Compressed,
+    problem: SmallProblem,
+    null: NullSpace,
+    *,
+    count: int,
+    centred: bool,
+) -> NullSpace:
+    backend, noise = rows.backend, problem.noise.mT
+    xp, wide = backend.xp, backend.wide
+    place = xp.cumulative_sum(backend.cast(null.pivots, backend.index), axis=-1).mT
+    pick = backend.cast(null.pivots.mT & (place == backend.arange(count) + 1), wide)
+    vectors = null.relations.mT @ pick
+    unit = backend.power_of_two(backend.column_norms(vectors * (problem.spread.mT / noise)))
+    # These zeros keep the NaN by which y marks a row as missing.
+    zeros = xp.sum(0 * backend.cast(rows.y, wide), axis=-1, keepdims=True)
+    rows = updated(rows, y=zeros, large_integers=(rows.large_integers[0], False))
+    compressed = updated(compressed, y_mean=(0 * unit, 0 * unit))
+    sizes = problem.spread, xp.ones_like(unit), backend.eps(wide) + 0 * unit
+    coef, parts = vectors / unit / noise, most_parts(rows)
+    slope = precise_gradient(rows, compressed, coef, sizes, centred, parts).slope
+    change = pick @ (null.root.mT @ (null.root @ (slope / noise)) * unit).mT
+    change = change - xp.where(null.pivots, change, 0.0) @ null.relations  # pivots stay 1 and 0
+    moves = (null.relations != 0) & ~null.pivots & xp.isfinite(change)
+    return updated(null, relations=xp.where(moves, null.relations + change, null.relations))
 
 
 def minimum_norm_basis(problem: SmallProblem, relations: Array, metric: Array) -> Array:

@@ -10,7 +10,7 @@ from .._core.options import Options
 from .._core.precision import root
 from .._core.rows import Rows
 from .inverse import Inverse
-from .residuals import precise_gradient, slicing
+from .residuals import most_parts, precise_gradient, slicing
 from .small import SmallProblem
 
 System = tuple[Compressed, SmallProblem, Inverse, Options]
@@ -61,18 +61,31 @@ def first_estimate(
     With `polish` it is also rough where the last digits are at stake: if the fit is close, or
     the columns are nearly collinear.
     """
-    backend, amplification = compressed.backend, inverse.amplification
-    xp, coef = backend.xp, inverse.coef(options.l2)
+    backend, coef = compressed.backend, inverse.coef(options.l2)
+    xp, amplification, error = backend.xp, inverse.amplification, inverse.error
+    if inverse.ridge.stiffness is not None:  # those two are of the lightest penalty
+        share, fixed = _share_of_amplification(problem, inverse, options.l2), inverse.ridge.error
+        amplification, error = amplification * share, (error - fixed) * xp.sqrt(share) + fixed
     intercept = best_intercept(compressed, coef, options.intercept)
     y_size, size = _sizes(problem, coef)
     residual = xp.hypot(problem.leftover, backend.column_norms(problem.y - problem.X @ coef))
     allowed = tolerance(compressed.single) * size
     blur = backend.eps(backend.wide) * amplification
-    rough = inverse.error * (size + residual / 8) + blur * residual > allowed
+    rough = error * (size + residual / 8) + blur * residual > allowed
     if polish:
         rough = rough | (y_size > 30 * residual) | (amplification > 500)
     needs = blur * (residual + size / xp.sqrt(amplification)) / backend.nonzero(allowed)
     return Estimate(coef, intercept, residual, rough, needs)
+
+
+def _share_of_amplification(problem: SmallProblem, inverse: Inverse, l2: Array) -> Array:
+    """How much of the norm of H⁺ is left at each penalty."""
+    backend, ridge = problem.backend, inverse.ridge
+    lengths = ridge.stiffness
+    if inverse.span is None:
+        lengths = backend.column_norms(ridge.basis * problem.spread.mT).mT
+    squares = (lengths / backend.nonzero(backend.column_norms(lengths))) ** 2
+    return backend.xp.sum(ridge.shrunk(squares, l2), axis=-2, keepdims=True)
 
 
 def refine(rows: Rows, system: System, estimate: Estimate, polish: bool) -> Estimate:
@@ -93,7 +106,7 @@ def _parts(rows: Rows, needs: Array | None) -> int:
     """How many slices to cut each operand into. A transform hides the need."""
     backend, (plan, bits) = rows.backend, slicing(rows)
     if needs is None:
-        return 1 if rows.dtype != backend.wide else 3 if bits > 6 else 4
+        return 1 if rows.dtype != backend.wide else most_parts(rows)
     most = float(needs[needs < math.inf].max(initial=0))
     if most * summation_noise(backend, backend.wide, plan.leaf_rows) <= backend.eps(backend.wide):
         return 1

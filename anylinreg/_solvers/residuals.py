@@ -33,6 +33,11 @@ def slicing(rows: Rows) -> tuple[Plan, int]:
     return plan, max(3, int(-math.log2(backend.eps(backend.wide) * max(room, p)) / 2))
 
 
+def most_parts(rows: Rows) -> int:
+    """Enough slices for twice the working precision."""
+    return 3 if slicing(rows)[1] > 6 else 4
+
+
 def precise_gradient(
     rows: Rows,
     compressed: Compressed,

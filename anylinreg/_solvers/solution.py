@@ -3,6 +3,7 @@
 from dataclasses import field
 
 from .._backends import Array, Backend, backend_of, kernel, record
+from .._core.anchor import Anchor, anchor_at_means
 from .._core.compressed import Compressed
 from .._core.losses import Loss, Squared
 from .._core.model import Evidence
@@ -15,6 +16,7 @@ class Solution:
 
     coef: Array
     intercept: Array
+    anchor: Anchor
     n_rows: Array
     valid: Array
     """(..., 1, 1): false where the data held NaN or infinity."""
@@ -40,6 +42,14 @@ class Solution:
 def gather_solutions(places: Array, batches: tuple[Solution, ...]) -> Solution:
     """The solutions at these places, were the batches laid end to end."""
     return backend_of(places).gather(batches, places)
+
+
+@kernel
+def through_means(
+    compressed: Compressed, coef: Array, *, intercept: bool
+) -> tuple[Anchor, Array, Array]:
+    """The anchor of a least-squares line, and the `census`."""
+    return anchor_at_means(compressed, coef, intercept), *census(compressed)
 
 
 @kernel

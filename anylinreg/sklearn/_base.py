@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._backends import NUMPY, Array, backend_of, is_array
-from .._core.arrays import as_array
+from .._backends import NUMPY, Array, backend_of, is_array, updated
+from .._core.arrays import as_array, moved_to
 from .._core.model import LinearModel
 from .._fitting.path import read_grid
 
@@ -46,7 +46,11 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         intercept: Array = self.intercept_
         if coef.ndim == 1 and getattr(intercept, "ndim", 0):
             intercept = intercept[0]
-        return LinearModel(coef.mT if coef.ndim == 2 else coef, intercept)
+        line = LinearModel(coef.mT if coef.ndim == 2 else coef, intercept)
+        alike = model and type(line._line[0]) is type(model._line[0])
+        if alike and line._line[0].shape == model._line[0].shape:
+            return updated(line, _anchor=model._anchor)
+        return line
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, reset: bool = True
@@ -61,11 +65,10 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
                     f"X must have shape (n_samples, n_features); got {tuple(X.shape)}."
                 )
             validate_data(self, X, reset=reset, skip_check_array=True)
-            y = y if _is_foreign(y) else backend_of(X).from_host(y)
+            y = y if _is_foreign(y) else moved_to(backend_of(X), as_array(y, "y"), "y")
         else:
             checks = {"multi_output": True, "y_numeric": True} | _UNCHECKED
             X, y = validate_data(self, X, y, reset=reset, **checks)
-            y = y.astype(np.float32, copy=False) if X.dtype == np.float32 else y
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(X.shape[0], sample_weight)
         if sample_weight is not None and not _is_foreign(sample_weight):

@@ -9,8 +9,8 @@ from sklearn.model_selection import GridSearchCV
 from .._analysis.leave_one_out import leave_one_out
 from .._core.problem import Problem
 from .._core.sources import compress_problem
-from .._fitting.fit import fit
 from .._fitting.request import read_request
+from .._solvers.exact import solve_compressed
 from ._base import Linear, read_alpha, total_weight
 from ._exact import Ridge
 
@@ -66,5 +66,10 @@ class RidgeCV(Linear):
         scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
         best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
         self.alpha_ = best.item() if best.size == 1 else best
-        model = fit(compressed, l2=self.alpha_ / total, fit_intercept=self.fit_intercept)
-        return self._present(model)
+        request = read_request(
+            X, y, weights, self.fit_intercept, 0, self.alpha_ / total, False, "raise"
+        )
+        solution = backend.solve(
+            solve_compressed, compressed, request.options, rows, gradient="RidgeCV"
+        )
+        return self._present(request.model(solution))

@@ -35,7 +35,7 @@ def measure(working: Objective, standard: Objective, rank: Array, damped: bool) 
             heaviest = xp.min(damping, axis=-1, keepdims=True).mT
             damped_most = updated(standard, X=standard.X * xp.sqrt(heaviest))
             bottom = xp.maximum(bottom, _extremes(damped_most, rank)[1])
-    if standard.l1 is not None:  # a lasso need not be strongly convex: stop on optimality
+    if standard.l1 is not None:  # a hope: the columns that l1 keeps are checked before a stop
         bottom = xp.maximum(bottom, 1e-4 * top)
     if damped:
         smallest = bottom
@@ -79,6 +79,27 @@ def _flattest(standard: Objective, l2: Array, plain: Array) -> Array:
         values = backend.singular_values(xp.where(xp.isfinite(stack), stack, 0.0))
         penalised = 2 * values[..., -1:, None] ** 2
     return xp.where(xp.any(l2 > 0, axis=-2, keepdims=True), penalised, plain)
+
+
+def flattest_in_play(standard: Objective, in_play: Array) -> Array:
+    """The least curvature, (..., 1, k), along the entries `in_play` of a point, (..., q, k).
+
+    With l1 only those can move. `standard` is as for `_flattest`. Along columns that are exactly
+    dependent, and have no l2, every minimiser is as good, so that direction does not count.
+    """
+    backend = standard.backend
+    xp = backend.xp
+    columns = xp.where(in_play.mT[..., None, :], standard.X[..., None, :, :], 0.0)
+    values = backend.singular_values(xp.where(xp.isfinite(columns), columns, 0.0)).mT
+    real = values > 16 * backend.eps(values.dtype) * values[..., :1, :]
+    least = 2 * xp.min(xp.where(real, values, 1.0), axis=-2, keepdims=True) ** 2
+    if standard.l2 is None:
+        return least
+    dependent = backend.count(real, axis=-2) < backend.count(in_play, axis=-2)
+    shares = xp.where(in_play & (standard.l2 > 0), standard.l2 / (1 + standard.l2), 1.0)
+    share = xp.min(shares, axis=-2, keepdims=True)
+    has_l2 = xp.any(standard.l2 > 0, axis=-2, keepdims=True)
+    return xp.where(has_l2, xp.where(dependent, 0.0, least * (1 - share)) + 2 * share, least)
 
 
 def on_batches(curvature: Curvature, objective: Objective, size: int) -> Curvature:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._backends import STATIC, Array, Backend, kernel, record, updated
 from ..._core.losses import Huber, Loss
+from .curvature import flattest_in_play
 from .objective import Objective
 
 _BLOWN = 1e8
@@ -24,8 +25,10 @@ class Gauge:
     """The means of the columns, if the descent does not centre them itself."""
     curvature: Array
     """The smallest nonzero eigenvalue of the Hessian."""
-    patience: Array
-    """How many epochs the slowest direction needs to shrink many times over."""
+    slowness: Array
+    """About how many plain epochs the slowest direction needs to shrink."""
+    standard: Objective | None
+    """With l1, the compressed objective on standardised columns, to check `curvature` on."""
 
 
 @record
@@ -60,6 +63,8 @@ class State:
     """Epochs since the momentum last restarted."""
     stalled: Array
     """Epochs spent with the gradient at the level of rounding."""
+    flatness: Array
+    """By what factor the curvature has proved to be less than the gauge has it."""
     ceiling: Array
     converged: Array
     running: Array
@@ -179,12 +184,33 @@ def _judge(backend: Backend, method: Method, gauge: Gauge, state: State, gradien
 
     standard = gradient if gauge.centre is None else gradient - gauge.centre * gradient[..., -1:, :]
     coef = (point / gauge.scale)[..., : -1 if method.intercept else None, :]
-    close = norm(standard * gauge.scale) <= method.tol * gauge.curvature * norm(coef)
+    slope, allowed = norm(standard * gauge.scale), method.tol * gauge.curvature * norm(coef)
     reach = norm(point) + method.y_size * xp.max(method.rate, axis=-2, keepdims=True)
     rounding = 8 * backend.eps(point.dtype) * reach
     stalled = state.stalled + backend.cast(norm(gradient * method.rate) <= rounding, point.dtype)
-    converged = state.converged | (state.running & (close | (stalled > gauge.patience)))
-    return updated(state, stalled=stalled, converged=converged, running=state.running & ~converged)
+
+    def is_done(flatness: Array) -> Array:
+        slowness = gauge.slowness * flatness
+        patience = 4 * (xp.sqrt(slowness) if method.accelerate else slowness)
+        return (slope * flatness <= allowed) | (stalled > patience)
+
+    def check(state: State) -> State:
+        """With l1, the bound holds only if the columns in play are as curved as was hoped."""
+        assert gauge.standard is not None
+        least = flattest_in_play(gauge.standard, (point != 0) | (gradient != 0))
+        flatness = xp.maximum(gauge.curvature / backend.cast(least, point.dtype), state.flatness)
+        resumed = state.converged & ~is_done(flatness)
+        running = state.running | resumed
+        return updated(
+            state, flatness=flatness, converged=state.converged & ~resumed, running=running
+        )
+
+    converged = state.converged | (state.running & is_done(state.flatness))
+    state = updated(state, stalled=stalled, converged=converged, running=state.running & ~converged)
+    if gauge.standard is None:
+        return state
+    last = ~xp.any(state.running) | (state.epoch + 1 >= method.max_epochs)
+    return backend.when(last & converged, check, state)
 
 
 @kernel
@@ -196,7 +222,18 @@ def begin(objective: Objective, method: Method, loss: Loss, point: Array) -> Sta
     zero, still = xp.zeros_like(point[..., :1, :]), xp.zeros_like(point)
     epoch = xp.zeros_like(method.max_epochs)
     state = State(
-        point, still, loss, zero, still, epoch, zero, zero, zero + xp.inf, zero != 0, zero == 0
+        point,
+        still,
+        loss,
+        zero,
+        still,
+        epoch,
+        zero,
+        zero,
+        zero + 1,
+        zero + xp.inf,
+        zero != 0,
+        zero == 0,
     )
     state = evaluate(objective, method, state)
     ceiling = _BLOWN * (state.value + method.y_size * (method.y_size if loss.curvature else 1.0))

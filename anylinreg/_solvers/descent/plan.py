@@ -174,6 +174,8 @@ def _plan(
         batch_size=choices.batch_size,
         seed=choices.seed,
     )
+    if gauge is not None and options.l1 is not None:
+        method = updated(method, gauge=updated(method.gauge, standard=reference))
     if choices.on_rows and not choices.standardize and data.is_clean(dtype):
         objective = updated(objective, X=None)  # a compiled kernel would return a copy of it
     return Plan(objective, method, coordinates, coordinates.loss(loss, dtype), curvature)
@@ -193,5 +195,4 @@ def _gauge(
             centre = xp.concat([standard.x_shift.mT, 0 * one], axis=-2)
         scale = scale * shrink
     slowness = 1 + 1 / (stride * curvature.smallest)
-    patience = 4 * (xp.sqrt(slowness) if choices.accelerate else slowness)
-    return Gauge(scale, centre, curvature.standard_smallest, patience)
+    return Gauge(scale, centre, curvature.standard_smallest, slowness, None)

@@ -4,6 +4,7 @@ import functools
 import math
 
 from ..._backends import Array, kernel, record, tree_map, updated
+from ..._core.anchor import anchor_at
 from ..._core.compressed import Compressed, Line
 from ..._core.factor import compress_strictly
 from ..._core.losses import Huber, Loss, Squared
@@ -104,13 +105,18 @@ def _conclude(
     coef, intercept = (xp.where(blown, xp.nan, part) for part in line)
     if isinstance(loss, Huber):
         loss = updated(loss, delta=backend.cast(loss.delta, backend.wide) * unit)
+    x, y = plan.coordinates.x_shift, plan.coordinates.y_shift
+    level = backend.cast(point[..., -1:, :], backend.wide) * unit * float(method.intercept)
+    anchor = anchor_at(x, y, level, backend.cast(method.y_size, backend.wide) * unit)
     if found is None:
         weights = Block(objective.X, objective.y, objective.weights).weights_or_ones()
         # With a start of zero, 0 * NaN still shows in the loss.
         valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
-        solution = Solution(coef, intercept, backend.count(weights != 0, axis=-2), valid)
+        solution = Solution(coef, intercept, anchor, backend.count(weights != 0, axis=-2), valid)
     else:
-        solution = Solution(coef, intercept, *census(found.compressed), found.rank, found.involved)
+        solution = Solution(
+            coef, intercept, anchor, *census(found.compressed), found.rank, found.involved
+        )
         if isinstance(loss, Squared):
             residual = xp.sqrt(backend.cast(state.value, backend.wide)) * unit
             solution = updated(solution, evidence=Evidence(found.compressed, residual))

@@ -10,7 +10,7 @@ from ..._core.options import Options
 from ..._core.progress import progress_bar
 from ..inverse import invert
 from ..small import small_problem
-from ..solution import Solution, census
+from ..solution import Solution, through_means
 from .active_set import Lasso, minimise
 
 
@@ -128,7 +128,8 @@ def _conclude(
     coef, converged = runs[0] if places is None else tree_map(joined, *runs)
     coef = (coef * units.y_unit * units.shrink).mT
     intercept = best_intercept(compressed, coef, options.intercept)
-    return Solution(coef, intercept, *census(compressed), converged=converged.mT)
+    facts = through_means(compressed, coef, intercept=options.intercept)
+    return Solution(coef, intercept, *facts, converged=converged.mT)
 
 
 def _with_rank(solution: Solution, compressed: Compressed, options: Options) -> Solution:

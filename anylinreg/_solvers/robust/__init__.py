@@ -1,6 +1,7 @@
 """The default solvers of the Huber and quantile losses. Their steps are weighted least squares."""
 
 from ..._backends import Array, tree_map, updated
+from ..._core.anchor import anchor_at, anchor_at_means
 from ..._core.factor import compress_strictly
 from ..._core.losses import Huber, Quantile
 from ..._core.options import Options, read_penalty
@@ -35,9 +36,19 @@ def solve_robust(rows: Rows, options: Options, loss: Huber | Quantile) -> Soluti
         lambda *columns: backend.xp.concat(columns, axis=-1), *map(solve, range(rows.sizes[2]))
     )
     coef = coef / scale.mT
+    anchor = anchor_at_means(compressed, coef, intercept=False)
     if options.intercept:
+        anchor = anchor_at(compressed.x_mean[0], 0 * intercept, intercept, anchor.spread)
         intercept = intercept - compressed.x_mean[0] @ coef
     loss = updated(loss, delta=delta[0]) if isinstance(loss, Huber) and loss.delta is None else loss
     return Solution(
-        coef, intercept, *census(compressed), inverse.rank, inverse.involved, None, converged, loss
+        coef,
+        intercept,
+        anchor,
+        *census(compressed),
+        inverse.rank,
+        inverse.involved,
+        None,
+        converged,
+        loss,
     )
