@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import jax
@@ -13,7 +14,7 @@ from jax import lax
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
 
-from . import jax_autodiff, jax_shards
+from . import jax_autodiff, jax_linalg, jax_shards
 from .records import RECORDS, Array, DType, flatten, unflatten
 from .standard import Backend
 from .standard.arrays import ACCELERATOR, Arrays
@@ -21,6 +22,8 @@ from .standard.blocks import Blocks, cut_rows, row_count
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_NAMESPACE = SimpleNamespace(**vars(jnp) | {"linalg": jax_linalg.linalg})
 
 for _record in RECORDS:
     jax.tree_util.register_pytree_node(_record, flatten, unflatten)
@@ -35,7 +38,7 @@ class Jax(Backend):
     size_growth = 4.0  # each size is compiled anew
 
     def __init__(self, device: Any = None) -> None:
-        super().__init__(jnp, device)
+        super().__init__(_NAMESPACE, device)
         if jax.default_backend() != "cpu":
             vars(self).update(ACCELERATOR)
 
@@ -71,14 +74,14 @@ class Jax(Backend):
         return lax.stop_gradient(array)
 
     def cholesky(self, matrix: Array) -> Array:
-        return lax.linalg.cholesky(matrix, symmetrize_input=False).mT
+        return self.xp.linalg.cholesky(matrix, symmetrize_input=False).mT
 
     def invert_upper(self, matrix: Array) -> Array:
         identity = jnp.broadcast_to(self.eye(matrix.shape[-1], matrix.dtype), matrix.shape)
-        return lax.linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
+        return jax_linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
 
     def qr_r(self, matrix: Array) -> Array:
-        return jnp.linalg.qr(matrix, mode="r")
+        return self.xp.linalg.qr(matrix, mode="r")
 
     def any(self, flags: Array) -> bool:
         return bool(np.asarray(flags).any())
