@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import numpy_triangular
+from .blas import blas_threads, borrow_threads
 from .records import Array, DType
 from .standard import Backend
 from .standard.blocks import Blocks, cut_rows, row_count
-from .threads import blas_threads, own_threads, thread_map
+from .threads import thread_count, thread_map
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -185,10 +186,13 @@ class NumPy(Backend):
         if values < 400_000 or columns > 2 * _NARROW:  # too small to repay threads, or too wide
             return nullcontext()
         # Each thread holds a Gram matrix. If those are large, leave many cores to BLAS.
-        return own_threads() if columns <= _NARROW or blas_threads() <= 2 else nullcontext()
+        return borrow_threads() if columns <= _NARROW or blas_threads() <= 2 else nullcontext()
 
     def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         return thread_map(fn, items)
+
+    def map_width(self) -> int:
+        return thread_count()
 
     def fold_rows(
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int

@@ -1,14 +1,22 @@
-"""Run NumPy work on several threads, with BLAS held to one thread in each."""
+"""Run NumPy work on the threads that BLAS has lent.
+
+`concurrent.futures` does not serve: it refuses work once the main thread has ended, and Ctrl-C
+can leave its locks held.
+"""
 
 import collections
 import contextlib
 import functools
 import os
+import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+
+from .blas import join_loan, my_loan
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -16,76 +24,84 @@ U = TypeVar("U")
 MAX_THREADS = 8
 """Each thread holds a few blocks, so this bounds the memory of a pass."""
 
-# The BLAS limit is process-wide. Only the holder of this lock sets and restores it;
-# concurrent and nested callers do their work in their own thread.
-_limiting = threading.Lock()
-_mine = threading.local()
+
+class _Pool:
+    """Daemon threads. A job may start late or never, so nobody may wait for it to start."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.size = 0
+
+    def offer(self, jobs: Sequence[Callable[[], None]]) -> None:
+        with contextlib.suppress(RuntimeError):  # no more threads: at a limit, or at exit
+            while self.size < len(jobs) and not sys.is_finalizing():
+                threading.Thread(target=self._serve, name="anylinreg", daemon=True).start()
+                self.size += 1
+        for job in jobs[: self.size]:
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        np.seterr(all="ignore")
+        while True:
+            self.jobs.get()()
 
 
 @functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def blas_threads() -> int:
-    return min((library.num_threads for library in _blas().lib_controllers), default=1)
-
-
-@functools.cache
-def _pool(process: int) -> Any:
+def _pool(process: int) -> _Pool:
     """Kept, because new threads take milliseconds to find a core; but not across a fork."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(MAX_THREADS - 1, "anylinreg", np.seterr, ("ignore",))
+    return _Pool()
 
 
-@contextlib.contextmanager
-def own_threads() -> Iterator[None]:
-    """Give BLAS's threads to `thread_map`.
-
-    Wrap a whole job, not each pass: after any threaded product BLAS's workers spin for a
-    while, and would take cores from ours.
-    """
-    if not _limiting.acquire(blocking=False):
-        yield
-        return
-    try:
-        _mine.helpers = min(blas_threads(), MAX_THREADS) - 1
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        _mine.helpers = 0
-        _limiting.release()
+def thread_count() -> int:
+    """How many threads `thread_map` may use, the caller's among them."""
+    loan = my_loan()
+    return min(1 + loan.spare, MAX_THREADS) if loan else 1
 
 
 def thread_map(fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
-    """`map`, side by side within `own_threads` and one by one elsewhere."""
-    helpers = getattr(_mine, "helpers", 0)
-    if not helpers or len(items) < 2:
+    """`map`, side by side within `borrow_threads` and one by one elsewhere."""
+    loan, helpers = my_loan(), min(thread_count(), len(items)) - 1
+    if not loan or helpers < 1:
         return map(fn, items)
+    spare, loan.spare = loan.spare, 0  # none are left for a map within `fn`
+    try:
+        return iter(_share(fn, items, helpers))
+    finally:
+        loan.spare = spare
+
+
+def _share(fn: Callable[[T], U], items: Sequence[T], helpers: int) -> list[U]:
+    """The caller works as well, so a short job does not wait for threads to wake."""
     results: list[Any] = [None] * len(items)
     waiting = collections.deque(range(len(items)))
+    failures: list[BaseException] = []
+    busy = [threading.Lock() for _ in range(helpers)]
 
     def work() -> None:
-        try:
-            while True:
-                try:
-                    i = waiting.popleft()
-                except IndexError:
-                    return
-                results[i] = fn(items[i])
-        finally:
-            waiting.clear()  # after a failure, the others stop too
+        while True:
+            try:
+                i = waiting.popleft()
+            except IndexError:
+                return
+            results[i] = fn(items[i])
 
-    # The caller works as well, so a short job does not wait for threads to wake.
-    futures = [_pool(os.getpid()).submit(work) for _ in range(min(helpers, len(items) - 1))]
-    _mine.helpers = 0
+    def assist(lock: threading.Lock) -> None:
+        with lock:
+            try:
+                join_loan()
+                work()
+            except BaseException as failure:
+                failures.append(failure)
+                waiting.clear()
+
     try:
+        _pool(os.getpid()).offer([functools.partial(assist, lock) for lock in busy])
         work()
     finally:
-        _mine.helpers = helpers
-        for future in futures:
-            future.result()
-    return iter(results)
+        waiting.clear()  # after a failure, the others stop too
+        for lock in busy:
+            with lock:  # a helper that starts after this finds nothing to do
+                pass
+    if failures:
+        raise failures.pop(0)
+    return results

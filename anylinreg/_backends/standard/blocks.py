@@ -36,6 +36,10 @@ class RowBlocks(Arrays):
         """`fn` of each item, in order. A backend may run them side by side."""
         return map(fn, items)
 
+    def map_width(self) -> int:
+        """How many items a `map` from here would work on at once, at most."""
+        return 1
+
     def fold_rows(
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
     ) -> T:
