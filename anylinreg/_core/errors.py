@@ -8,8 +8,12 @@ from types import FrameType
 from typing import Any
 
 from .._backends import Backend
+from .memory import free_memory
 
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with the trailing separator
+
+_UNCHECKED_BYTES = 1 << 25
+"""Smaller work takes too little time to repay reading the limits on memory."""
 
 NO_ROWS = (
     "No rows are left: each has a missing value or zero weight. Fill the gaps, or leave out the "
@@ -53,18 +57,16 @@ def counted(count: int, noun: str) -> str:
 
 
 def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> None:
-    """Refuse work that needs `size` bytes more than the host has free.
+    """Refuse work that needs `size` bytes more than the process can have.
 
     The system would grant the memory and then kill the process. A GPU's allocator fails
     at once by itself.
     """
-    if size < 1 << 28 or not backend.on_host:
+    if size < _UNCHECKED_BYTES or not backend.on_host:
         return
-    import psutil
-
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if size > free:
         raise MemoryError(
-            f"{purpose} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+            f"{purpose} needs about {size / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free. "
             f"{remedy}"
         )
