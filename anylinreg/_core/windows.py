@@ -2,7 +2,8 @@
 
 Cut the rows into blocks as long as the window. A window is then the tail of one block and the
 head of the next, and running sums give every head and tail. Where sums are not accurate
-enough, factors of ever longer runs are merged instead.
+enough, a window is merged from factors instead: one of the rows that it shares with its
+neighbours, and those of the few rows at its two edges.
 """
 
 import math
@@ -10,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
+from .._backends import Array, Backend, backend_of, kernel, record, tree_map
 from .compressed import Compressed, merge
 from .factor import compress_rows
 from .moments import Attempt, Goal, Sums, View, from_sums, sums_of_block
@@ -139,31 +140,67 @@ def compress_strips(
     return found, found.rotate | (found.rescale & faint) | ~found.compressed.usable
 
 
-def compress_windows_carefully(rows: Rows, window: int) -> Compressed:
-    """Each window by merges, in a number of rounds that grows with the logarithm of its length."""
-    n = rows.sizes[0]
-    runs, result, covered, size = _single_rows(rows), None, 0, 1
-    window = min(window, 1 << (n - 1).bit_length())
-    while covered < window:
-        if window & size:
-            lag = rows.backend.from_host(covered)
+def careful_compressor(
+    rows: Rows, window: int, wanted: np.ndarray
+) -> Callable[[np.ndarray], Compressed]:
+    """A function that compresses, by merges, the windows that end at some of the `wanted` rows.
+
+    The rows are cut into pieces. Windows that end in the same piece share a core: the `depth`
+    pieces before it. Only the cores are held at once.
+    """
+    backend, (n, p, _) = rows.backend, rows.sizes
+    piece = 2 * (p + 1)  # so that its factors take less memory than its rows
+    if window >= n:  # any longer window holds the same rows, and this one has the least edges
+        window = piece * math.ceil(n / piece)
+    depth = max(0, window // piece - 1)
+    if depth:
+        lasts = np.unique(wanted // piece) - 1
+        span = np.arange(max(-1, lasts[0] - depth + 1), lasts[-1] + 1)
+        # The pieces that these cores cover, laid end to end, have the same cores.
+        covered = span[lasts[np.searchsorted(lasts, span)] - span < depth]
+        pieces = _compress_sets(rows, piece * covered[:, None] + np.arange(piece))
+        cores = _merge_runs(pieces, depth)
+
+    def compress(ends: np.ndarray) -> Compressed:
+        number, within = np.divmod(ends[:, None], piece)
+        back = np.arange(window - depth * piece)
+        edges = ends[:, None] - np.where(back <= within, back, back + depth * piece)
+        if not depth:
+            return _compress_sets(rows, edges)
+        places = backend.from_host(np.searchsorted(covered, number[:, 0] - 1))
+        return _compress_sets(rows, edges, backend.gather([cores], places))
+
+    return compress
+
+
+def _compress_sets(rows: Rows, index: np.ndarray, *others: Compressed) -> Compressed:
+    """Merge the rows on each line of `index`, but for negative entries, with `others`.
+
+    They are taken p + 1 at a time. So few rows are their own factor, which loses nothing.
+    """
+    size = rows.sizes[1] + 1
+    index = np.pad(index, ((0, 0), (0, -index.shape[1] % size)), constant_values=-1)
+    groups = np.split(index, index.shape[1] // size, axis=1)
+    # Padding repeats a row of its own set, for another might be far out of scale.
+    filler = np.maximum(index[:, :1], 0)
+    batches = (rows.gather(np.where(group < 0, filler, group), group >= 0) for group in groups)
+    return merge(*others, *(compress_rows(batch, Goal(1.0, 1.0)) for batch in batches))
+
+
+def _merge_runs(runs: Compressed, length: int) -> Compressed:
+    """Merge the `length` entries that end at each, in about log₂(length) rounds."""
+    backend, result, covered, size = runs.backend, None, 0, 1
+    if length >= runs.batch[0]:
+        length = 1 << (runs.batch[0] - 1).bit_length()
+    while covered < length:
+        if length & size:
+            lag = backend.from_host(covered)
             result = runs if result is None else _join_earlier(runs, result, lag)
             covered += size
-        if covered < window:
-            runs, size = _join_earlier(runs, runs, rows.backend.from_host(size)), 2 * size
+        if covered < length:
+            runs, size = _join_earlier(runs, runs, backend.from_host(size)), 2 * size
     assert result is not None
     return result
-
-
-def _single_rows(rows: Rows) -> Compressed:
-    """One problem for each row, with a square factor of zeros."""
-    backend, (n, p, k) = rows.backend, rows.sizes
-    singles = compress_rows(rows.gather(np.arange(n)[:, None]), Goal(1.0, 1.0))
-    return updated(
-        singles,
-        factor=backend.full((n, p, p), 0.0, backend.wide),
-        targets=backend.full((n, p, k), 0.0, backend.wide),
-    )
 
 
 @kernel
