@@ -7,7 +7,10 @@ from typing import ClassVar, TypeAlias
 
 from .._backends import Array, backend_of, record, updated
 
-_MAD_OF_NORMAL = 0.6744897501960817
+_DELTA_PER_MEDIAN = 1.345 / 0.6744897501960817
+"""1.345 standard deviations of normal noise, over its median size."""
+_ROUNDING_MARGIN = 1000
+"""Residuals within this many floors of zero may be nothing but rounding."""
 
 
 @record
@@ -56,10 +59,18 @@ class Huber:
         return 2 * backend_of(residual).clamp(residual, self.delta)
 
     def tuned(self, residual: Array, weights: Array | None, floor: Array) -> "Huber":
-        """This loss with the delta that is 95% as efficient as least squares on normal noise."""
+        """This loss with the delta that suits these residuals.
+
+        A descent from zero starts on the line of a y that is mostly zero. A first delta of 0
+        would hold it there, so the mean residual then takes the place of the median.
+        """
         xp = backend_of(residual).xp
-        scale = weighted_median(xp.abs(residual), weights) / _MAD_OF_NORMAL
-        return updated(self, delta=xp.maximum(1.345 * scale, floor))
+        delta = efficient_delta(residual, weights, floor)
+        if self.delta is None:
+            size = xp.abs(residual if weights is None else residual * weights)
+            wide = xp.maximum(_DELTA_PER_MEDIAN * xp.mean(size, axis=-2, keepdims=True), floor)
+            delta = xp.where(delta > _ROUNDING_MARGIN * floor, delta, wide)
+        return updated(self, delta=delta)
 
 
 @record
@@ -87,6 +98,27 @@ class Quantile:
 Loss: TypeAlias = Squared | Huber | Quantile
 
 
+def efficient_delta(residual: Array, weights: Array | None, floor: Array) -> Array:
+    """The Huber delta that is 95% as efficient as least squares on normal noise."""
+    xp = backend_of(residual).xp
+    return xp.maximum(_DELTA_PER_MEDIAN * weighted_median(xp.abs(residual), weights), floor)
+
+
+def typical_size(values: Array, weights: Array | None) -> Array:
+    """The median size of each column. If that is 0, the median of the rest; if none, 1."""
+    backend = backend_of(values)
+    xp = backend.xp
+    size = xp.abs(values)
+
+    def without_zeros(median: Array) -> Array:
+        counted = backend.cast(size > 0, size.dtype)
+        rest = weighted_median(size, counted if weights is None else counted * weights)
+        return xp.where(median > 0, median, xp.where(xp.isfinite(rest), rest, 1.0))
+
+    median = weighted_median(size, weights)
+    return backend.when(median == 0, without_zeros, median)
+
+
 def weighted_median(values: Array, weights: Array | None) -> Array:
     """The median of each column, as if each row were repeated by its weight."""
     backend = backend_of(values)
@@ -97,7 +129,9 @@ def weighted_median(values: Array, weights: Array | None) -> Array:
     ranked = xp.take_along_axis(values, order, axis=-2)
     weights = xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2)
     below = xp.cumulative_sum(weights, axis=-2)
-    half, slack = below[..., -1:, :] / 2, 8 * backend.eps(values.dtype) * below[..., -1:, :]
+    # Each row may add a rounding to the sum. In float32 that bound would span many rows.
+    rounding = max(8 * backend.eps(values.dtype), values.shape[-2] * math.ulp(1.0))
+    half, slack = below[..., -1:, :] / 2, rounding * below[..., -1:, :]
     low, high = (
         xp.min(xp.where(below > half + side, ranked, xp.inf), axis=-2, keepdims=True)
         for side in (-slack, slack)

@@ -5,16 +5,16 @@ from typing import Any
 
 from .._backends import public
 from .._core.compressed import Compressed
-from .._core.losses import Loss, Quantile, Squared
+from .._core.losses import Huber, Loss, Quantile, Squared
 from .._core.model import LinearModel
 from .._solvers.descent.settings import GradientDescent, settings_of
 from .._solvers.exact import solve_exact
 from .._solvers.gradient import exact_gradient
-from .._solvers.robust import solve_robust
 from .._solvers.solution import Solution
 from .._solvers.squared import solve_squared
 from .descent import fit_by_descent
 from .request import Request, read_request
+from .robust import fit_robust, warn_if_collapsed
 
 
 @public
@@ -71,20 +71,24 @@ def fit(
         solution = backend.solve(solve_squared, data, options, gradient="a fit with l1")
         return request.iterated_model(solution)
 
-    name = f"{type(loss).__name__} loss"
-    if not isinstance(loss, Squared):
-        request.require_rows(name)
+    if isinstance(loss, Squared):
+        return fit_by_descent(request, loss, settings, progress)
+    request.require_rows(f"{type(loss).__name__} loss")
     penalised = options.l1 is not None or options.l2 is not None
     if isinstance(loss, Quantile) and penalised and solver is None:
         raise ValueError(
             "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
             "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
         )
-    if solver is not None or options.l1 is not None:
-        return fit_by_descent(request, loss, settings, progress)
-    request.require_copies(3)
-    solution = backend.solve(solve_robust, data, options, loss, gradient=f"a fit with {name}")
-    return request.iterated_model(solution)
+    descends = solver is not None or options.l1 is not None
+    if descends:
+        model = fit_by_descent(request, loss, settings, progress)
+    else:
+        model = fit_robust(request, loss)
+    # A fixed number of epochs never warns.
+    if isinstance(loss, Huber) and loss.delta is None and settings.tol != 0:
+        warn_if_collapsed(request, model, descends)
+    return model
 
 
 def closed_form(request: Request, lasting: bool = False) -> Solution:

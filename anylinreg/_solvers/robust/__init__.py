@@ -26,7 +26,7 @@ def solve_robust(rows: Rows, options: Options, loss: Huber | Quantile) -> Soluti
 
         target = updated(everything, y=column(everything.y), l2=tree_map(column, everything.l2))
         if isinstance(loss, Quantile):
-            return solve_quantile(target, tree_map(column, start), loss.q)
+            return solve_quantile(target, tree_map(column, start), inverse, loss.q)
         delta = loss.delta
         if delta is not None:
             delta = column(read_penalty(delta, "delta", rows.y))

@@ -1,13 +1,26 @@
-"""Huber regression by Newton steps with a line search, reusing a Hessian while it serves."""
+"""Huber regression by Newton steps with a line search, reusing a Hessian while it serves.
 
+If delta is to be found, it follows the residuals after every step. Where that is slow, as when y
+has many ties, it is held until the line settles, and then moved by `delta_search`.
+"""
+
+import functools
 from collections.abc import Callable
 
-from ..._backends import Array, kernel, record, updated
+from ..._backends import Array, kernel, record, tree_map, updated
 from ..._core.compressed import Line
-from ..._core.losses import Huber
+from ..._core.losses import efficient_delta
+from .delta_search import Search, next_trial, start_search
 from .newton import Hessian, Target, advance, factor_hessian
 
 _MAX_STEPS = 500
+"""Most fits take about 10 steps, and the hardest searches for delta about 100."""
+_SLOW = 0.4
+"""A step above this share of the last is slow: a new Hessian would repay its cost."""
+_PATIENCE = 3
+"""The slow steps after which the search takes over. Ordinary fits have one or two."""
+_SETTLED = 0.03
+"""After a step below this share of the error in delta, the sign of that error can be trusted."""
 
 
 @record
@@ -15,6 +28,12 @@ class _State:
     line: Line
     residual: Array
     delta: Array
+    wanted: Array
+    """The delta that the residuals call for."""
+    search: Search | None
+    """None if delta was given."""
+    patience: Array
+    """How many more slow steps may pass before the search begins."""
     hessian: Hessian | None
     moved: Array
     """The size of the last step, in units of y."""
@@ -26,32 +45,36 @@ def solve_huber(
     target: Target, line: Line, delta: Array | None, hessian: Hessian | None
 ) -> tuple[Array, Array, Array, Array]:
     """The coefficients, the intercept, whether they converged, and the final delta."""
-    backend = target.backend
     state, floor = _begin(target, line, delta)
-
-    def refactor(state: _State) -> _State:
-        weights = _curvature(target, state.residual, state.delta)
-        return updated(state, hessian=factor_hessian(target, weights))
-
-    def step(state: _State) -> _State:
-        return _step(target, backend.when(state.slow, refactor, state), floor, tune=delta is None)
-
-    state = refactor(state) if hessian is None else updated(state, hessian=hessian)
-    state = backend.loop(lambda state: state.running, step, state, _MAX_STEPS)
+    state = _refactor(target, state) if hessian is None else updated(state, hessian=hessian)
+    iterate = functools.partial(_iterate, target, floor)
+    state = target.backend.loop(lambda state: state.running, iterate, state, _MAX_STEPS)
     return *state.line, ~state.running, state.delta
+
+
+def _iterate(target: Target, floor: Array, state: _State) -> _State:
+    backend = target.backend
+    state = backend.when(state.slow, functools.partial(_refactor, target), state)
+    state, searching = _step(target, state, floor)
+    if state.search is None:
+        return state
+    return backend.when(searching, functools.partial(_move_delta, target, searching, floor), state)
 
 
 @kernel
 def _begin(target: Target, line: Line, delta: Array | None) -> tuple[_State, Array]:
     xp = target.backend.xp
-    residual, floor = target.y - target.predict(line), target.floor()
-    delta = _tuned(target, residual, floor) if delta is None else delta + 0 * floor
-    moved, slow, running = xp.full_like(floor, xp.inf), floor < 0, xp.isfinite(line[1])
-    return _State(line, residual, delta, None, moved, slow, running), floor
+    residual, floor = target.residual(line), target.floor()
+    search = start_search(line) if delta is None else None
+    delta = efficient_delta(residual, target.weights, floor) if delta is None else delta + 0 * floor
+    patience, moved = xp.full_like(floor, _PATIENCE), xp.full_like(floor, xp.inf)
+    slow, running = floor < 0, xp.isfinite(line[1])
+    return _State(line, residual, delta, delta, search, patience, None, moved, slow, running), floor
 
 
-def _tuned(target: Target, residual: Array, floor: Array) -> Array:
-    return Huber().tuned(residual, target.shares if target.weighted else None, floor).delta
+def _refactor(target: Target, state: _State) -> _State:
+    weights = _curvature(target, state.residual, state.delta)
+    return updated(state, hessian=factor_hessian(target, weights))
 
 
 @kernel
@@ -63,7 +86,60 @@ def _curvature(target: Target, residual: Array, delta: Array) -> Array:
 
 
 @kernel
-def _step(target: Target, state: _State, floor: Array, *, tune: bool) -> _State:
+def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
+    """The state after one Newton step, and where delta was held for the search."""
+    backend = target.backend
+    xp = backend.xp
+    searching = state.running & (state.patience <= 0)
+    line, distance = _newton_step(target, state)
+    residual = target.residual(line)
+    delta = wanted = state.delta
+    if state.search is not None:
+        wanted = efficient_delta(residual, target.weights, floor)
+        delta = xp.where(searching | ~state.running, delta, wanted)
+    moved = distance + xp.abs(delta - state.delta)
+    goal, noise = _limits(target, residual, delta, floor)
+    stalled = (moved >= state.moved) & (moved <= noise)
+    running = state.running & (moved > goal) & ~stalled
+    slow = running & (moved > _SLOW * state.moved)
+    # In units of delta, so that steps which only shrink along with it count as slow.
+    patience = state.patience - backend.cast(
+        moved * (state.delta / delta) > _SLOW * state.moved, moved.dtype
+    )
+    return _State(
+        line, residual, delta, wanted, state.search, patience, state.hessian, moved, slow, running
+    ), searching
+
+
+def _limits(target: Target, residual: Array, delta: Array, floor: Array) -> tuple[Array, Array]:
+    """A step that is small enough to stop at, and the largest that may be only rounding.
+
+    Coefficients that cancel raise the rounding above the floor; steps then stop shrinking.
+    """
+    backend = target.backend
+    error = target.tolerance * target.mean(backend.clamp(backend.xp.abs(residual), delta))
+    return error + floor, 1000 * error + 30 * floor
+
+
+@kernel
+def _move_delta(target: Target, searching: Array, floor: Array, state: _State) -> _State:
+    """Where the line has settled, stop if delta is right, or else try the next."""
+    xp = target.backend.xp
+    assert state.search is not None
+    search, delta, line = next_trial(state.search, state.delta, state.wanted, state.line, floor)
+    error, resting = xp.abs(state.wanted - state.delta), ~state.running
+    goal, noise = _limits(target, state.residual, state.delta, floor)
+    right = (error <= noise) & (xp.abs(delta - state.delta) <= goal + _SETTLED * error)
+    move = searching & xp.where(resting, ~right, state.moved <= _SETTLED * error)
+    new = search, delta, line, xp.full_like(delta, xp.inf)
+    old = state.search, state.delta, state.line, state.moved
+    search, delta, line, moved = tree_map(functools.partial(xp.where, move), new, old)
+    state = updated(state, search=search, delta=delta, line=line, moved=moved)
+    return updated(state, residual=target.residual(line), running=state.running | move)
+
+
+def _newton_step(target: Target, state: _State) -> tuple[Line, Array]:
+    """The next line, and how far its predictions are from the last."""
     backend = target.backend
     xp = backend.xp
     assert state.hessian is not None
@@ -80,17 +156,8 @@ def _step(target: Target, state: _State, floor: Array, *, tune: bool) -> _State:
         coef = state.line[0] + length * step[0]
         return rate - target.l2 * backend.column_dots(coef, step[0] / state.delta)
 
-    length = xp.where(state.running, _line_search(target, descent_rate, floor), 0.0)
-    line = advance(state.line, step, length)
-    residual = target.y - target.predict(line)
-    delta = _tuned(target, residual, floor) if tune else state.delta
-    moved = length * target.mean(xp.abs(change)) + xp.abs(delta - state.delta)
-    typical = target.mean(backend.clamp(xp.abs(residual), delta))
-    # Coefficients that cancel raise the rounding above the floor; steps then stop shrinking.
-    stalled = (moved >= state.moved) & (moved <= 1000 * target.tolerance * typical + 30 * floor)
-    running = state.running & (moved > target.tolerance * typical + floor) & ~stalled
-    slow = running & (moved > 0.4 * state.moved)
-    return _State(line, residual, delta, state.hessian, moved, slow, running)
+    length = xp.where(state.running, _line_search(target, descent_rate, state.delta), 0.0)
+    return advance(state.line, step, length), length * target.mean(xp.abs(change))
 
 
 def _line_search(target: Target, rate: Callable[[Array], Array], like: Array) -> Array:

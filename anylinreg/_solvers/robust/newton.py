@@ -6,7 +6,7 @@ from dataclasses import field
 from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
 from ..._core.compressed import Compressed, Line, best_intercept
 from ..._core.factor import compress_rows
-from ..._core.losses import weighted_median
+from ..._core.losses import typical_size, weighted_median
 from ..._core.moments import Goal
 from ..._core.options import Options
 from ..._core.rows import Rows
@@ -33,20 +33,27 @@ class Target:
     def backend(self) -> Backend:
         return backend_of(self.y)
 
+    @property
+    def weights(self) -> Array | None:
+        return self.shares if self.weighted else None
+
     def predict(self, line: Line) -> Array:
         return self.backend.times(self.X, line[0]) + line[1]
+
+    def residual(self, line: Line) -> Array:
+        return self.y - self.predict(line)
 
     def mean(self, values: Array) -> Array:
         return self.backend.inner(self.shares, values)
 
     def median(self, values: Array) -> Array:
-        return weighted_median(values, self.shares if self.weighted else None)
+        return weighted_median(values, self.weights)
 
     def floor(self) -> Array:
         """The size of the rounding in a typical residual. Never 0."""
         backend = self.backend
-        eps, size = backend.eps(self.y.dtype), backend.xp.abs(self.y)
-        return 4 * eps * (self.median(size) + eps * backend.nonzero(self.mean(size)))
+        eps, mean = backend.eps(self.y.dtype), self.mean(backend.xp.abs(self.y))
+        return 4 * eps * (typical_size(self.y, self.weights) + eps * mean)
 
 
 @kernel

@@ -1,116 +1,185 @@
-"""Quantile regression by a primal-dual interior point method, with Mehrotra's corrector.
+"""Quantile regression on many rows, by Portnoy and Koenker's preprocessing.
 
-The residual is split as `above - below`, both positive. The dual gives each row a score
-`rank` in (0, 1), with Σ w x (rank - (1 - q)) = 0. At the minimum `rank * below` and
-`(1 - rank) * above` vanish, and their weighted sum bounds how far the objective is from it.
+The loss is linear on each side of the line, so rows that are sure to stay on one side act as one
+row at their mean. A fit to a sample tells which those are. Merging can only lower the loss, so if
+the small problem's line leaves each merged row on its side, it is the best line for all the rows.
 """
 
 import functools
-from typing import NamedTuple
+import math
+import operator
 
-from ..._backends import Array, kernel, record, tree_map
+import numpy as np
+
+from ..._backends import Array, backend_of, kernel, tree_map, updated
 from ..._core.compressed import Line
-from .newton import Hessian, Target, advance, factor_hessian
+from ..inverse import Inverse
+from .interior_point import allowed_gap, interior_point
+from .newton import Target
 
-_MAX_STEPS = 300
-
-
-@record
-class _State:
-    line: Line
-    above: Array
-    below: Array
-    rank: Array
-    rest: Array
-    """1 - rank, kept apart because either may be tiny."""
-    running: Array
-
-
-class _Direction(NamedTuple):
-    line: Line
-    above: Array
-    below: Array
-    rank: Array
-    primal_length: Array
-    dual_length: Array
+_FEWEST_ROWS = 10_000
+"""Below this, two small fits cost as much as the whole one."""
+_MOST_KEPT = 0.5
+"""If a larger share of the rows must be kept, merging the rest does not pay."""
+_SAMPLE = 0.6
+"""The sample has this many times `(p n) ** (2 / 3)` rows, which balances the two fits."""
+_SAMPLE_TOLERANCE = 1e-6
+"""The sample's own error is far larger, but ties must end up near the line."""
+_TIED = 100
+"""A row within this many of the sample's tolerances, or floors, of the line has no known side."""
+_STANDARD_ERRORS = 4
+"""How far the band of kept rows reaches. A row beyond it seldom changes side."""
+_FEW = 0.2
+"""Up to this share of the kept rows, strays join them. More mean that the band is too narrow."""
+_MAX_ROUNDS = 8
+"""Most fits take one round or two. After so many, the whole problem is cheaper."""
 
 
-def solve_quantile(target: Target, line: Line, q: float) -> tuple[Array, Array, Array]:
+def solve_quantile(
+    target: Target, line: Line, inverse: Inverse, q: float
+) -> tuple[Array, Array, Array]:
     """The coefficients, the intercept, and whether they converged."""
-    state, floor = _begin(target, line, q=q)
+    backend = target.backend
+    xp, (*batch, n, _) = backend.xp, target.y.shape
+    # How many rows are kept depends on the values, which a trace hides.
+    if n < _FEWEST_ROWS or 2 * _band(target, q) > _MOST_KEPT or backend.is_traced(line[1]):
+        line, converged = interior_point(target, line, q)
+        return *line, converged
+    problems = target, line, _reach(target, inverse)
+    found = [
+        _solve_one(*tree_map(operator.itemgetter((*index, ...)), problems), q)
+        for index in np.ndindex(*batch)
+    ]
+    line, converged = tree_map(
+        lambda *parts: xp.reshape(xp.stack(parts), (*batch, *parts[0].shape)), *found
+    )
+    return *line, converged
 
-    def step(state: _State) -> _State:
-        return _step(target, state, factor_hessian(target, _weights(target, state)), floor, q=q)
 
-    state = target.backend.loop(lambda state: state.running, step, state, _MAX_STEPS)
-    return *state.line, ~state.running
+def _solve_one(target: Target, start: Line, reach: Array, q: float) -> tuple[Line, Array]:
+    """One problem of a batch. The interior point takes all its rows if merging fails."""
+    backend = target.backend
+    usable = backend.xp.isfinite(start[1]) & (target.mean(reach) > 0)
+    line = _solve_merged(target, start, reach, q) if backend.any(usable) else None
+    return interior_point(target, start, q) if line is None else (line, usable)
+
+
+def _solve_merged(target: Target, start: Line, reach: Array, q: float) -> Line | None:
+    backend, n = target.backend, target.y.shape[-2]
+    size, band = _sample_size(target), _band(target, q)
+    # One draw from each of `size` equal strata. The seed is fixed, so that results repeat.
+    draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+    sample = _sample(target, reach, backend.from_host(draws, backend.wide))
+    pilot, _ = interior_point(sample, start, q)
+    distance, gap = _distances(target, sample, pilot, reach, q=q)
+    kept = _within(distance, band, size=size)
+    for _ in range(_MAX_ROUNDS):
+        count = int(backend.xp.count_nonzero(kept))
+        if count > _MOST_KEPT * n:
+            break
+        merged = _merge(target, kept, distance, size=backend.padded(count))
+        line, converged = interior_point(merged, pilot, q, gap)
+        strays, excess = _strays(target, line, kept, distance)
+        if backend.any(converged & (excess <= gap)):
+            return line
+        if 0 < int(backend.xp.count_nonzero(strays)) <= _FEW * count:
+            kept = kept | strays
+        else:
+            band *= 2
+            kept = kept | _within(distance, band, size=size)
+    return None
+
+
+def _sample_size(target: Target) -> int:
+    n, p = target.X.shape[-2:]
+    return math.ceil(_SAMPLE * ((p + 1) * n) ** (2 / 3))
+
+
+def _band(target: Target, q: float) -> float:
+    """The share of the rows to keep on each side of the sample's line.
+
+    At an extreme q that line rests on the outermost rows, and errs by about `fitted` at least.
+    """
+    fitted = (target.X.shape[-1] + 1) / _sample_size(target)
+    return _STANDARD_ERRORS * (math.sqrt(q * (1 - q) * fitted) + 2 * fitted)
 
 
 @kernel
-def _begin(target: Target, line: Line, *, q: float) -> tuple[_State, Array]:
-    xp = target.backend.xp
-    residual, floor = target.y - target.predict(line), target.floor()
-    size = xp.abs(residual)
-    margin = target.mean(size) + floor
-    scores = xp.full_like(size, 1 - q), xp.full_like(size, q)
-    above, below = (size + residual) / 2 + margin, (size - residual) / 2 + margin
-    return _State(line, above, below, *scores, xp.isfinite(margin)), floor
+def _reach(target: Target, inverse: Inverse) -> Array:
+    """The root of each row's leverage: how far an error in the line moves its prediction."""
+    backend = target.backend
+    rows = max(1, backend.block_bytes // (8 * max(target.X.shape[-1], 1)))
+    return backend.map_rows(functools.partial(_root_leverage, inverse), [target.X], rows)
 
 
-def _give(state: _State) -> Array:
-    """How freely each row's score moves with its residual."""
-    return 1 / (state.above / state.rest + state.below / state.rank)
+def _root_leverage(inverse: Inverse, X: Array) -> Array:
+    whitened = inverse.project(X).mT
+    return inverse.backend.xp.sqrt(1 + inverse.backend.column_dots(whitened, whitened).mT)
 
 
 @kernel
-def _weights(target: Target, state: _State) -> Array:
-    return target.shares * _give(state)
-
-
-@kernel
-def _step(target: Target, state: _State, hessian: Hessian, floor: Array, *, q: float) -> _State:
+def _sample(target: Target, reach: Array, draws: Array) -> Target:
+    """Rows drawn by weight and reach, so that rare levels are not missed, and weighed to match."""
     backend = target.backend
     xp = backend.xp
-    above, below, rank, rest = state.above, state.below, state.rank, state.rest
-    residual, give = target.y - target.predict(state.line), _give(state)
+    edges = xp.cumulative_sum((target.shares * reach)[:, 0])
+    index = xp.searchsorted(edges, draws * edges[-1])
+    X, y, reach = (backend.take_rows(values, index) for values in (target.X, target.y, reach))
+    shares = 1 / (reach * xp.sum(1 / reach))
+    return updated(target, X=X, y=y, shares=shares, weighted=True, tolerance=_SAMPLE_TOLERANCE)
 
-    def longest(*shrink_rates: Array) -> Array:
-        """The step, at most 1, that stops just short of the first zero."""
-        fastest = xp.max(xp.maximum(*shrink_rates), axis=-2, keepdims=True)
-        return 0.9995 / xp.clip(fastest, 0.9995, None)
 
-    def direction(goal_above: Array | float, goal_below: Array | float) -> _Direction:
-        """The Newton step towards `rest * above = goal_above` and `rank * below = goal_below`."""
-        aim_above, aim_below = goal_above / rest, goal_below / rank
-        wanted = residual - aim_above + aim_below
-        pull = target.shares * (give * wanted + (rank - (1 - q)))
-        line = hessian.solve(target, pull, state.line[0])
-        d_rank = give * (wanted - target.predict(line))
-        if target.weighted:  # a deleted row must not hold the others back
-            d_rank = xp.where(target.shares > 0, d_rank, 0.0)
-        up, down = d_rank / rest, d_rank / rank
-        rate_above, rate_below = 1 - up - aim_above / above, 1 + down - aim_below / below
-        lengths = longest(rate_above, rate_below), longest(up, -down)
-        return _Direction(line, -rate_above * above, -rate_below * below, d_rank, *lengths)
+@kernel
+def _distances(
+    target: Target, sample: Target, pilot: Line, reach: Array, *, q: float
+) -> tuple[Array, Array]:
+    """Each row's residual in units of its reach, and the gap that the whole fit may leave.
 
-    def after(d: _Direction) -> tuple[Array, ...]:
-        length, turn = d.primal_length, d.dual_length * d.rank
-        return above + length * d.above, below + length * d.below, rank + turn, rest - turn
+    A tie with the line is at 0, so it is always kept. A deleted row is at infinity.
+    """
+    xp = target.backend.xp
+    typical, floor = sample.median(xp.abs(sample.residual(pilot))), sample.floor()
+    residual = target.residual(pilot)
+    tied = xp.abs(residual) <= _TIED * (sample.tolerance * typical + floor)
+    distance = xp.where(target.shares > 0, xp.where(tied, 0.0, residual / reach), xp.inf)
+    return distance, allowed_gap(target, typical, floor, q)
 
-    def gap(above: Array, below: Array, rank: Array, rest: Array) -> Array:
-        return target.mean(rest * above + rank * below)
 
-    now, bold = gap(above, below, rank, rest), direction(0.0, 0.0)
-    goal = (gap(*after(bold)) / backend.nonzero(now)) ** 3 * now / 2
-    second_order = bold.rank * (bold.primal_length * bold.dual_length) ** 0.5
-    d = direction(goal + second_order * bold.above, goal - second_order * bold.below)
-    moved = after(d)
-    left = gap(*moved)
-    # Measured against a typical residual, since outliers can make the objective anything.
-    typical = min(q, 1 - q) * target.median(xp.abs(residual))
-    keep = state.running & xp.isfinite(left)
-    new = advance(state.line, d.line, d.primal_length), *moved
-    old = state.line, above, below, rank, rest
-    line, above, below, rank, rest = tree_map(functools.partial(xp.where, keep), new, old)
-    done = left <= target.tolerance * typical + floor / 8
-    return _State(line, above, below, rank, rest, state.running & ~done)
+@kernel
+def _within(distance: Array, band: float, *, size: int) -> Array:
+    """Which rows are among the nearest share `band` on their side, judged from `size` of them."""
+    backend = backend_of(distance)
+    xp, stride = backend.xp, distance.shape[0] // size
+    ranked = xp.sort(distance[:: stride | 1, 0], stable=False)
+    count = ranked.shape[0]
+    places = backend.cast(backend.arange(count) - xp.count_nonzero(ranked < 0), ranked.dtype)
+    near = xp.where(xp.abs(places) <= band * count, ranked, 0.0)
+    return (distance >= xp.min(near)) & (distance <= xp.max(near)) & xp.isfinite(distance)
+
+
+@kernel
+def _merge(target: Target, kept: Array, distance: Array, *, size: int) -> Target:
+    """The kept rows, padded to `size` with deleted ones, and a mean row for each side."""
+    backend = target.backend
+    xp = backend.xp
+    seen, places = xp.cumulative_sum(backend.cast(kept[:, 0], backend.index)), backend.arange(size)
+    present = places < seen[-1]
+    index = xp.where(present, xp.searchsorted(seen, places + 1), 0)
+    shares = [xp.where(present[:, None], backend.take_rows(target.shares, index), 0.0)]
+    X, y = [backend.take_rows(target.X, index)], [backend.take_rows(target.y, index)]
+    for side in (distance < 0, distance > 0):
+        weights = target.shares * backend.cast(side & ~kept, target.shares.dtype)
+        total = xp.sum(weights, axis=-2, keepdims=True)
+        shares.append(total)
+        X.append(backend.inner(weights, target.X) / backend.nonzero(total))
+        y.append(backend.inner(weights, target.y) / backend.nonzero(total))
+    return updated(target, X=xp.concat(X), y=xp.concat(y), shares=xp.concat(shares), weighted=True)
+
+
+@kernel
+def _strays(target: Target, line: Line, kept: Array, distance: Array) -> tuple[Array, Array]:
+    """The merged rows that `line` puts on the wrong side, and the loss that merging hid."""
+    xp = target.backend.xp
+    residual = target.residual(line)
+    strays = ((residual > 0) != (distance > 0)) & ~kept & (target.shares > 0)
+    return strays, target.mean(xp.where(strays, xp.abs(residual), 0.0))
