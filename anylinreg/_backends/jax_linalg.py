@@ -37,6 +37,7 @@ def _unsplit(routine: Routine, flops: float) -> Routine:
         @custom_vmap  # type: ignore[untyped-decorator]
         def run(*stacks: Array) -> Any:
             batch = jnp.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
+            stacks = tuple(jnp.broadcast_to(s, (*batch, *s.shape[-2:])) for s in stacks)
             m, n = stacks[0].shape[-2], max(stack.shape[-1] for stack in stacks)
             size = max(1, UNSPLIT_FLOPS // max(1, math.ceil(flops * m * n * min(m, n))))
             if math.prod(batch) <= size:
@@ -60,11 +61,7 @@ def _unsplit(routine: Routine, flops: float) -> Routine:
 def _in_chunks(routine: Routine, batch: tuple[int, ...], size: int, *stacks: Array) -> Any:
     """`routine`, on `size` matrices at a time."""
     count = math.prod(batch)
-    shapes = [stack.shape[-2:] for stack in stacks]
-    flat = [
-        jnp.broadcast_to(stack, (*batch, *shape)).reshape(count, *shape)
-        for stack, shape in zip(stacks, shapes, strict=True)
-    ]
+    flat = [stack.reshape(count, *stack.shape[-2:]) for stack in stacks]
 
     def fill(i: Array, out: Any) -> Any:
         start = i * size  # both slices clamp it, so the last chunk overlaps the one before
