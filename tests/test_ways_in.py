@@ -96,7 +96,7 @@ def test_predictions_far_from_zero(xp, kind, tmp_path):
     X, near, y = far_from_zero(xp, kind)
     model, right = alr.fit(X, xp(y)), alr.fit(near, y)
     alr.save(model, tmp_path / "model.npz")
-    tol = 2e-6 if xp.single else 1e-13
+    tol = 1e-5 if xp.single else 1e-13  # the error of the coefficients counts too
     for same in (model, alr.load(tmp_path / "model.npz").to(xp.module, xp.device)):
         xp.close(same.predict(X), right.predict(near), tol)
         xp.close(same.score(X, xp(y)), right.score(near, y), tol)
@@ -191,3 +191,37 @@ def test_many_targets_with_l1_choose_between_twins():
     Y = (2 * x + rng.normal(size=(200, 40)) / 10).astype("f4")
     right = alr.fit(X, Y[:, :8], l1=0.1).coef
     np.testing.assert_allclose(alr.fit(X, Y, l1=0.1).coef[:, :8], right, atol=1e-4)
+
+
+@pytest.mark.xp("numpy", "torch-cpu-float64", "strict-x32")
+@pytest.mark.parametrize("hardness", [0.4, 1])
+@pytest.mark.parametrize("options", [{}, {"l2": 1e-12}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("window", [12, 70, None])
+def test_windows_keep_the_promise(xp, hardness, window, options):
+    X, y = map(xp.stored, conditioned((1e3 if xp.single else 1e6) ** hardness, p=4))
+    w = xp.stored(np.linspace(1, 3, 200))
+    coef = xp.host(alr.fit_rolling(xp(X), xp(y), window, weights=xp(w), **options).coef)
+    for end in (99, 150, 199):
+        rows = slice(end + 1 - (window or end + 1), end + 1)
+        intercept, l2 = options.get("fit_intercept", True), options.get("l2", 0)
+        right = exact(X[rows], y[rows], w[rows], intercept=intercept, l2=l2)[0]
+        assert normwise(coef[end], right, X[rows]) <= xp.tol
+
+
+@pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
+@pytest.mark.parametrize("dtype", [float, int])
+def test_windows_of_a_start_a_wait_and_their_sum(dtype):
+    rng = np.random.default_rng(0)
+    start = (1.7e9 if dtype is float else 17 * 10**17) + rng.integers(0, 3 * 10**7, 100)
+    wait = rng.poisson(2, 100)
+    X, y = np.column_stack([start, wait, start + wait]), wait + rng.normal(size=100)
+    right = exact(X[50:], y[50:], l2=1e-200)[0]
+    assert normwise(alr.fit_rolling(X, y, 50).coef[-1], right, X[50:] - X[0]) < 1e-11
+
+
+@pytest.mark.parametrize("l2", [0.02, 1, 100])
+def test_a_heavy_penalty_on_nearly_collinear_columns(l2):
+    """The unpenalised coefficients are huge here, and must not leave their rounding behind."""
+    (X, y), w = conditioned(1e6, n=60, p=4), np.linspace(0, 1, 60)
+    X = X / X.std(0)
+    assert normwise(alr.fit(X, y, weights=w, l2=l2).coef, exact(X, y, w, l2=l2)[0], X) <= 1e-11

@@ -195,6 +195,10 @@ def from_sums(rows: Rows, sums: Sums, view: View, dtype: DType, length: int, goa
     failed = finite & (~(error <= allowed) | xp.any(found.doubt > enough, axis=-1, keepdims=True))
     mild = amplification <= goal.factor / summation_noise(backend, backend.wide, length) / 2
 
+    if view.pilot is not None:  # subtracting a fit whose terms cancel rounds y by their size
+        terms = backend.column_norms(view.pilot * found.x_scale.mT) / (y_scale + tiny)
+        error = error + backend.eps(dtype) * xp.max(terms, axis=-1, keepdims=True)
+
     y_offset = xp.where(finite, found.y_offset, xp.nan)  # the mark of unusable values
     centres = two_sum(view.x_shift, found.x_offset), two_sum(view.y_shift, y_offset)
     return Attempt(

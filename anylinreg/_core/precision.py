@@ -41,6 +41,16 @@ def two_product(backend: Backend, a: Array, b: Array) -> Pair:
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
+def multiply_pairs(a: Pair, b: Pair) -> Pair:
+    """a * b, to twice the working precision."""
+    lift = 2.0 ** math.ceil(1 - math.log2(backend_of(a[0]).eps(a[0].dtype)) / 2)
+    a_high, b_high = snap(a[0], a[0] * lift), snap(b[0], b[0] * lift)
+    a_low, b_low = (a[0] - a_high) + a[1], (b[0] - b_high) + b[1]
+    # The first three products are exact, but for what the low parts of the pairs add.
+    high, low = two_sum(a_high * b_high, a_high * (b[0] - b_high) + (a[0] - a_high) * b_high)
+    return high, low + (a_high * b[1] + a[1] * b_high + a_low * b_low)
+
+
 def rounds_integers(backend: Backend, dtype: DType) -> bool:
     """Whether this is a type of integers that the widest float cannot all hold."""
     kind, bits = backend.kind(dtype)
@@ -113,6 +123,26 @@ def sliced_product(
         products = [multiply(left[i], factors[order - i]) for i in range(order + 1)]
         terms.append(sum(products[1:], products[0]))
     return terms
+
+
+def precise_inner(a: Pair, b: Pair) -> Pair:
+    """aᵀ b for short matrices, to nearly twice the precision of their columns' largest entries."""
+    backend = backend_of(a[0])
+    xp, eps = backend.xp, backend.eps(a[0].dtype)
+    bits = int(-math.log2(4 * eps * a[0].shape[-2]) / 2)
+
+    def cut(high: Array, low: Array) -> tuple[list[Array], list[Array]]:
+        unit = backend.power_of_two(xp.max(xp.abs(high), axis=-2, keepdims=True))
+        bigs = [unit * (6 / eps * 2.0 ** (-bits * i)) for i in range(1, 3 if bits > 16 else 4)]
+        pieces, tails = slices(high, bigs)
+        tails = [tail + low for tail in tails]
+        return [*pieces[:-1], tails[-1]], tails
+
+    first, *terms = sliced_product(backend.inner, cut(*a)[0], *cut(*b))
+    total = first, 0 * first
+    for term in terms:
+        total = add_pairs(total, (term, 0.0))
+    return total
 
 
 def root(backend: Backend, squares: Array) -> Array:

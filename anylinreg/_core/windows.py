@@ -6,6 +6,7 @@ enough, a window is merged from factors instead: one of the rows that it shares 
 neighbours, and those of the few rows at its two edges.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ from .._backends import Array, Backend, backend_of, kernel, record, tree_map
 from .compressed import Compressed, merge
 from .factor import compress_rows
 from .moments import Attempt, Goal, Sums, View, from_sums, sums_of_block
+from .precise_sums import PreciseSums, centre_of, precise_sums
 from .precision import difference
 from .rows import Rows
 
@@ -135,14 +137,18 @@ def compress_strips(
     terms = sums_of_block(backend, *(values[..., None, :] for values in strips.rows))
     sums = Sums(*map(totals, terms, strips.common))
     view = View(*(xp.repeat(shift, length, axis=0) for shift in strips.shifts))
-    goal = Goal(1e-4, 1e-2) if like.dtype == xp.float32 else Goal(1e-9, 1e-7)
+    goal = Goal(1e-4, 1e-2) if like.dtype == xp.float32 else Goal(1e-10, 1e-7)
     found = from_sums(like, sums, view, backend.wide, length, goal)
     return found, found.rotate | (found.rescale & faint) | ~found.compressed.usable
 
 
+Summary = tuple[Compressed, PreciseSums]
+"""A factor to solve with, and the sums to refine the solution on."""
+
+
 def careful_compressor(
-    rows: Rows, window: int, wanted: np.ndarray
-) -> Callable[[np.ndarray], Compressed]:
+    rows: Rows, window: int, wanted: np.ndarray, intercept: bool
+) -> Callable[[np.ndarray], Summary]:
     """A function that compresses, by merges, the windows that end at some of the `wanted` rows.
 
     The rows are cut into pieces. Windows that end in the same piece share a core: the `depth`
@@ -158,61 +164,74 @@ def careful_compressor(
         span = np.arange(max(-1, lasts[0] - depth + 1), lasts[-1] + 1)
         # The pieces that these cores cover, laid end to end, have the same cores.
         covered = span[lasts[np.searchsorted(lasts, span)] - span < depth]
-        pieces = _compress_sets(rows, piece * covered[:, None] + np.arange(piece))
-        cores = _merge_runs(pieces, depth)
+        pieces = _compress_sets(rows, piece * covered[:, None] + np.arange(piece), intercept)
+        cores = _merge_runs(pieces, depth, intercept)
 
-    def compress(ends: np.ndarray) -> Compressed:
+    def compress(ends: np.ndarray) -> Summary:
         number, within = np.divmod(ends[:, None], piece)
         back = np.arange(window - depth * piece)
         edges = ends[:, None] - np.where(back <= within, back, back + depth * piece)
         if not depth:
-            return _compress_sets(rows, edges)
+            return _compress_sets(rows, edges, intercept)
         places = backend.from_host(np.searchsorted(covered, number[:, 0] - 1))
-        return _compress_sets(rows, edges, backend.gather([cores], places))
+        return _compress_sets(rows, edges, intercept, backend.gather([cores], places))
 
     return compress
 
 
-def _compress_sets(rows: Rows, index: np.ndarray, *others: Compressed) -> Compressed:
-    """Merge the rows on each line of `index`, but for negative entries, with `others`.
+def _compress_sets(
+    rows: Rows, index: np.ndarray, intercept: bool, core: Summary | None = None
+) -> Summary:
+    """Merge the rows on each line of `index`, but for negative entries, with a `core`.
 
     They are taken p + 1 at a time. So few rows are their own factor, which loses nothing.
     """
     size = rows.sizes[1] + 1
     index = np.pad(index, ((0, 0), (0, -index.shape[1] % size)), constant_values=-1)
-    groups = np.split(index, index.shape[1] // size, axis=1)
     # Padding repeats a row of its own set, for another might be far out of scale.
-    filler = np.maximum(index[:, :1], 0)
-    batches = (rows.gather(np.where(group < 0, filler, group), group >= 0) for group in groups)
-    return merge(*others, *(compress_rows(batch, Goal(1.0, 1.0)) for batch in batches))
+    sets = rows.gather(np.where(index < 0, np.maximum(index[:, :1], 0), index), index >= 0)
+    groups = (sets.take(slice(start, start + size)) for start in range(0, index.shape[1], size))
+    parts = [compress_rows(group, Goal(1.0, 1.0)) for group in groups]
+    compressed = merge(*parts) if core is None else merge(core[0], *parts)
+    return compressed, _sums_of_sets(sets, compressed, core and core[1], intercept=intercept)
 
 
-def _merge_runs(runs: Compressed, length: int) -> Compressed:
+@kernel
+def _sums_of_sets(
+    sets: Rows, compressed: Compressed, core: PreciseSums | None, *, intercept: bool
+) -> PreciseSums:
+    sums = precise_sums(sets, centre_of(compressed, intercept))
+    return sums if core is None else sums.plus(core)
+
+
+def _merge_runs(runs: Summary, length: int, intercept: bool) -> Summary:
     """Merge the `length` entries that end at each, in about log₂(length) rounds."""
-    backend, result, covered, size = runs.backend, None, 0, 1
-    if length >= runs.batch[0]:
-        length = 1 << (runs.batch[0] - 1).bit_length()
+    backend, count, result, covered, size = runs[0].backend, runs[0].batch[0], None, 0, 1
+    if length >= count:
+        length = 1 << (count - 1).bit_length()
+    join = functools.partial(_join_earlier, intercept=intercept)
     while covered < length:
         if length & size:
-            lag = backend.from_host(covered)
-            result = runs if result is None else _join_earlier(runs, result, lag)
+            result = runs if result is None else join(backend.from_host(covered), runs, result)
             covered += size
         if covered < length:
-            runs, size = _join_earlier(runs, runs, backend.from_host(size)), 2 * size
+            runs, size = join(backend.from_host(size), runs, runs), 2 * size
     assert result is not None
     return result
 
 
 @kernel
-def _join_earlier(earlier: Compressed, later: Compressed, lag: Array) -> Compressed:
+def _join_earlier(lag: Array, earlier: Summary, later: Summary, *, intercept: bool) -> Summary:
     """Merge entry i - lag of one stack, where there is one, with entry i of the other."""
-    backend = later.backend
+    backend = later[0].backend
     xp = backend.xp
-    places = backend.arange(later.batch[0]) - lag
+    places = backend.arange(later[0].batch[0]) - lag
     exists = places >= 0
 
     def delayed(values: Array) -> Array:
         moved = xp.take(values, xp.where(exists, places, 0), axis=0)
         return xp.where(exists[:, None, None], moved, 0.0)
 
-    return merge(tree_map(delayed, earlier), later)
+    earlier = tree_map(delayed, earlier)
+    compressed = merge(earlier[0], later[0])
+    return compressed, later[1].about(centre_of(compressed, intercept)).plus(earlier[1])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .._core.rows import Rows
 from .inverse import Inverse, invert
 from .one_penalty import solve_one_penalty, solve_wide_ridge
 from .refine import first_estimate, refine, tolerance
+from .residuals import Source
 from .ridge import Found, by_band
 from .small import SmallProblem
 from .solution import Solution, through_means
@@ -55,16 +57,16 @@ def solve_exact(
     return solve_one_penalty(data, options, penalised) or in_chunks(solve, data)
 
 
-def solve_compressed(compressed: Compressed, options: Options, rows: Rows) -> Solution:
+def solve_compressed(compressed: Compressed, options: Options, rows: Source) -> Solution:
     """The closed form of rows that have been compressed already, as accurate as `solve_exact`."""
-    with rows.sharing():
+    with rows.sharing() if isinstance(rows, Rows) else nullcontext():
         return solve_wide_ridge(compressed, options) or _solve(
             compressed, options, None, rows, False
         )
 
 
 def _solve(
-    compressed: Compressed, options: Options, known: Array | None, rows: Rows | None, polish: bool
+    compressed: Compressed, options: Options, known: Array | None, rows: Source | None, polish: bool
 ) -> Solution:
     """Solve the small problem and, if the rows are at hand, refine on them."""
     allowed = tolerance(compressed.single) if rows is None else 1e-4

@@ -5,9 +5,9 @@ import functools
 from .._backends import Array, Backend, backend_of, kernel, record, tree_map, updated
 from .._core.compressed import Compressed
 from .._core.options import Options
-from .._core.rows import Rows
 from .._core.triangular import invert_patched, sharpened
 from .rank import NullSpace, minimum_norm_basis, null_space, sharpened_on_rows
+from .residuals import Source
 from .ridge import Ridge, factor_ridge
 from .small import SmallProblem, small_problem
 from .wide import RowSpace, careful_wide, quick_wide
@@ -63,7 +63,7 @@ def invert(
     options: Options,
     tolerance: float,
     known: Array | None = None,
-    rows: Rows | None = None,
+    rows: Source | None = None,
 ) -> tuple[SmallProblem, Inverse]:
     """Factor the small problem; by SVD only if its rank is in doubt.
 
@@ -72,7 +72,7 @@ def invert(
     """
     problem, inverse, doubtful = quick_inverse(compressed, options, known, tolerance=tolerance)
 
-    def careful(given: tuple[SmallProblem, Compressed, Rows | None], quick: Inverse) -> Inverse:
+    def careful(given: tuple[SmallProblem, Compressed, Source | None], quick: Inverse) -> Inverse:
         some = given[0]
         if some.X.shape[-2] < some.X.shape[-1]:
             return _careful_wide(some, options)

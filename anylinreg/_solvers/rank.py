@@ -7,8 +7,7 @@ from typing import NamedTuple
 from .._backends import Array, kernel, record, updated
 from .._core.compressed import Compressed
 from .._core.options import Options
-from .._core.rows import Rows
-from .residuals import most_parts, precise_gradient
+from .residuals import Source, most_parts, precise_gradient, with_zero_targets
 from .small import SmallProblem
 
 _ROUGH = 256
@@ -100,7 +99,7 @@ def null_space(problem: SmallProblem, options: Options) -> NullSpace:
 
 
 def sharpened_on_rows(
-    rows: Rows, compressed: Compressed, problem: SmallProblem, null: NullSpace, centred: bool
+    rows: Source, compressed: Compressed, problem: SmallProblem, null: NullSpace, centred: bool
 ) -> NullSpace:
     """Refine each relation as a regression of zeros on X.
 
@@ -111,14 +110,14 @@ def sharpened_on_rows(
     if not backend.maybe(null.rough):
         return null
     pivots = backend.read(null.pivots)
-    count = rows.sizes[1] if pivots is None else int(pivots.sum(axis=-1).max())
+    count = problem.X.shape[-1] if pivots is None else int(pivots.sum(axis=-1).max())
     step = functools.partial(_sharpen, rows, compressed, problem, count=count, centred=centred)
-    return backend.when(null.rough, step, null)
+    return backend.loop(lambda null: null.rough, step, null, 3)
 
 
 @kernel
 def _sharpen(
-    rows: Rows,
+    rows: Source,
     compressed: Compressed,
     problem: SmallProblem,
     null: NullSpace,
@@ -132,9 +131,7 @@ def _sharpen(
     pick = backend.cast(null.pivots.mT & (place == backend.arange(count) + 1), wide)
     vectors = null.relations.mT @ pick
     unit = backend.power_of_two(backend.column_norms(vectors * (problem.spread.mT / noise)))
-    # These zeros keep the NaN by which y marks a row as missing.
-    zeros = xp.sum(0 * backend.cast(rows.y, wide), axis=-1, keepdims=True)
-    rows = updated(rows, y=zeros, large_integers=(rows.large_integers[0], False))
+    rows = with_zero_targets(rows)
     compressed = updated(compressed, y_mean=(0 * unit, 0 * unit))
     sizes = problem.spread, xp.ones_like(unit), backend.eps(wide) + 0 * unit
     coef, parts = vectors / unit / noise, most_parts(rows)
@@ -142,7 +139,9 @@ def _sharpen(
     change = pick @ (null.root.mT @ (null.root @ (slope / noise)) * unit).mT
     change = change - xp.where(null.pivots, change, 0.0) @ null.relations  # pivots stay 1 and 0
     moves = (null.relations != 0) & ~null.pivots & xp.isfinite(change)
-    return updated(null, relations=xp.where(moves, null.relations + change, null.relations))
+    relations = xp.where(moves, null.relations + change, null.relations)
+    rough = moves & (xp.abs(change) > backend.eps(wide) ** 0.5 * xp.abs(relations))
+    return updated(null, relations=relations, rough=xp.any(rough, axis=(-2, -1), keepdims=True))
 
 
 def minimum_norm_basis(problem: SmallProblem, relations: Array, metric: Array) -> Array:

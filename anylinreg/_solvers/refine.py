@@ -10,7 +10,7 @@ from .._core.options import Options
 from .._core.precision import root
 from .._core.rows import Rows
 from .inverse import Inverse
-from .residuals import most_parts, precise_gradient, slicing
+from .residuals import Source, most_parts, precise_gradient, slicing
 from .small import SmallProblem
 
 System = tuple[Compressed, SmallProblem, Inverse, Options]
@@ -64,8 +64,10 @@ def first_estimate(
     backend, coef = compressed.backend, inverse.coef(options.l2)
     xp, amplification, error = backend.xp, inverse.amplification, inverse.error
     if inverse.ridge.stiffness is not None:  # those two are of the lightest penalty
-        share, fixed = _share_of_amplification(problem, inverse, options.l2), inverse.ridge.error
-        amplification, error = amplification * share, (error - fixed) * xp.sqrt(share) + fixed
+        share = _share_of_amplification(problem, inverse, options.l2)
+        # A penalty damps the error of a Gram matrix. A larger error may be one of y's.
+        damped = backend.clamp(error - inverse.ridge.error, 3 * tolerance(compressed.single))
+        amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
     intercept = best_intercept(compressed, coef, options.intercept)
     y_size, size = _sizes(problem, coef)
     residual = xp.hypot(problem.leftover, backend.column_norms(problem.y - problem.X @ coef))
@@ -88,22 +90,24 @@ def _share_of_amplification(problem: SmallProblem, inverse: Inverse, l2: Array) 
     return backend.xp.sum(ridge.shrunk(squares, l2), axis=-2, keepdims=True)
 
 
-def refine(rows: Rows, system: System, estimate: Estimate, polish: bool) -> Estimate:
+def refine(rows: Source, system: System, estimate: Estimate, polish: bool) -> Estimate:
     """Take Newton steps while the estimate is rough."""
     backend = rows.backend
     if not backend.maybe(estimate.rough):
         return estimate
     parts = max(_parts(rows, backend.read(estimate.needs)), 1 + polish)
 
-    def steps(given: tuple[Rows, Compressed, SmallProblem, Inverse], start: Estimate) -> Estimate:
+    def steps(given: tuple[Source, Compressed, SmallProblem, Inverse], start: Estimate) -> Estimate:
         step = functools.partial(_step, given[0], (*given[1:], system[3]), parts=parts)
         return backend.loop(lambda estimate: estimate.rough, step, start, 4)
 
     return backend.mend(estimate.rough, steps, (rows, *system[:3]), estimate)
 
 
-def _parts(rows: Rows, needs: Array | None) -> int:
+def _parts(rows: Source, needs: Array | None) -> int:
     """How many slices to cut each operand into. A transform hides the need."""
+    if not isinstance(rows, Rows):
+        return most_parts(rows)
     backend, (plan, bits) = rows.backend, slicing(rows)
     if needs is None:
         return 1 if rows.dtype != backend.wide else most_parts(rows)
@@ -116,7 +120,7 @@ def _parts(rows: Rows, needs: Array | None) -> int:
 
 
 @kernel
-def _step(rows: Rows, system: System, estimate: Estimate, *, parts: int) -> Estimate:
+def _step(rows: Source, system: System, estimate: Estimate, *, parts: int) -> Estimate:
     backend, (compressed, problem, inverse, options) = rows.backend, system
     xp = backend.xp
     y_size, size = _sizes(problem, estimate.coef)
@@ -135,7 +139,9 @@ def _step(rows: Rows, system: System, estimate: Estimate, *, parts: int) -> Esti
         intercept = intercept - compressed.x_mean[0] @ change
     moved = backend.column_norms(change * problem.spread.mT) * unit
     usable = xp.isfinite(moved) & (inverse.error < 0.5)
-    residual = root(backend, square - backend.column_dots(slope, change))
+    residual = estimate.residual / unit
+    if square is not None:
+        residual = root(backend, square - backend.column_dots(slope, change))
     return Estimate(
         xp.where(usable, (coef + change) * unit, estimate.coef),
         xp.where(usable, intercept * unit, estimate.intercept),

@@ -8,10 +8,23 @@ matrix product of the leading slices is exact.
 import math
 from typing import NamedTuple
 
-from .._backends import Array, Backend
+from .._backends import Array, Backend, tree_map, updated
 from .._core.compressed import Compressed
-from .._core.precision import accurate_sum, sliced_product, slices, snap, two_product, two_sum
+from .._core.precise_sums import PreciseSums
+from .._core.precision import (
+    accurate_sum,
+    add_pairs,
+    precise_inner,
+    sliced_product,
+    slices,
+    snap,
+    two_product,
+    two_sum,
+)
 from .._core.rows import Block, Plan, Rows
+
+Source = Rows | PreciseSums
+"""What a precise gradient can be taken on."""
 
 
 class Gradient(NamedTuple):
@@ -19,8 +32,8 @@ class Gradient(NamedTuple):
 
     slope: Array
     """The weighted mean of x r."""
-    square: Array
-    """The weighted mean of r²."""
+    square: Array | None
+    """The weighted mean of r², if the rows were read."""
     intercept: Array
 
 
@@ -33,13 +46,22 @@ def slicing(rows: Rows) -> tuple[Plan, int]:
     return plan, max(3, int(-math.log2(backend.eps(backend.wide) * max(room, p)) / 2))
 
 
-def most_parts(rows: Rows) -> int:
+def most_parts(rows: Source) -> int:
     """Enough slices for twice the working precision."""
-    return 3 if slicing(rows)[1] > 6 else 4
+    return 3 if isinstance(rows, PreciseSums) or slicing(rows)[1] > 6 else 4
+
+
+def with_zero_targets(rows: Source) -> Source:
+    if isinstance(rows, PreciseSums):
+        size, xp = rows.sums[0].shape[-2], rows.backend.xp
+        return tree_map(lambda v: xp.concat([v[..., :size], 0 * v[..., :1]], axis=-1), rows)
+    # These zeros keep the NaN by which y marks a row as missing.
+    zeros = rows.backend.xp.sum(0 * rows.backend.cast(rows.y, rows.backend.wide), axis=-1)
+    return updated(rows, y=zeros[..., None], large_integers=(rows.large_integers[0], False))
 
 
 def precise_gradient(
-    rows: Rows,
+    rows: Source,
     compressed: Compressed,
     coef: Array,
     sizes: tuple[Array, Array, Array],
@@ -51,6 +73,8 @@ def precise_gradient(
     `coef`, that last size and the results are all in that unit of y.
     """
     backend, (spread, unit, residual_size) = rows.backend, sizes
+    if isinstance(rows, PreciseSums):
+        return _from_sums(rows, coef, spread, unit, centred)
     xp, wide = backend.xp, backend.wide
     plan, bits = slicing(rows) if parts > 1 else (rows.plan(wide, leaves=1), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
@@ -102,10 +126,42 @@ def precise_gradient(
     mean, slope = (sum(some[1:], some[0]) / weight for some in (terms[:parts], terms[parts:]))
     if not centred:
         return Gradient(slope, square / weight, xp.zeros_like(mean))
-    high, low = two_product(backend, shift.mT, coef)
-    high, rest = accurate_sum(backend, high, -2)
-    intercept = ((y_origin - high) + level) + (mean - rest - xp.sum(low, axis=-2, keepdims=True))
+    high, low = _precise_prediction(backend, shift, coef)
+    intercept = ((y_origin - high) + level) + (mean - low)
     return Gradient(slope - offset.mT * mean, square / weight - mean * mean, intercept)
+
+
+def _from_sums(
+    source: PreciseSums, coef: Array, spread: Array, unit: Array, centred: bool
+) -> Gradient:
+    backend, size = source.backend, coef.shape[-2] + 1
+    xp, scale = backend.xp, backend.power_of_two(spread).mT
+    gram = tuple(part[..., 1:, :size] / scale for part in source.sums)
+    fitted = precise_inner(gram, (-coef * scale, 0 * coef))
+    high, low = add_pairs(tuple(part[..., size:] / unit for part in source.sums), fitted)
+    weight, first = (
+        backend.nonzero(source.sums[0][..., :1, :1]),
+        (source.sums[0] + source.sums[1])[..., 1:, :1],
+    )
+    means = (high + low) / weight
+    # The low parts of such small sums have underflowed.
+    faint = (spread > 0) & (spread * xp.minimum(unit.mT, spread) < backend.tiny(coef.dtype) ** 0.5)
+    mean, slope = (
+        means[..., :1, :],
+        xp.where(xp.any(faint, axis=-1)[..., None, :], xp.nan, means[..., 1:, :]),
+    )
+    if not centred:
+        return Gradient(slope, None, xp.zeros_like(mean))
+    high, low = _precise_prediction(backend, source.centre[..., 1:size], coef)
+    intercept = (source.centre[..., size:] / unit - high) + (mean - low)
+    return Gradient(slope - first / weight * mean, None, intercept)
+
+
+def _precise_prediction(backend: Backend, x: Array, coef: Array) -> tuple[Array, Array]:
+    """x @ coef for one row, as a high and a low part."""
+    high, low = two_product(backend, x.mT, coef)
+    high, rest = accurate_sum(backend, high, -2)
+    return high, rest + backend.xp.sum(low, axis=-2, keepdims=True)
 
 
 def _residual(

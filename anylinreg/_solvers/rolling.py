@@ -9,6 +9,7 @@ from .._backends import Array, tree_map, updated
 from .._core.compressed import Compressed
 from .._core.errors import require_memory
 from .._core.options import Options
+from .._core.precise_sums import PreciseSums
 from .._core.progress import progress_bar
 from .._core.rows import Rows
 from .._core.windows import careful_compressor, compress_strips, cut_strips, strip_shape
@@ -20,8 +21,8 @@ _ROW_COPIES = 7
 """Of the rows, while they are cut into strips or pieces."""
 _STRIP_COPIES = 4
 """Of the sums of each strip, at the same time. Under half of both stays to be solved."""
-_WINDOW_COPIES = 20
-"""Of the factor of each window that is being solved."""
+_WINDOW_COPIES = 36
+"""Of the factor of each window that is being solved and refined."""
 _DESCENT_COPIES = 140
 """The same where a lasso of several targets may descend, and so keeps a history."""
 
@@ -41,8 +42,10 @@ def solve_windows(
         size = _peak_bytes(rows, options, count, chunk, windows, solved)
         require_memory(backend, size, purpose, "Fit a part of the series at a time.")
 
-    def solve(compressed: Compressed, inverse: Array | None = None) -> Solution:
-        solution = solve_squared(compressed, options, inverse)
+    def solve(
+        compressed: Compressed, sums: PreciseSums | None = None, inverse: Array | None = None
+    ) -> Solution:
+        solution = solve_squared(compressed, options, inverse, sums)
         return solution if keeps_evidence(rows, n) else updated(solution, evidence=None)
 
     def solve_quickly() -> tuple[tuple[Solution, ...], tuple[Array, ...], Array]:
@@ -53,7 +56,7 @@ def solve_windows(
             some = tree_map(lambda values: values[start : min(start + step, count), ...], strips)
             found, rough = compress_strips(some, rows, faint, length=length)
             bar.update(min(step, count - start))
-            return solve(found.compressed, found.inverse), rough
+            return solve(found.compressed, inverse=found.inverse), rough
 
         with progress_bar(progress, total=count, unit="strip") as bar:
             solutions, flags = zip(*backend.map(solve_strips, range(0, count, step)), strict=True)
@@ -61,9 +64,9 @@ def solve_windows(
 
     def solve_carefully(ends: np.ndarray) -> tuple[Solution, ...]:
         require_room("Fitting ill-conditioned windows", len(ends), padded)
-        compress = careful_compressor(rows, window, ends)
+        compress = careful_compressor(rows, window, ends, options.intercept)
         chunks = np.split(ends, range(chunk, len(ends), chunk))
-        return tuple(backend.map(lambda some: solve(compress(some)), chunks))
+        return tuple(backend.map(lambda some: solve(*compress(some)), chunks))
 
     solutions, flags, finite = solve_quickly()
     block, within = np.divmod(np.arange(n), window)

@@ -15,6 +15,7 @@ from .descent.settings import GradientDescent
 from .descent.solve import descend
 from .exact import ridge_path, solve_compressed, solve_exact
 from .lasso.solve import lasso_path, solve_lasso
+from .residuals import Source
 from .solution import Solution
 
 _MANY_TARGETS = 32
@@ -22,7 +23,10 @@ _MANY_TARGETS = 32
 
 
 def solve_squared(
-    data: Rows | Compressed, options: Options, known: Array | None = None, rows: Rows | None = None
+    data: Rows | Compressed,
+    options: Options,
+    known: Array | None = None,
+    rows: Source | None = None,
 ) -> Solution:
     """The default solver of the squared loss.
 
@@ -33,7 +37,7 @@ def solve_squared(
     if options.l1 is None:
         return solve_exact(data, options, known)
     if isinstance(data, Rows):
-        data, rows = compress_strictly(data, 1e-9, leftover=False), data
+        rows, data = data, compress_strictly(data, 1e-9, leftover=False)
     if data.targets.shape[-1] >= _MANY_TARGETS and options.penalises_all(data.backend):
         choices, knobs = choose(GradientDescent(max_epochs=200), data, Squared())
         quick = descend(data, options, Squared(), knobs, None, choices=choices).solution
@@ -65,7 +69,7 @@ def solve_path(
 
 
 def _exact_without_l1(
-    lasso: Solution, compressed: Compressed, options: Options, rows: Rows | None
+    lasso: Solution, compressed: Compressed, options: Options, rows: Source | None
 ) -> Solution:
     """Where l1 is 0 the closed form takes over, which can refine on the rows."""
     backend, free = compressed.backend, options.l1 == 0
