@@ -86,8 +86,8 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
                 if header["version"] <= VERSION:
                     _require_whole(file, stored, header)
                     values = {name: scalar_if_0d(stored[name]) for name in stored.files}
-                    read = {"model": _read_model, "compressed": _read_compressed}[header["kind"]]
-                    return read(header, values | header["numbers"])
+                    read: Any = {"model": _read_model, "compressed": _read_compressed}
+                    return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not a file that anylinreg saved, or is truncated or damaged. Save or "
@@ -104,7 +104,7 @@ def _copy_access(old: Path, new: Path) -> None:
     shutil.copystat(old, new)
     for owner in ({"group": old.stat().st_gid}, {"user": old.stat().st_uid}):
         with contextlib.suppress(AttributeError, PermissionError):  # Windows; not ours to give
-            shutil.chown(new, **owner)  # type: ignore[call-overload]
+            shutil.chown(new, **owner)
 
 
 def _require_whole(file: BinaryIO, stored: Any, header: dict[str, Any]) -> None:

@@ -121,7 +121,7 @@ def test_every_dummy_of_a_category_is_a_constant(cov):
 def test_a_column_far_from_zero_is_not_a_constant():
     X, y = problem(p=1)
     result = alr.infer(alr.fit(X + 1e9, y, fit_intercept=False))
-    assert result.r2 == pytest.approx(sm.OLS(y, X + 1e9).fit().rsquared)
+    assert result.r2 == pytest.approx(1 - y.var() / np.mean(y**2))
 
 
 def test_a_test_takes_no_values():

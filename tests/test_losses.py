@@ -87,8 +87,69 @@ def test_robust_fits_on_degenerate_data(kind, loss, recwarn):
         kind, X
     )
     model = alr.fit(X, np.stack([y, y]) if kind == "batch" else y, loss=loss)
-    assert [w.category for w in recwarn] == [alr.RankWarning] * (kind == "collinear")
+    collapsed = isinstance(loss, Huber) and kind != "exact"  # the other rows lie on one plane
+    expected = [alr.RankWarning] * (kind == "collinear") + [alr.ConvergenceWarning] * collapsed
+    assert [w.category for w in recwarn] == expected
     assert abs(model.predict(X) - right).max() < 1e-7
+
+
+def tied(kind, n, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    level = X @ rng.normal(size=3) + rng.normal(size=n)
+    return X, {
+        "ratings": np.clip(np.round(level + 4), 1, 5),
+        "counts": rng.poisson(np.exp(level / 3 - 0.3)).astype(float),
+        "censored": np.maximum(level - 0.3, 0),
+    }[kind]
+
+
+@pytest.mark.filterwarnings("ignore:The scale of the residuals collapsed")
+@pytest.mark.parametrize("kind", ["ratings", "counts", "censored"])
+def test_huber_converges_on_ties(kind):
+    for seed in range(25):
+        X, y = tied(kind, 40 + 20 * seed, seed)
+        model = alr.fit(X, y, loss=Huber())
+        residual, delta = y - model.predict(X), model.loss.delta
+        assert model.converged
+        assert delta == pytest.approx(1.345 * np.median(abs(residual)) / 0.67448975, abs=1e-8)
+        assert abs(np.clip(residual, -delta, delta) @ X).max() < 1e-8 * len(y)
+
+
+@pytest.mark.xp("numpy", "torch-cpu")
+@pytest.mark.parametrize("options", [{}, {"l1": 1e-3}, {"solver": GradientDescent()}], ids=str)
+def test_a_collapsed_scale_warns_with_the_way_out(xp, options):
+    x = np.arange(40.0)
+    y = np.where(x % 8 == 3, x, 0)
+    with pytest.warns(alr.ConvergenceWarning, match=r"collapsed.*Huber\(delta="):
+        alr.fit(xp(x), xp(y), loss=Huber(), **options)
+    assert xp.host(alr.fit(xp(x), xp(y), loss=Huber(5), **options).coef) > 0
+
+
+@pytest.mark.parametrize("q", [0.001, 0.5, 0.999])
+def test_quantiles_of_many_heavy_tailed_rows_are_optimal(q):
+    """At the optimum the line passes through two rows, whose scores balance all the others'."""
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=500_000)
+    y = x * rng.lognormal(size=500_000)
+    model = alr.fit(x, y, loss=Quantile(q))
+    residual, design = y - model.predict(x), np.column_stack([np.ones_like(x), x])
+    order = np.argsort(abs(residual))
+    on, off = order[:2], order[2:]
+    scores = np.linalg.solve(design[on].T, -design[off].T @ (q - (residual[off] < 0)))
+    assert abs(residual[on]).max() < 1e-7
+    assert ((q - 1 <= scores) & (scores <= q)).all()
+
+
+@pytest.mark.xp("numpy-cpu-float64", "torch-cpu-float32", "strict-device1-float64")
+def test_merged_rows_give_the_fit_of_all_rows(xp):
+    """Each row comes 400 times, which changes no quantile."""
+    X, y = map(xp.stored, with_outliers())
+    w = xp.stored(np.linspace(0, 2, 60))
+    many = (xp(np.tile(v, (400, 1)[: v.ndim])) for v in (X, y, w))
+    model = alr.fit(next(many), next(many), weights=next(many), loss=Quantile(0.3)).to(np)
+    reached = np.average(Quantile(0.3).value(y - X @ model.coef - model.intercept), weights=w)
+    assert reached == pytest.approx(linear_program(X, y, 0.3, w), rel=1e-5 if xp.single else 1e-9)
 
 
 def test_subgradient_steps_approach_the_median():

@@ -115,7 +115,7 @@ def _warn_of_lost_errors(
         return
     wanted = (errors.known & solved & ~geometry.exact).mT
     variances = np.where(wanted, variances_along(geometry.root, errors.filling), np.nan)
-    if (variances < -errors.floor).any():  # type: ignore[operator]
+    if (variances < -errors.floor).any():
         warn(
             "Two-way clustering gave a negative variance in some direction, so errors and "
             "tests that depend on it are NaN. It needs many clusters each way; try one way.",

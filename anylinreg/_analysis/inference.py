@@ -29,7 +29,7 @@ class Errors(NamedTuple):
     known: np.ndarray
     """(..., q, 1): the parameters that have an error."""
     df: np.ndarray
-    floor: np.ndarray | None = None
+    floor: np.ndarray | float = 0.0
     """(..., k, 1): the variance that rounding alone may leave in the filling."""
 
 

@@ -52,7 +52,7 @@ def _near_one(
         Q = inverse.project(block.X)
         reach = (Q * Q) @ (1 / (1 + inverse.ridge.extra(l2))) + float(intercept)
         # A light penalty moves each direction by the square of its stiffness.
-        moves = inverse.ridge.stiffness**2
+        moves = xp.square(inverse.ridge.stiffness)
         blur = inverse.error * xp.max(moves) * xp.sum(Q * Q, axis=-1, keepdims=True)
         resolved = (blur < scoring_tolerance(compressed.single) * ((Q * Q) @ moves)) & is_sharp(
             inverse

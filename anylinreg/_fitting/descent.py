@@ -102,7 +102,8 @@ def fit_by_descent(
     if unconverged(solution):
         batches = descent.batches_per_epoch and descent.batches_per_epoch * history.n_epochs
         stable = float(descent.stable_rate.min())
-        cause = why_it_was_slow(settings, descent.curvature, stable, batches)
+        flatness = float(backend.to_host(outcome.flatness).max())
+        cause = why_it_was_slow(settings, descent.curvature, flatness, stable, batches)
         warn(f"Descent did not converge in {history.n_epochs} epochs: {cause}", ConvergenceWarning)
     return updated(model, history=history)
 

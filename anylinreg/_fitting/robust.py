@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,10 @@ def warn_if_collapsed(request: Request, model: LinearModel, descended: bool) -> 
     if backend.is_traced(model.coef):
         return
     bits = backend.kind(rows.dtype)[1]
-    errors = {"rounding": _ROUNDING[bits], "error": _DESCENT_ERROR[bits] if descended else 0.0}
+    errors: dict[str, Any] = {
+        "rounding": _ROUNDING[bits],
+        "error": _DESCENT_ERROR[bits] if descended else 0.0,
+    }
     fit = tree_map(backend.detach, (rows, model._line, model.loss.delta))
     if not backend.surely(backend.call(functools.partial(_is_small, **errors), *fit)):
         return

@@ -18,12 +18,16 @@ def why_it_diverged(settings: GradientDescent, loss: Loss, stable: float) -> str
 
 
 def why_it_was_slow(
-    settings: GradientDescent, curvature: Curvature, stable: float, batches: float | None
+    settings: GradientDescent,
+    curvature: Curvature,
+    flatness: float,
+    stable: float,
+    batches: float | None,
 ) -> str:
     """Name whatever slowed the descent the most. `batches` counts its mini-batches, if any."""
     rate, momentum = settings.learning_rate, settings.momentum or 0
-    seen = float((curvature.largest / curvature.smallest).max())
-    standard = float((curvature.standard_largest / curvature.standard_smallest).max())
+    seen = flatness * float((curvature.largest / curvature.smallest).max())
+    standard = flatness * float((curvature.standard_largest / curvature.standard_smallest).max())
     timidity = stable / (rate or stable)
     collinear = (
         f"the columns are nearly collinear (condition number {standard**0.5:.2g} once "

@@ -39,7 +39,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
 
     def _line(self) -> LinearModel:
         """From the attributes, which a caller may have set."""
-        model = getattr(self, "model_", None)
+        model: Any = getattr(self, "model_", None)
         if model and self.coef_ is model.coef and self.intercept_ is model.intercept:
             return model
         coef = as_array(self.coef_, "coef_")

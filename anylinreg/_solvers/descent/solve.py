@@ -25,6 +25,7 @@ class Outcome:
     """In canonical shapes."""
     blown: Array
     """(..., 1, k): where the loss ran away."""
+    flatness: Array
 
 
 def survey(data: Rows | Compressed, options: Options) -> Survey:
@@ -77,7 +78,9 @@ def descend(
             bar.update(done)
     solution, blown = _conclude(plan, state, first, found)
     history = _history(plan, first, state, tuple(stretches), keep_path=keep_path)
-    return Outcome(solution, updated(history, n_epochs=count) if visible else history, blown)
+    return Outcome(
+        solution, updated(history, n_epochs=count) if visible else history, blown, state.flatness
+    )
 
 
 @kernel
@@ -118,7 +121,8 @@ def _conclude(
             coef, intercept, anchor, *census(found.compressed), found.rank, found.involved
         )
         if isinstance(loss, Squared):
-            residual = xp.sqrt(backend.cast(state.value, backend.wide)) * unit
+            misfit = backend.column_norms(found.problem.y - found.problem.X @ coef)
+            residual = xp.hypot(misfit, found.problem.leftover)
             solution = updated(solution, evidence=Evidence(found.compressed, residual))
     return updated(solution, converged=state.converged, loss=loss), blown
 

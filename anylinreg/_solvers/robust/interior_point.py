@@ -91,7 +91,9 @@ def _weights(target: Target, state: _State) -> Array:
 
 
 @kernel
-def _step(target: Target, state: _State, hessian: Hessian, floor: Array, enough: Array | None, *, q: float) -> _State:
+def _step(
+    target: Target, state: _State, hessian: Hessian, floor: Array, enough: Array | None, *, q: float
+) -> _State:
     backend = target.backend
     xp = backend.xp
     above, below, rank, rest = state.above, state.below, state.rank, state.rest
@@ -134,7 +136,9 @@ def _step(target: Target, state: _State, hessian: Hessian, floor: Array, enough:
     new = advance(state.line, d.line, d.primal_length), *moved
     old = state.line, above, below, rank, rest
     line, above, below, rank, rest = tree_map(functools.partial(xp.where, keep), new, old)
-    done = _is_closed(target, left, xp.abs(residual), floor, q) if enough is None else left <= enough
+    done = (
+        _is_closed(target, left, xp.abs(residual), floor, q) if enough is None else left <= enough
+    )
     return _State(line, above, below, rank, rest, state.running & ~done)
 
 
