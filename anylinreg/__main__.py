@@ -4,7 +4,7 @@ import numpy as np
 
 from . import GradientDescent, fit
 from ._backends.installed import installed_backends
-from ._core.display import text_table
+from ._model.display import text_table
 
 
 def main() -> None:

@@ -19,8 +19,8 @@ import anylinreg as alr
 from anylinreg._backends import backend_of
 from anylinreg._backends.blas import blas_threads, borrow_threads
 from anylinreg._backends.threads import thread_count, thread_map
-from anylinreg._core.memory import free_memory
-from anylinreg._solvers import rolling
+from anylinreg._memory import free_memory
+from anylinreg._solvers import windows
 
 PATIENCE = 120
 """Seconds after which a wait counts as a hang."""
@@ -327,7 +327,7 @@ def test_rolling_fits_stay_within_their_estimates(monkeypatch, n, p, k, window):
     def allow(backend, size, *words):
         allowed.append(tracemalloc.get_traced_memory()[0] + size)
 
-    monkeypatch.setattr(rolling, "require_memory", allow)
+    monkeypatch.setattr(windows, "require_memory", allow)
     alr.fit_rolling(X[:50], y[:50], None)  # imports take memory too
     allowed.clear()
     tracemalloc.start()

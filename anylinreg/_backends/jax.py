@@ -91,7 +91,7 @@ class Jax(Backend):
             return super().when(flags, step, state)
         return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
 
-    def mend(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
+    def apply_where(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
         return self.when(flags, lambda state: fix(given, state), state)  # a subset would recompile
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
@@ -136,8 +136,8 @@ class Jax(Backend):
         with jax.default_matmul_precision("highest"):
             return fn(*args)
 
-    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
-        return jax_autodiff.solve(self, fn, args, gradient)
+    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        return jax_autodiff.call_opaque(self, fn, args, gradient)
 
     def scan_batches(
         self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int

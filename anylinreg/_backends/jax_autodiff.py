@@ -14,7 +14,7 @@ from .standard.control import HIGHER_ORDER, no_gradient
 T = TypeVar("T")
 
 
-def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
+def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
     arrays = leaves(args)
     traced = [i for i, array in enumerate(arrays) if isinstance(array, Tracer)]
     if not traced:
@@ -35,7 +35,9 @@ def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradien
     def backward(saved: Any, cotangent: Any) -> tuple[Array | None, ...]:
         tracers, result = saved
         filled = jax.tree.map(lambda c, value: c if _is_float(value) else value, cotangent, result)
-        found = leaves(solve(backend, gradient, (rebuild(tracers), result, filled), HIGHER_ORDER))
+        found = leaves(
+            call_opaque(backend, gradient, (rebuild(tracers), result, filled), HIGHER_ORDER)
+        )
         return tuple(found[i] if _is_float(arrays[i]) else None for i in traced)
 
     run = opaque = jax.custom_jvp(lambda *tracers: backend.call(fn, *rebuild(tracers)))

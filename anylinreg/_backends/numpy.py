@@ -29,7 +29,7 @@ _GROUPS = 16
 
 class NumPy(Backend):
     leaf_rows = None
-    lean = 1.25  # its BLAS sums in short panels
+    rounding_bias = 1.25  # its BLAS sums in short panels
     wide = np.dtype(np.float64)
     index = np.dtype(np.int64)
 
@@ -87,7 +87,7 @@ class NumPy(Backend):
 
     surely = maybe
 
-    def nonzero(self, values: Array) -> Array:
+    def safe_divisor(self, values: Array) -> Array:
         return values + (values == 0)
 
     def power_of_two(self, sizes: Array) -> Array:

@@ -95,7 +95,7 @@ class Torch(Backend):
             return super().subtract_row(block, row)
         return block.to(row.dtype).sub_(row)  # a second new block would cost its page faults
 
-    def nonzero(self, values: Array) -> Array:
+    def safe_divisor(self, values: Array) -> Array:
         return values + values.logical_not()
 
     def append_sum(self, matrix: Array, block: Array) -> Array:
@@ -121,8 +121,8 @@ class Torch(Backend):
         with torch.autocast(self.device.type, enabled=False):
             return fn(*args)
 
-    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
-        return torch_autograd.solve(self, fn, args, gradient)
+    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+        return torch_autograd.call_opaque(self, fn, args, gradient)
 
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         sums = rows.new_zeros((*rows.shape[:-2], count, rows.shape[-1]))

@@ -12,7 +12,7 @@ from .standard.control import HIGHER_ORDER, no_gradient
 T = TypeVar("T")
 
 
-def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
+def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
     tensors = leaves(args)
     if not any(map(backend.is_watched, tensors)):
         return backend.call(fn, *args)
@@ -22,7 +22,7 @@ def solve(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradien
 
 
 class _Job:
-    """A call to `solve`. It keeps the shapes of its trees, and none of their tensors."""
+    """A call to `call_opaque`. It keeps the shapes of its trees, and none of their tensors."""
 
     def __init__(self, backend: Backend, fn: Callable[..., Any], args: Any, gradient: Any) -> None:
         self.backend, self.fn, self.gradient = backend, fn, gradient
@@ -53,6 +53,6 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
         args, result = with_leaves((job.args, job.result), ctx.saved_tensors)
         pairs = zip(cotangents, leaves(result), strict=True)
         filled = with_leaves(result, (value if given is None else given for given, value in pairs))
-        found = job.backend.solve(job.gradient, args, result, filled, gradient=HIGHER_ORDER)
+        found = job.backend.call_opaque(job.gradient, args, result, filled, gradient=HIGHER_ORDER)
         wanted = zip(leaves(found), ctx.needs_input_grad[1:], strict=True)
         return None, *(gradient if needed else None for gradient, needed in wanted)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._backends import public
-from .._core.compressed import Compressed
-from .._core.errors import NO_ROWS
-from .._core.problem import read_problem
-from .._core.progress import progress_bar
-from .._core.sources import as_compressed, compress_problem
-from .stream import Accumulator
+from .._compress.compressed import Compressed
+from .._compress.sources import as_compressed, compress_problem
+from .._compress.stream import Accumulator
+from .._errors import NO_ROWS
+from .._inputs.problem import read_problem
+from .._progress import progress_bar
 
 
 @public

@@ -5,18 +5,18 @@ import functools
 import numpy as np
 
 from .._backends import Array, DType, backend_of, kernel, tree_map, updated
-from .._core.compressed import Compressed, Line
-from .._core.errors import ConvergenceWarning, DivergenceError, warn
-from .._core.layout import Layout
-from .._core.losses import Loss, Squared
-from .._core.model import History, LinearModel
+from .._compress.compressed import Compressed, Line
+from .._errors import ConvergenceWarning, DivergenceError, warn
+from .._inputs.layout import Layout
+from .._model.losses import Loss, Squared
+from .._model.model import History, LinearModel
 from .._solvers.descent.curvature import Curvature
 from .._solvers.descent.plan import choose, make_plan
 from .._solvers.descent.settings import GradientDescent
 from .._solvers.descent.solve import Outcome, descend, survey
+from .diagnose import why_it_diverged, why_it_was_slow
 from .report import unconverged
 from .request import Request
-from .trouble import why_it_diverged, why_it_was_slow
 
 
 class Descent:
@@ -48,7 +48,7 @@ class Descent:
         )
         start = _start(request, settings.init)
         arguments = request.data, request.options, self.loss, self.knobs, start
-        outcome = request.backend.solve(solver, *arguments, gradient="gradient descent")
+        outcome = request.backend.call_opaque(solver, *arguments, gradient="gradient descent")
         request.require_valid(outcome.solution.valid)
         return outcome
 

@@ -4,14 +4,14 @@ import functools
 from typing import Any
 
 from .._backends import public
-from .._core.compressed import Compressed
-from .._core.losses import Huber, Loss, Quantile, Squared
-from .._core.model import LinearModel
+from .._compress.compressed import Compressed
+from .._model.losses import Huber, Loss, Quantile, Squared
+from .._model.model import LinearModel
+from .._solvers.choose import solve_squared
 from .._solvers.descent.settings import GradientDescent, settings_of
-from .._solvers.exact import solve_exact
-from .._solvers.gradient import exact_gradient
+from .._solvers.exact.adjoint import exact_gradient
+from .._solvers.exact.solve import solve_exact
 from .._solvers.solution import Solution
-from .._solvers.squared import solve_squared
 from .descent import fit_by_descent
 from .request import Request, read_request
 from .robust import fit_robust, warn_if_collapsed
@@ -68,7 +68,7 @@ def fit(
     if isinstance(loss, Squared) and solver is None:
         if options.l1 is None:
             return request.model(closed_form(request))
-        solution = backend.solve(solve_squared, data, options, gradient="a fit with l1")
+        solution = backend.call_opaque(solve_squared, data, options, gradient="a fit with l1")
         return request.iterated_model(solution)
 
     if isinstance(loss, Squared):
@@ -95,4 +95,4 @@ def closed_form(request: Request, lasting: bool = False) -> Solution:
     """With `lasting`, the solution's factor is good enough for more rows to join it."""
     solver = functools.partial(solve_exact, lasting=lasting)
     gradient = "a fit of a Compressed" if isinstance(request.data, Compressed) else exact_gradient
-    return request.backend.solve(solver, request.data, request.options, gradient=gradient)
+    return request.backend.call_opaque(solver, request.data, request.options, gradient=gradient)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from .._backends import public, updated
-from .._core.errors import require_memory
-from .._core.frames import pandas_index
-from .._core.labels import Padded, factorize, padded_groups
-from .._core.model import LinearModel
-from .._core.options import Options
-from .._core.progress import progress_bar
-from .._core.rows import Rows
+from .._errors import require_memory
+from .._inputs.frames import pandas_index
+from .._inputs.labels import Padded, factorize, padded_groups
+from .._matrix.rows import Rows
+from .._model.model import LinearModel
+from .._model.penalty import Options
+from .._progress import progress_bar
+from .._solvers.choose import solve_squared
 from .._solvers.solution import Solution, gather_solutions, keeps_evidence
-from .._solvers.squared import solve_squared
 from .request import read_request
 
 
@@ -61,5 +61,5 @@ def fit_groups(
         places = np.argsort(np.concatenate([batch.groups for batch in batches]))
         return gather_solutions(backend.from_host(places), solutions)
 
-    solution = backend.solve(solve, rows, request.options, gradient="fit_groups")
+    solution = backend.call_opaque(solve, rows, request.options, gradient="fit_groups")
     return labels.values, request.iterated_model(solution, "group")

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from .._backends import backend_of, public
-from .._core.arrays import as_array
-from .._core.compressed import Compressed
-from .._core.errors import require_memory
-from .._core.factor import compress_strictly
-from .._core.model import LinearModel
-from .._core.options import Options
-from .._core.rows import Rows
+from .._compress.compressed import Compressed
+from .._compress.factor import compress_strictly
+from .._errors import require_memory
+from .._inputs.arrays import as_array
+from .._matrix.rows import Rows
+from .._model.model import LinearModel
+from .._model.penalty import Options
+from .._solvers.choose import solve_path, stacked
 from .._solvers.solution import Solution
-from .._solvers.squared import solve_path, stacked
 from .request import read_request
 
 
@@ -54,7 +54,7 @@ def fit_path(
         compressed = compress_strictly(data, leftover=False)
         return solve_path(compressed, options, name, grid, progress, data)
 
-    solution = backend.solve(solve, request.data, request.options, gradient="fit_path")
+    solution = backend.call_opaque(solve, request.data, request.options, gradient="fit_path")
     return request.with_penalty(name, stacked(grid, request.data)).iterated_model(solution)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._backends import Array, DType, kernel, tree_map, updated
-from .._core.errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
-from .._core.layout import Layout, per_problem
-from .._core.model import LinearModel, new_model
-from .._core.options import Options
+from .._errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
+from .._inputs.layout import Layout, per_problem
+from .._model.model import LinearModel, new_model
+from .._model.penalty import Options
 from .._solvers.solution import Solution
 
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array, Backend, leaves, updated
-from .._core.compressed import Compressed
-from .._core.errors import require_memory
-from .._core.faults import raise_bad_values
-from .._core.layout import Layout
-from .._core.levels import with_observed_levels
-from .._core.model import LinearModel
-from .._core.options import Options, read_penalty, require_flag
-from .._core.problem import read_problem
-from .._core.rows import Rows
-from .._core.sources import as_compressed, require_room
+from .._compress.compressed import Compressed
+from .._compress.levels import with_observed_levels
+from .._compress.sources import as_compressed, require_room
+from .._errors import require_memory
+from .._inputs.layout import Layout
+from .._inputs.nonfinite import raise_bad_values
+from .._inputs.problem import read_problem
+from .._matrix.rows import Rows
+from .._model.model import LinearModel
+from .._model.penalty import Options, read_penalty, require_flag
 from .._solvers.solution import Solution
 from .report import check_rank, shape_model, warn_if_unconverged
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, kernel, tree_map
-from .._core.compressed import Line
-from .._core.errors import ConvergenceWarning, require_memory, warn
-from .._core.losses import Huber, Quantile, typical_size, weighted_median
-from .._core.model import LinearModel
-from .._core.options import Options
-from .._core.rows import Rows
-from .._solvers.robust import solve_robust
+from .._compress.compressed import Line
+from .._errors import ConvergenceWarning, require_memory, warn
+from .._matrix.rows import Rows
+from .._model.losses import Huber, Quantile, typical_size, weighted_median
+from .._model.model import LinearModel
+from .._model.penalty import Options
+from .._solvers.robust.solve import solve_robust
 from .report import unconverged
 from .request import Request
 
@@ -37,7 +37,7 @@ def fit_robust(request: Request, loss: Huber | Quantile) -> LinearModel:
     rows = request.require_rows(name)
     remedy = "Fit a sample, or use squared loss on all rows at once."
     require_memory(backend, peak_bytes(rows, request.options, loss), f"A fit with {name}", remedy)
-    solution = backend.solve(
+    solution = backend.call_opaque(
         solve_robust, rows, request.options, loss, gradient=f"a fit with {name}"
     )
     model = request.model(solution)
@@ -116,7 +116,7 @@ def _has_collapsed(rows: Rows, line: Line, delta: Array, *, rounding: float, err
         return y, xp.abs(y - X @ coef - intercept), terms, weights
 
     arrays = rows.X, rows.y, rows.weights
-    y, size, terms, weights = backend.map_rows(measure, arrays, rows.plan(backend.wide).rows)
+    y, size, terms, weights = backend.map_rows(measure, arrays, rows.blocking(backend.wide).rows)
     zero = rounding * (terms + typical_size(y, weights))
     if error:
         zero = zero + error * typical_size(y - weighted_median(y, weights), weights)

@@ -4,12 +4,12 @@ import numbers
 from typing import Any
 
 from .._backends import public
-from .._core.errors import counted, warn
-from .._core.model import LinearModel
-from .._core.options import Options
-from .._core.rows import Rows
-from .._solvers.rolling import solve_windows
+from .._errors import counted, warn
+from .._matrix.rows import Rows
+from .._model.model import LinearModel
+from .._model.penalty import Options
 from .._solvers.solution import Solution
+from .._solvers.windows import solve_windows
 from .request import read_request
 
 
@@ -49,7 +49,7 @@ def fit_rolling(
         with rows.sharing():
             return solve_windows(rows, options, min(int(window or n), n), least, progress)
 
-    solution = rows.backend.solve(solve, rows, request.options, gradient="fit_rolling")
+    solution = rows.backend.call_opaque(solve, rows, request.options, gradient="fit_rolling")
     model = request.iterated_model(solution, "window")
     if not rows.backend.maybe(solution.attempted()):
         _warn_of_no_window(n, least, int(rows.backend.to_host(solution.n_rows).max()))

@@ -1,9 +1,9 @@
 """The small problem that a `Compressed` stands for, and how precise its columns are."""
 
 from .._backends import Array, Backend, backend_of, record
-from .._core.compressed import Compressed
-from .._core.options import Options
-from .._core.triangular import triangular
+from .._compress.compressed import Compressed
+from .._matrix.triangular import triangular
+from .._model.penalty import Options
 
 
 @record
@@ -51,5 +51,5 @@ def small_problem(compressed: Compressed, intercept: bool) -> SmallProblem:
     stored = compressed.rounding * (xp.hypot(spread, mean) if intercept else spread)
     noise = stored + 64 * xp.maximum(compressed.rounding, compressed.eps) * spread
     return SmallProblem(
-        X, y, leftover, spread, backend.nonzero(noise), ~(spread > stored), compressed.error
+        X, y, leftover, spread, backend.safe_divisor(noise), ~(spread > stored), compressed.error
     )

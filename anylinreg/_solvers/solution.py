@@ -3,11 +3,11 @@
 from dataclasses import field
 
 from .._backends import Array, Backend, backend_of, kernel, record
-from .._core.anchor import Anchor, anchor_at_means
-from .._core.compressed import Compressed
-from .._core.losses import Loss, Squared
-from .._core.model import Evidence
-from .._core.rows import Rows
+from .._compress.compressed import Compressed
+from .._matrix.rows import Rows
+from .._model.anchor import Anchor, anchor_at_means
+from .._model.losses import Loss, Squared
+from .._model.model import Evidence
 
 
 @record
@@ -48,12 +48,12 @@ def gather_solutions(places: Array, batches: tuple[Solution, ...]) -> Solution:
 def through_means(
     compressed: Compressed, coef: Array, *, intercept: bool
 ) -> tuple[Anchor, Array, Array]:
-    """The anchor of a least-squares line, and the `census`."""
-    return anchor_at_means(compressed, coef, intercept), *census(compressed)
+    """The anchor of a least-squares line, and the `count_and_validity`."""
+    return anchor_at_means(compressed, coef, intercept), *count_and_validity(compressed)
 
 
 @kernel
-def census(compressed: Compressed) -> tuple[Array, Array]:
+def count_and_validity(compressed: Compressed) -> tuple[Array, Array]:
     """For each problem, the number of rows, and whether their values were usable."""
     backend = compressed.backend
     high, low = compressed.count

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, backend_for
-from .._core.errors import counted
-from .._core.model import LinearModel
+from .._errors import counted
+from .._model.model import LinearModel
 
 
 def simulate(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backends import backend_of, is_array
-from .._core.arrays import is_plain
-from .._core.errors import counted
+from .._errors import counted
+from .._inputs.arrays import is_plain
 
 
 def train_test_split(

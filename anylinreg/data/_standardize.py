@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._backends import STATIC, Array, backend_of, kernel, record
-from .._core.arrays import require_together
-from .._core.design import numeric
-from .._core.errors import counted
-from .._core.frames import Table, read_table
-from .._core.precision import difference, root
-from .._core.problem import result_dtype
+from .._errors import counted
+from .._inputs.arrays import require_together
+from .._inputs.categories import numeric
+from .._inputs.frames import Table, read_table
+from .._inputs.problem import result_dtype
+from .._matrix.precision import difference, root
 
 
 @record
@@ -113,11 +113,11 @@ def _moments(X: Array) -> tuple[Array, Array]:
             return a[0] + b[0], a[1] + b[1], xp.hypot(a[2], b[2])
 
         count, total, norm = backend.fold_rows(on_block, combine, [X], rows)
-        return total / backend.nonzero(count), norm / xp.sqrt(backend.nonzero(count))
+        return total / backend.safe_divisor(count), norm / xp.sqrt(backend.safe_divisor(count))
 
     with backend.sharing(math.prod(X.shape), X.shape[-1]):
         rough, _ = about(backend.full((1, X.shape[-1]), 0.0, backend.wide))
         offset, reach = about(rough)  # the second round makes the mean of a constant exact
-    share = 1 - (offset / backend.nonzero(reach)) ** 2
+    share = 1 - (offset / backend.safe_divisor(reach)) ** 2
     mean, spread = rough + offset, reach * root(backend, share)
     return mean, xp.where(spread > eps * xp.abs(mean), spread, 1.0)

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._backends import backend_of
-from .._core.design import numeric
-from .._core.display import label
-from .._core.frames import read_table
+from .._inputs.categories import numeric
+from .._inputs.frames import read_table
+from .._model.display import label
 
 GREY = "0.45"
 

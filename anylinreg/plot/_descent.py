@@ -7,10 +7,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._analysis.sweep import Sweep
-from .._core.metrics import mse
-from .._core.model import History, LinearModel
 from .._fitting.fit import fit
+from .._fitting.sweep import Sweep
+from .._model.metrics import mse
+from .._model.model import History, LinearModel
 from ._canvas import labelled_axes, legend, on_host, one_column, single
 
 

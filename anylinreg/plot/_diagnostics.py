@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from .._analysis.infer import infer
-from .._core.display import label
-from .._core.frames import pandas_index
-from .._core.model import LinearModel
+from .._inference.infer import infer
+from .._inputs.frames import pandas_index
+from .._model.display import label
+from .._model.model import LinearModel
 from ._canvas import GREY, dots, labelled_axes, one_column, single
 
 

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._analysis.inference import Inference
-from .._core.display import label
-from .._core.model import LinearModel
+from .._inference.inference import Inference
+from .._model.display import label
+from .._model.model import LinearModel
 from ._canvas import GREY, dots, labelled_axes, legend, on_host, one_column, single
 
 

@@ -6,9 +6,9 @@ tune scikit-learn's solvers are accepted, and results are at least as accurate a
 """
 
 from ._descent import GradientDescentRegressor
+from ._elastic_net import ElasticNet, Lasso
 from ._exact import LinearRegression, Ridge
 from ._ridge_cv import RidgeCV
-from ._sparse import ElasticNet, Lasso
 
 __all__ = [
     "ElasticNet",

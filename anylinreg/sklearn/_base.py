@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import NUMPY, Array, backend_of, is_array, updated
-from .._core.arrays import as_array, moved_to
-from .._core.model import LinearModel
 from .._fitting.path import read_grid
+from .._inputs.arrays import as_array, moved_to
+from .._model.model import LinearModel
 
 _UNCHECKED = {"ensure_all_finite": False}
 """NaN and infinity show in the results, so X need not be read for them first."""

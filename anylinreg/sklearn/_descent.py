@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-from .._core.losses import Squared
 from .._fitting.fit import fit
+from .._model.losses import Squared
 from .._solvers.descent.settings import GradientDescent
 from ._base import Linear
 

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import Array, updated
-from .._core.compressed import Compressed
-from .._core.errors import RankWarning
-from .._core.options import read_penalty
-from .._core.problem import read_problem
-from .._core.sources import compress_problem
+from .._compress.compressed import Compressed
+from .._compress.sources import compress_problem
+from .._errors import RankWarning
 from .._fitting.fit import closed_form
 from .._fitting.request import read_request
+from .._inputs.problem import read_problem
+from .._model.penalty import read_penalty
 from .._solvers.small import small_problem
 from ._base import Linear, read_alpha, total_weight
 

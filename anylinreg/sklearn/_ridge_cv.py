@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
-from .._analysis.leave_one_out import leave_one_out
-from .._core.problem import Problem
-from .._core.sources import compress_problem
+from .._compress.sources import compress_problem
+from .._fitting.cross_validation.leave_one_out import leave_one_out
 from .._fitting.request import read_request
-from .._solvers.exact import solve_compressed
+from .._inputs.problem import Problem
+from .._solvers.exact.solve import solve_compressed
 from ._base import Linear, read_alpha, total_weight
 from ._exact import Ridge
 
@@ -61,7 +61,7 @@ class RidgeCV(Linear):
         compressed = compress_problem(Problem(rows, request.layout))
         # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
         solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
-        errors = backend.solve(solver, rows, compressed, request.options, gradient="RidgeCV")
+        errors = backend.call_opaque(solver, rows, compressed, request.options, gradient="RidgeCV")
         scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
         scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
         best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
@@ -69,7 +69,7 @@ class RidgeCV(Linear):
         request = read_request(
             X, y, weights, self.fit_intercept, 0, self.alpha_ / total, False, "raise"
         )
-        solution = backend.solve(
+        solution = backend.call_opaque(
             solve_compressed, compressed, request.options, rows, gradient="RidgeCV"
         )
         return self._present(request.model(solution))

@@ -11,7 +11,7 @@ from .arrays import Arrays
 class Algebra(Arrays):
     # Elementwise
 
-    def nonzero(self, values: Array) -> Array:
+    def safe_divisor(self, values: Array) -> Array:
         """The values, with 1 in place of 0: safe to divide by."""
         return self.xp.where(values == 0, 1.0, values)
 
@@ -60,7 +60,7 @@ class Algebra(Arrays):
         if matrix.shape[-2] == 1:
             return xp.abs(matrix)
         largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
-        scaled = matrix / self.nonzero(largest)
+        scaled = matrix / self.safe_divisor(largest)
         return largest * xp.sqrt(self.column_dots(scaled, scaled))
 
     def append_sum(self, matrix: Array, block: Array) -> Array:

@@ -20,7 +20,7 @@ class Arrays:
     """How many rows one matrix product may sum. None leaves a block whole."""
     gram_leaves = 1
     """How many leaves a Gram matrix may sum at once, where it blocks its own sums."""
-    lean = 4.0
+    rounding_bias = 4.0
     """How much worse the rounding of a product can be where values repeat, and it leans one way."""
     size_growth = 1.3
     """The ratio between the sizes that uneven problems are padded to."""

@@ -32,7 +32,7 @@ class Control(Arrays):
         """`step(state)` if any flag is set. The step must be harmless where none is."""
         return step(state) if self.any(flags) else state
 
-    def mend(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
+    def apply_where(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
         """`fix(given, state)`, on just the problems of a batch that have a flag set.
 
         The flags are (..., 1, k), and all arrays share their leading axes. As with `when`, the
@@ -101,7 +101,7 @@ class Control(Arrays):
         with np.errstate(all="ignore"):
             return fn(*args)
 
-    def solve(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         """`call`, hidden from autodiff, which is given `gradient` instead.
 
         `gradient(args, result, cotangent)` returns one tree like `args`. Where there is no

@@ -1,10 +1,10 @@
 """The coordinates that a descent works in, and the objective as it looks there."""
 
 from ..._backends import Array, Backend, DType, backend_of, record, tree_map, updated
-from ..._core.compressed import Compressed
-from ..._core.losses import Huber, Loss
-from ..._core.options import Options
-from ..._core.rows import Rows
+from ..._compress.compressed import Compressed
+from ..._matrix.rows import Rows
+from ..._model.losses import Huber, Loss
+from ..._model.penalty import Options
 from ..small import SmallProblem
 from .objective import Objective
 
@@ -28,7 +28,7 @@ class Coordinates:
         xp = self.backend.xp
         level = intercept + self.x_shift @ coef - self.y_shift
         shrink = self.x_shrink.mT
-        scaled = xp.where(shrink == 0, 0.0, coef / self.backend.nonzero(shrink)) + 0 * level
+        scaled = xp.where(shrink == 0, 0.0, coef / self.backend.safe_divisor(shrink)) + 0 * level
         return (xp.concat([scaled, level], axis=-2) if has_intercept else scaled) / self.y_unit
 
     def line(self, point: Array, has_intercept: bool) -> tuple[Array, Array]:
@@ -55,7 +55,7 @@ def standard_coordinates(
     compressed: Compressed, problem: SmallProblem, options: Options, y_unit: Array
 ) -> Coordinates:
     backend = compressed.backend
-    shrink = backend.xp.where(problem.constant, 0.0, 1 / backend.nonzero(problem.spread))
+    shrink = backend.xp.where(problem.constant, 0.0, 1 / backend.safe_divisor(problem.spread))
     x_mean, y_mean = compressed.x_mean[0], compressed.y_mean[0]
     if not options.intercept:
         x_mean, y_mean = 0 * x_mean, 0 * y_mean
@@ -105,7 +105,7 @@ def on_rows(
         X = X * backend.cast(coordinates.x_shrink, dtype)
         y = y / backend.cast(coordinates.y_unit, dtype)
     if weights is not None:
-        mean = backend.nonzero(backend.xp.mean(weights, axis=-2, keepdims=True))
+        mean = backend.safe_divisor(backend.xp.mean(weights, axis=-2, keepdims=True))
         weights = backend.cast(weights / mean, dtype)
     l1, l2 = penalties(coordinates, options, spread, dtype)
     return Objective(X, y, weights, l1, l2, count=rows.sizes[0], implicit_ones=options.intercept)

@@ -19,7 +19,7 @@ class Curvature:
     """For each entry of a point, what gives the penalised Hessian a unit diagonal again."""
 
 
-def measure(working: Objective, standard: Objective, rank: Array, damped: bool) -> Curvature:
+def curvature_of(working: Objective, standard: Objective, rank: Array, damped: bool) -> Curvature:
     """The curvature of one compressed objective in the descent's and in standard coordinates.
 
     A penalty in the caller's units is steep on narrow columns. If the steps are `damped`, they
@@ -53,7 +53,7 @@ def _extremes(small: Objective, rank: Array) -> tuple[Array, Array]:
     xp = backend.xp
     X = small.X
     values = backend.singular_values(xp.where(xp.isfinite(X), X, 0.0))[..., None]
-    largest = backend.nonzero(values[..., :1, :])
+    largest = backend.safe_divisor(values[..., :1, :])
     kept = backend.arange(values.shape[-2])[:, None] < rank
     return 2 * largest**2, 2 * xp.min(xp.where(kept, values, largest), axis=-2, keepdims=True) ** 2
 

@@ -5,7 +5,7 @@ from dataclasses import field
 import numpy as np
 
 from ..._backends import STATIC, Array, Backend, kernel, record, updated
-from ..._core.losses import Huber, Loss
+from ..._model.losses import Huber, Loss
 from .curvature import flattest_in_play
 from .objective import Objective
 

@@ -3,7 +3,7 @@
 from dataclasses import field
 
 from ..._backends import STATIC, Array, Backend, backend_of, record
-from ..._core.losses import Loss
+from ..._model.losses import Loss
 
 
 @record

@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 from ..._backends import Array, Backend, kernel, record, tree_map, updated
-from ..._core.compressed import Compressed
-from ..._core.losses import Huber, Loss, Squared
-from ..._core.options import Options
-from ..._core.rows import Rows
+from ..._compress.compressed import Compressed
+from ..._matrix.rows import Rows
+from ..._model.losses import Huber, Loss, Squared
+from ..._model.penalty import Options
 from ..small import SmallProblem
 from .coordinates import (
     Coordinates,
@@ -17,7 +17,7 @@ from .coordinates import (
     settling,
     standard_coordinates,
 )
-from .curvature import Curvature, measure, on_batches
+from .curvature import Curvature, curvature_of, on_batches
 from .loop import Gauge, Method
 from .objective import Objective
 from .settings import GradientDescent
@@ -150,7 +150,7 @@ def _plan(
             reference = working = updated(reference, settle=settle)
             narrowed = tree_map(lambda factor: backend.cast(factor, objective.y.dtype), settle)
             objective = updated(objective, settle=narrowed)
-        curvature = measure(working, reference, found.rank + int(options.intercept), damped)
+        curvature = curvature_of(working, reference, found.rank + int(options.intercept), damped)
         if choices.batch_size is not None:
             curvature = on_batches(curvature, objective, choices.batch_size)
         if rate is None:
@@ -188,7 +188,7 @@ def _gauge(
     xp = standard.backend.xp
     scale, centre = xp.sqrt(curvature.damping), None
     if not choices.standardize:
-        shrink = standard.backend.nonzero(standard.x_shrink).mT
+        shrink = standard.backend.safe_divisor(standard.x_shrink).mT
         if options.intercept:
             one = xp.ones_like(shrink[..., :1, :])
             shrink = xp.concat([shrink, one], axis=-2)

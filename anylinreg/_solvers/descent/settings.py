@@ -4,8 +4,8 @@ import math
 import numbers
 from dataclasses import dataclass
 
-from ..._core.model import LinearModel
-from ..._core.options import require_flag
+from ..._model.model import LinearModel
+from ..._model.penalty import require_flag
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ import functools
 import math
 
 from ..._backends import Array, kernel, record, tree_map, updated
-from ..._core.anchor import anchor_at
-from ..._core.compressed import Compressed, Line
-from ..._core.factor import compress_strictly
-from ..._core.losses import Huber, Loss, Squared
-from ..._core.model import Evidence, History
-from ..._core.options import Options
-from ..._core.progress import progress_bar
-from ..._core.rows import Block, Rows
-from ..inverse import invert
-from ..solution import Solution, census
+from ..._compress.compressed import Compressed, Line
+from ..._compress.factor import compress_strictly
+from ..._matrix.rows import Block, Rows
+from ..._model.anchor import anchor_at
+from ..._model.losses import Huber, Loss, Squared
+from ..._model.model import Evidence, History
+from ..._model.penalty import Options
+from ..._progress import progress_bar
+from ..exact.inverse import invert
+from ..solution import Solution, count_and_validity
 from .loop import State, begin, run
 from .plan import Choices, Knobs, Plan, Survey, make_plan
 
@@ -118,7 +118,12 @@ def _conclude(
         solution = Solution(coef, intercept, anchor, backend.count(weights != 0, axis=-2), valid)
     else:
         solution = Solution(
-            coef, intercept, anchor, *census(found.compressed), found.rank, found.involved
+            coef,
+            intercept,
+            anchor,
+            *count_and_validity(found.compressed),
+            found.rank,
+            found.involved,
         )
         if isinstance(loss, Squared):
             misfit = backend.column_norms(found.problem.y - found.problem.X @ coef)

@@ -17,7 +17,7 @@ _TRIALS = [[0.0], [0.125], [0.25], [0.5], [1.0]]
 
 
 @record
-class Lasso:
+class Lanes:
     """Minimise `|y - coef @ columns|² / 2 + Σ l1 |coef| + Σ l2 coef² / 2` for each lane.
 
     A lane is one target at one penalty, and is a row of each array but `columns`. Those have
@@ -58,7 +58,7 @@ class _State:
     """Whether the Gram matrix has proved too ill-conditioned for the steps."""
 
 
-def minimise(lasso: Lasso, start: Array) -> tuple[Array, Array]:
+def minimise(lasso: Lanes, start: Array) -> tuple[Array, Array]:
     """The coefficients, (..., lanes, p), and whether each lane converged."""
     backend, capacity = lasso.backend, lasso.capacity
 
@@ -74,7 +74,7 @@ def minimise(lasso: Lasso, start: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _begin(lasso: Lasso, coef: Array) -> _State:
+def _begin(lasso: Lanes, coef: Array) -> _State:
     backend = lasso.backend
     zero = backend.xp.zeros_like(coef[..., :1])
     residual = lasso.y - coef @ lasso.columns
@@ -83,7 +83,7 @@ def _begin(lasso: Lasso, coef: Array) -> _State:
 
 
 @kernel
-def _round(lasso: Lasso, state: _State, *, size: int, careful: bool) -> _State:
+def _round(lasso: Lanes, state: _State, *, size: int, careful: bool) -> _State:
     """Minimise on the active columns, which are at most `size`, then recruit and judge."""
     backend = lasso.backend
     xp = backend.xp
@@ -100,7 +100,7 @@ def _round(lasso: Lasso, state: _State, *, size: int, careful: bool) -> _State:
     return updated(new, running=state.running & ~done, weak=state.weak | (moving & weak))
 
 
-def _recruit(lasso: Lasso, state: _State) -> tuple[_State, Array]:
+def _recruit(lasso: Lanes, state: _State) -> tuple[_State, Array]:
     """Add the most promising columns. Also says by how much the best one beat its penalty."""
     backend, signs = lasso.backend, state.signs
     xp, (p, m) = backend.xp, lasso.columns.shape[-2:]
@@ -136,7 +136,7 @@ def _recruit(lasso: Lasso, state: _State) -> tuple[_State, Array]:
     return updated(state, signs=signs, pull=pull), xp.max(excess, axis=-1, keepdims=True)
 
 
-def _on_active(lasso: Lasso, state: _State, size: int, careful: bool) -> _State:
+def _on_active(lasso: Lanes, state: _State, size: int, careful: bool) -> _State:
     """`_descend`, with each lane's active columns gathered so that the rest cost nothing."""
     backend = lasso.backend
     xp = backend.xp
@@ -157,7 +157,7 @@ def _on_active(lasso: Lasso, state: _State, size: int, careful: bool) -> _State:
     return updated(found, coef=coef, signs=signs)
 
 
-def _descend(lasso: Lasso, state: _State, careful: bool) -> _State:
+def _descend(lasso: Lanes, state: _State, careful: bool) -> _State:
     """Newton steps, until one can be taken whole. Here each lane has `columns` of its own."""
     backend, columns, l2 = lasso.backend, lasso.columns, lasso.l2
     xp = backend.xp
@@ -177,7 +177,7 @@ def _descend(lasso: Lasso, state: _State, careful: bool) -> _State:
         held once it reaches zero, often helps more."""
         state = at[0]
         coef, step, crossing = (values[..., None, :] for values in (state.coef, *at[1:]))
-        zero_at = xp.where(crossing, -coef / backend.nonzero(step), 1.0)
+        zero_at = xp.where(crossing, -coef / backend.safe_divisor(step), 1.0)
         first = xp.min(zero_at, axis=-1, keepdims=True)
         lengths = xp.maximum(first, backend.from_host(_TRIALS, first.dtype))
         held = crossing & (zero_at <= lengths)
@@ -205,4 +205,4 @@ def _rounding(backend: Backend, state: _State) -> Array:
 
 
 def _signs(backend: Backend, values: Array) -> Array:
-    return values / backend.nonzero(backend.xp.abs(values))  # `sign` fails under torch.vmap
+    return values / backend.safe_divisor(backend.xp.abs(values))  # `sign` fails under torch.vmap

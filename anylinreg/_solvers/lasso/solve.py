@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from ..._backends import Array, kernel, record, tree_map, updated
-from ..._core.compressed import Compressed, best_intercept
-from ..._core.options import Options
-from ..._core.progress import progress_bar
-from ..inverse import invert
+from ..._compress.compressed import Compressed, best_intercept
+from ..._model.penalty import Options
+from ..._progress import progress_bar
+from ..exact.inverse import invert
 from ..small import small_problem
 from ..solution import Solution, through_means
-from .active_set import Lasso, minimise
+from .active_set import Lanes, minimise
 
 
 @record
@@ -61,24 +61,24 @@ def lasso_path(
 
 
 @kernel
-def _pose(compressed: Compressed, options: Options) -> tuple[Lasso, _Units]:
+def _pose(compressed: Compressed, options: Options) -> tuple[Lanes, _Units]:
     """The problem in columns of norm 1, so far without penalties."""
     backend = compressed.backend
     xp = backend.xp
     problem = small_problem(compressed, options.intercept)
     idle = problem.constant | (problem.spread < backend.tiny(backend.wide))
-    shrink = xp.where(idle, 0.0, 1 / backend.nonzero(problem.spread))
+    shrink = xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
     y_unit = backend.power_of_two(backend.column_norms(problem.y)).mT
     columns = backend.transposed(problem.X * shrink)
     tolerance = 1e-6 if compressed.single else 1e-11
-    lasso = Lasso(columns, problem.y.mT / y_unit, None, None, tolerance)
+    lasso = Lanes(columns, problem.y.mT / y_unit, None, None, tolerance)
     return lasso, _Units(shrink, y_unit, problem.metric(options) * shrink)
 
 
 @kernel
 def _penalised(
-    lasso: Lasso, units: _Units, l1: Array, l2: Array | None, last: Array | None
-) -> tuple[Lasso, Array]:
+    lasso: Lanes, units: _Units, l1: Array, l2: Array | None, last: Array | None
+) -> tuple[Lanes, Array]:
     """A lane for each penalty and target, and a start from the last penalty before."""
     backend = lasso.backend
     xp, (*batch, k, _) = backend.xp, lasso.y.shape
@@ -97,7 +97,7 @@ def _penalised(
     return updated(lasso, y=lanes(lasso.y[..., None, :, :]), l1=l1, l2=l2), start
 
 
-def _in_blocks(lasso: Lasso, start: Array) -> tuple[Array, Array]:
+def _in_blocks(lasso: Lanes, start: Array) -> tuple[Array, Array]:
     """Each lane has a Hessian of its own, so only so many run at once."""
     backend = lasso.backend
 

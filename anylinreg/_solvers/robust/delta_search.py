@@ -6,7 +6,7 @@ ever. Secants inside a bracket do neither.
 """
 
 from ..._backends import Array, backend_of, record
-from ..._core.compressed import Line
+from ..._compress.compressed import Line
 from .newton import advance
 
 _GROWTH = 3
@@ -46,7 +46,7 @@ def next_trial(
     low = xp.where(error > 0, delta, xp.where(stale, 0.0, last.low))
     high = xp.where(error < 0, delta, xp.where(stale, xp.inf, last.high))
 
-    run = backend.nonzero(delta - last.delta)
+    run = backend.safe_divisor(delta - last.delta)
     fall = (last.error - error) / run
     # Where the error does not fall, the root is far off on the side that it points to.
     secant = delta + error * xp.where(fall > 0, 1 / fall, xp.inf)

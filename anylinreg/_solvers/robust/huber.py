@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable
 
 from ..._backends import Array, kernel, record, tree_map, updated
-from ..._core.compressed import Line
-from ..._core.losses import efficient_delta
+from ..._compress.compressed import Line
+from ..._model.losses import efficient_delta
 from .delta_search import Search, next_trial, start_search
 from .newton import Hessian, Target, advance, factor_hessian
 
@@ -144,7 +144,7 @@ def _newton_step(target: Target, state: _State) -> tuple[Line, Array]:
     xp = backend.xp
     assert state.hessian is not None
     pull = target.shares * backend.clamp(state.residual, state.delta)
-    step = state.hessian.solve(target, pull, state.line[0])
+    step = state.hessian.step(target, pull, state.line[0])
     change = target.predict(step)
 
     def descent_rate(length: Array) -> Array:
@@ -172,8 +172,8 @@ def _line_search(target: Target, rate: Callable[[Array], Array], like: Array) ->
         short = value > 0
         low, at_low = xp.where(short, length, low), xp.where(short, value, at_low)
         high, at_high = xp.where(short, high, length), xp.where(short, at_high, value)
-        share = xp.clip(at_low / backend.nonzero(at_low - at_high), 0.1, 0.9)
-        reach = low * xp.clip(start / backend.nonzero(start - at_low), 1.01, 8.0)
+        share = xp.clip(at_low / backend.safe_divisor(at_low - at_high), 0.1, 0.9)
+        reach = low * xp.clip(start / backend.safe_divisor(start - at_low), 1.01, 8.0)
         further = xp.where(at_low < start, reach, 8 * low)
         trial = xp.where(high > 0, low + share * (high - low), further)
         length = xp.where(unsettled(at), trial, length)

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 from ..._backends import Array, kernel, record, tree_map
-from ..._core.compressed import Line
+from ..._compress.compressed import Line
 from .newton import Hessian, Target, advance, factor_hessian
 
 _MAX_STEPS = 300
@@ -109,7 +109,7 @@ def _step(
         aim_above, aim_below = goal_above / rest, goal_below / rank
         wanted = residual - aim_above + aim_below
         pull = target.shares * (give * wanted + (rank - (1 - q)))
-        line = hessian.solve(target, pull, state.line[0])
+        line = hessian.step(target, pull, state.line[0])
         d_rank = give * (wanted - target.predict(line))
         if target.weighted:  # a deleted row must not hold the others back
             d_rank = xp.where(target.shares > 0, d_rank, 0.0)
@@ -126,7 +126,7 @@ def _step(
         return target.mean(rest * above + rank * below)
 
     now, bold = gap(above, below, rank, rest), direction(0.0, 0.0)
-    goal = (gap(*after(bold)) / backend.nonzero(now)) ** 3 * now
+    goal = (gap(*after(bold)) / backend.safe_divisor(now)) ** 3 * now
     goal_above, goal_below = (part * goal for part in _parts(q))
     second_order = bold.rank * (bold.primal_length * bold.dual_length) ** 0.5
     d = direction(goal_above + second_order * bold.above, goal_below - second_order * bold.below)

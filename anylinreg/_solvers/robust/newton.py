@@ -4,13 +4,13 @@ import math
 from dataclasses import field
 
 from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
-from ..._core.compressed import Compressed, Line, best_intercept
-from ..._core.factor import compress_rows
-from ..._core.losses import typical_size, weighted_median
-from ..._core.moments import Goal
-from ..._core.options import Options
-from ..._core.rows import Rows
-from ..inverse import Inverse, invert
+from ..._compress.compressed import Compressed, Line, best_intercept
+from ..._compress.factor import compress_rows
+from ..._compress.moments import Goal
+from ..._matrix.rows import Rows
+from ..._model.losses import typical_size, weighted_median
+from ..._model.penalty import Options
+from ..exact.inverse import Inverse, invert
 from ..small import SmallProblem
 
 
@@ -70,8 +70,10 @@ def prepare(
         level = level + compressed.x_mean[0] @ coef
     if options.scale_penalty:
         X = X / scale
-    shares = block.weights_or_ones() / backend.nonzero(block.weight())
-    rounding = xp.where(problem.constant, 1.0, problem.noise / backend.nonzero(problem.spread) / 65)
+    shares = block.weights_or_ones() / backend.safe_divisor(block.weight())
+    rounding = xp.where(
+        problem.constant, 1.0, problem.noise / backend.safe_divisor(problem.spread) / 65
+    )
     tolerance = 1e-6 if compressed.single else 1e-11
     target = Target(
         X, y, shares, options.l2, rounding, options.intercept, weights is not None, tolerance
@@ -91,7 +93,7 @@ class Hessian:
     weight: Array
     l2: Array | None
 
-    def solve(self, target: Target, pull: Array, coef: Array) -> Line:
+    def step(self, target: Target, pull: Array, coef: Array) -> Line:
         """The step that balances `Σ pull x - l2 coef`."""
         backend = target.backend
         slope = backend.inner(pull, target.X).mT
@@ -109,7 +111,7 @@ def factor_hessian(target: Target, weights: Array) -> Hessian:
     rows = Rows(target.X, 0 * target.y, weights, _unit(weights), dtype=backend.wide, rounding=0.0)
     with rows.sharing():  # a step need only be roughly right
         compressed = updated(compress_rows(rows, Goal(1e-4, math.inf)), rounding=target.rounding)
-    weight = backend.nonzero(compressed.weight)
+    weight = backend.safe_divisor(compressed.weight)
     l2 = None if target.l2 is None else target.l2 / weight
     _, inverse = invert(compressed, Options(None, l2, target.intercept), 1e-4)
     return Hessian(inverse, compressed.x_mean[0], weight, l2)

@@ -12,8 +12,8 @@ import operator
 import numpy as np
 
 from ..._backends import Array, backend_of, kernel, tree_map, updated
-from ..._core.compressed import Line
-from ..inverse import Inverse
+from ..._compress.compressed import Line
+from ..exact.inverse import Inverse
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
 
@@ -171,8 +171,8 @@ def _merge(target: Target, kept: Array, distance: Array, *, size: int) -> Target
         weights = target.shares * backend.cast(side & ~kept, target.shares.dtype)
         total = xp.sum(weights, axis=-2, keepdims=True)
         shares.append(total)
-        X.append(backend.inner(weights, target.X) / backend.nonzero(total))
-        y.append(backend.inner(weights, target.y) / backend.nonzero(total))
+        X.append(backend.inner(weights, target.X) / backend.safe_divisor(total))
+        y.append(backend.inner(weights, target.y) / backend.safe_divisor(total))
     return updated(target, X=xp.concat(X), y=xp.concat(y), shares=xp.concat(shares), weighted=True)
 
 

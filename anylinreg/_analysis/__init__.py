@@ -1,1 +1,0 @@
-"""What is learnt from fits: inference, cross-validation and sweeps."""

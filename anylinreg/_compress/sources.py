@@ -1,0 +1,91 @@
+"""Compress rows from wherever they are: one array, Dask blocks, or shards on several devices."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from .._backends import NUMPY, Array, backend_of, is_array, is_dask, tree_map, updated
+from .._backends.dask import reduce_blocks
+from .._errors import NO_ROWS, require_memory
+from .._inputs.nonfinite import raise_bad_values
+from .._inputs.problem import Problem, make_rows, read_problem
+from .._matrix.rows import Rows
+from .compressed import Compressed
+from .factor import compress_strictly
+
+
+def require_room(rows: Rows) -> None:
+    """Refuse a problem whose factor would not fit in memory."""
+    n, p, k = rows.sizes
+    size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
+    remedy = "Use fewer columns, targets or problems at a time."
+    require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
+
+
+def compress_problem(problem: Problem) -> Compressed:
+    """Compress rows that are in memory, and name any bad value among them."""
+    rows, layout = problem
+    require_room(rows)
+    compressed = rows.backend.call_opaque(compress_strictly, rows, gradient="compress")
+    if rows.backend.surely(~compressed.usable):
+        raise_bad_values(rows, layout)
+    return updated(compressed, layout=layout)
+
+
+def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
+    """The statistics of data whose rows are not all in one place; None for data whose are."""
+    if isinstance(X, Compressed):
+        if y is not None or weights is not None:
+            raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
+        return X
+    if is_array(X):
+        if backend_of(X).row_shards(X) > 1:
+            return _compress_shards(X, y, weights, missing)
+        if not is_dask(y):
+            return None
+    if y is None or not (is_dask(X) or is_dask(y)):
+        return None
+    on_block = functools.partial(_compress_block, missing=missing)
+    compressed = reduce_blocks(on_block, _add_blocks, {"X": X, "y": y, "weights": weights})
+    if compressed is None:
+        raise ValueError(NO_ROWS)
+    return compressed
+
+
+def _compress_block(number: int, X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
+    try:
+        if not (len(X) or len(y)):
+            return None
+        problem = read_problem(X, y, weights, missing, allow_empty=True, all_levels=True)
+        return compress_problem(problem)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"In block {number}: {error}") from None
+
+
+def _add_blocks(parts: Sequence[Compressed | None]) -> Compressed | None:
+    filled = [part for part in parts if part is not None]
+    return functools.reduce(operator.add, filled) if filled else None
+
+
+def _compress_shards(X: Array, y: Any, weights: Any, missing: str) -> Compressed:
+    """Each device compresses its own rows, and only the results travel."""
+    rows, layout = read_problem(X, y, weights, missing)
+    backend = rows.backend
+    on_shard = _compress_dropping if rows.drop_missing else _compress_shard
+
+    def compress(rows: Rows) -> Compressed:
+        return backend.map_shards(on_shard, (rows.X, rows.y, rows.weights)).sum()
+
+    compressed = backend.call_opaque(compress, rows, gradient="a fit of sharded rows")
+    if backend.surely(~compressed.usable):
+        raise_bad_values(tree_map(backend.to_host, updated(rows, dtype=NUMPY.wide)), layout)
+    return updated(compressed, layout=layout)
+
+
+def _compress_shard(X: Array, y: Array, weights: Array | None, drop: bool = False) -> Compressed:
+    return compress_strictly(make_rows(X, y, weights, drop))
+
+
+_compress_dropping = functools.partial(_compress_shard, drop=True)

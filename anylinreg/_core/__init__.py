@@ -1,1 +1,0 @@
-"""The problem, its compressed form and the model: what every solver shares."""

@@ -1,0 +1,72 @@
+"""The warnings and errors that are particular to this package."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ._backends import Backend
+from ._memory import free_memory
+
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]  # with the trailing separator
+
+_UNCHECKED_BYTES = 1 << 25
+"""Smaller work takes too little time to repay reading the limits on memory."""
+
+NO_ROWS = (
+    "No rows are left: each has a missing value or zero weight. Fill the gaps, or leave out the "
+    "emptiest columns."
+)
+
+
+class RankWarning(UserWarning):
+    """The columns of X do not determine the coefficients."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative solver stopped before it reached the minimum."""
+
+
+class DivergenceError(ArithmeticError):
+    """Descent blew up. It holds the `history` so far, and the largest `stable_rate`."""
+
+    def __init__(self, message: str, history: Any = None, stable_rate: float | None = None) -> None:
+        super().__init__(message)
+        self.history, self.stable_rate = history, stable_rate
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into the package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listed(items: Sequence[object], most: int = 12) -> str:
+    """Items for a message, cut short if there are many."""
+    shown = ", ".join(map(repr, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> None:
+    """Refuse work that needs `size` bytes more than the process can have.
+
+    The system would grant the memory and then kill the process. A GPU's allocator fails
+    at once by itself.
+    """
+    if size < _UNCHECKED_BYTES or not backend.on_host:
+        return
+    free = free_memory()
+    if size > free:
+        raise MemoryError(
+            f"{purpose} needs about {size / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free. "
+            f"{remedy}"
+        )

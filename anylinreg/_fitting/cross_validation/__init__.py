@@ -1,0 +1,1 @@
+"""Choose a penalty by the error on held-out rows."""

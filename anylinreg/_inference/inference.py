@@ -1,0 +1,258 @@
+"""`Inference`: standard errors, tests and intervals, from the geometry of a fit."""
+
+import collections
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import NUMPY, Array, backend_of
+from .._errors import listed
+from .._inputs.arrays import as_array
+from .._inputs.categories import Design
+from .._inputs.layout import scalar_if_0d
+from .._matrix.precision import measured, rounds_integers
+from .._model.model import LinearModel
+from .influence import Whitened, cooks_distance
+from .sandwich import variances_along
+from .summary import as_columns, as_html, as_text
+from .whitening import Whitening, whiten
+
+
+class Errors(NamedTuple):
+    """How the errors were estimated."""
+
+    kind: str
+    filling: np.ndarray | None
+    """Of the sandwich, (..., k, q, q); None for classical errors."""
+    known: np.ndarray
+    """(..., q, 1): the parameters that have an error."""
+    df: np.ndarray
+    floor: np.ndarray | float = 0.0
+    """(..., k, 1): the variance that rounding alone may leave in the filling."""
+
+
+class WaldTest(NamedTuple):
+    """A joint test that some coefficients are all zero."""
+
+    f: Array
+    p: Array
+    df_num: int
+    df_den: Array
+
+
+class Inference:
+    """How sure the parameters of a fit are. `infer` makes one; print it for a table.
+
+    Attributes:
+        names: The parameters, with the intercept first if it was fitted. There are q.
+        params, stderr, t, p: (..., q), or (..., q, k). NaN but for `params` where a
+            parameter is not identified.
+        conf_int: The shape of `params`, and then the lower and the upper end.
+        covariance: (..., q, q), or (..., k, q, q).
+        df_resid: For each problem. t and F tests use it; with clusters, their number less one.
+        sigma, r2, adj_r2, f, f_p, aic, bic: For each problem and target.
+        vif: (..., p), the variance inflation factors.
+        leverage, cooks: For each row, if `infer` was given the rows; else None.
+    """
+
+    def __init__(
+        self,
+        model: LinearModel,
+        whitening: Whitening,
+        errors: Errors,
+        level: float,
+        rows: Whitened | None,
+    ) -> None:
+        from scipy import special
+
+        backend, layout = backend_of(model.coef), model._layout
+        self.cov, self._filling, self._known, self._df, self._floor = errors
+        self.level, self._model, self._whitening = level, model, whitening
+        coef, intercept = self._line = tuple(map(_on_host, model._line))
+        params = np.concatenate([intercept, coef], axis=-2) if whitening.intercept else coef
+        unsolved = 0 * intercept  # NaN where the fit has no solution, and so no statistics
+        unit = (
+            whitening.sigma / np.sqrt(whitening.n) if errors.filling is None else whitening.residual
+        )
+        unit = np.where(whitening.exact, 0, unit)
+        self._params, self._unit = params, unit + 0 * whitening.df + unsolved
+        self._critical = special.stdtrit(errors.df, (1 + level) / 2)
+
+        self.names = ("intercept",) * whitening.intercept + layout.column_labels(coef.shape[-2])
+        stderr = np.where(errors.known, self._spread(whitening.root), np.nan)
+        self.params = self._out(layout.per_row(params))
+        self.stderr = self._out(layout.per_row(stderr))
+        t = np.where(whitening.exact, np.nan, params / stderr)
+        self.t = self._out(layout.per_row(t))
+        self.p = self._out(layout.per_row(2 * special.stdtr(errors.df, -abs(t))))
+        self.conf_int = self._band(params, stderr, whitening.root)
+        self._has_error = ~np.isnan(stderr)
+
+        def per_target(values: np.ndarray) -> Array:
+            return self._out(layout.per_target(values + unsolved))
+
+        self.df_resid = backend.from_host(whitening.df_resid[..., 0, 0].astype(np.int64))[()]
+        self.sigma = per_target(whitening.sigma)
+        self.r2, self.adj_r2, self.aic, self.bic = map(per_target, whitening.fit_statistics())
+        self.f, self.f_p = map(per_target, self._overall_test())
+        self.vif = self._out(whitening.vif())
+        self.leverage = self.cooks = None
+        if rows is not None:
+            dtype = model.coef.dtype
+            self.leverage = backend.cast(rows.leverage[..., 0], dtype)
+            self.cooks = backend.cast(layout.per_row(cooks_distance(rows, whitening)), dtype)
+
+    @functools.cached_property
+    def covariance(self) -> Array:
+        with np.errstate(all="ignore"):
+            unit = np.where(self._has_error, self._unit, np.nan)
+            root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
+            covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
+            has_targets = self._model._layout.target_axis
+            return self._out(covariance if has_targets else covariance[..., 0, :, :])
+
+    def test(self, names: Any) -> WaldTest:
+        """Test that these parameters are all zero. A category's name stands for all its dummies."""
+        meanings: dict[Hashable, set[tuple[int, ...]]] = collections.defaultdict(set)
+        for i, name in enumerate(self.names):
+            meanings[name].add((i,))
+        start = int(self._whitening.intercept)
+        for feature in self._model._layout.features or ():
+            meanings[feature.name].add(tuple(range(start, start + len(feature.names))))
+            start += len(feature.names)
+        if hasattr(names, "items"):
+            raise TypeError(
+                f"test asks whether parameters are zero, so it takes names and no values; got "
+                f"{names!r}. For another value, see whether conf_int holds it."
+            )
+
+        def is_name(name: object) -> bool:
+            return isinstance(name, Hashable) and name in meanings
+
+        wanted = (
+            [names]
+            if is_name(names) or not np.iterable(names) or isinstance(names, str)
+            else list(names)
+        )
+        if not (wanted and all(map(is_name, wanted))):
+            raise ValueError(f"test takes names from {listed(list(meanings), 30)}; got {wanted}.")
+        if shared := [name for name in wanted if len(meanings[name]) > 1]:
+            raise ValueError(f"Several parameters are called {listed(shared)}. Rename the column.")
+        picks = sorted({i for name in wanted for group in meanings[name] for i in group})
+        with np.errstate(all="ignore"):
+            usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (
+                self._whitening.n > 0
+            )
+            stand_in = np.eye(len(picks), len(self.names))
+            root = np.where(usable, self._whitening.root[..., picks, :], stand_in)
+            turn, upper = np.linalg.qr(root.mT)
+            whitened = NUMPY.invert_upper(upper).mT @ self._params[..., picks, :]
+            whitened = np.where(usable, whitened, np.nan)
+            f, p = self._wald(whitened, turn, len(picks))
+            f, p = (self._out(self._model._layout.per_target(values)) for values in (f, p))
+            return WaldTest(f, p, len(picks), self._out(self._df[..., 0, 0]))
+
+    def interval(self, X: Any, kind: str = "mean", weights: Any = None) -> Array:
+        """The shape of `model.predict(X)`, and then the lower and the upper end.
+
+        "mean" bounds the line itself, and "prediction" a new observation. Its `weights` are on
+        the scale of the fit's; by default it has their mean. Where the data do not determine
+        the prediction, the ends are NaN.
+        """
+        if kind not in ("mean", "prediction"):
+            raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
+        model, whitening = self._model, self._whitening
+        X, has_rows = model._read(X, on_host=True)
+        model._broadcast(tuple(X.shape[:-2]))
+        base, X = X.base if isinstance(X, Design) else None, X[..., :, :]
+        X = backend_of(X).to_host(X)
+        with np.errstate(all="ignore"):
+            large = rounds_integers(NUMPY, X.dtype)
+            centred = (
+                measured(NUMPY, X, whitening.mean, NUMPY.wide, large, base) - whitening.mean_low
+            )
+            z = whiten(NUMPY, centred, whitening.basis, whitening.intercept)
+            spread = self._spread(z)
+            if kind == "prediction":
+                relative = 1.0
+                if weights is not None:
+                    mean_weight = whitening.compressed.weight / whitening.n
+                    relative = _new_weights(weights, X.shape[-2]) / mean_weight
+                spread = np.hypot(spread, whitening.sigma / np.sqrt(relative))
+            spread = np.where(whitening.determined(centred), spread, np.nan)
+            level = sum(whitening.compressed.y_mean) * whitening.intercept
+            band = self._band(centred @ self._line[0] + level, spread, z)
+        if has_rows:
+            return band
+        return band[..., 0, :, :] if model._layout.target_axis else band[..., 0, :]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Columns for a pandas or Polars frame: a row for each problem, target and parameter."""
+        return as_columns(self)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def _out(self, values: np.ndarray) -> Array:
+        """In the library, device and dtype of the model."""
+        return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
+
+    def _band(self, centre: np.ndarray, spread: np.ndarray, z: np.ndarray) -> Array:
+        """That of an exact fit is as wide as rounding can move the fit along each whitened row."""
+        whitening, per_row = self._whitening, self._model._layout.per_row
+        reach = self._critical * spread
+        if whitening.exact.any():
+            reach = reach + whitening.exact * whitening.rounding * NUMPY.column_norms(z.mT).mT
+        return self._out(np.stack([per_row(centre - reach), per_row(centre + reach)], axis=-1))
+
+    def _spread(self, z: np.ndarray) -> np.ndarray:
+        """The standard error, (..., m, k), of the fit along each whitened row."""
+        length = NUMPY.column_norms(z.mT).mT
+        if self._filling is None:
+            return length * self._unit
+        variance = variances_along(z, self._filling)
+        real = (variance > self._floor).mT | (length == 0)
+        spread = np.where(real, length * np.sqrt(variance.mT) * self._unit, np.nan)
+        return np.where(self._whitening.exact, self._unit, spread)
+
+    def _overall_test(self) -> tuple[np.ndarray, np.ndarray]:
+        whitening = self._whitening
+        whitened, slopes = whitening.beyond_constant()
+        sure = (self._known == whitening.identified).all(axis=-2, keepdims=True)
+        return self._wald(np.where(sure, whitened, np.nan), slopes, whitening.slopes)
+
+    def _wald(
+        self, whitened: np.ndarray, directions: np.ndarray, count: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F and p, for estimates along `count` orthonormal whitened directions; others are zero."""
+        from scipy import special
+
+        scaled = whitened / np.where(self._whitening.exact, np.nan, self._unit)
+        if self._filling is not None:
+            directions = directions[..., None, :, :]
+            variance = directions.mT @ self._filling @ directions
+            values, vectors = np.linalg.eigh(np.nan_to_num(variance))
+            kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
+            # Too few clusters leave some combination without a variance.
+            least = 1e4 * self._whitening.compressed.eps * values[..., -1:]
+            spread = np.sqrt(np.where(values > np.maximum(least, self._floor), values, np.nan))
+            along = (scaled.mT[..., None, :] @ vectors)[..., 0, :]
+            scaled = np.where(kept, along / spread, 0).mT
+        f = (scaled * scaled).sum(axis=-2, keepdims=True) / np.where(count > 0, count, np.nan)
+        return f, special.fdtrc(count, self._df, f)
+
+
+def _on_host(array: Array) -> np.ndarray:
+    return backend_of(array).to_host(array).astype(np.float64)
+
+
+def _new_weights(weights: Any, m: int) -> np.ndarray:
+    values = _on_host(as_array(weights, "weights"))
+    if values.shape[-1:] not in ((), (m,)) or not (values > 0).all():
+        raise ValueError(f"weights must be positive, with one for each of the {m} rows of X.")
+    return values[..., None]

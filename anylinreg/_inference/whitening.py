@@ -1,0 +1,130 @@
+"""The geometry of a least-squares fit, from its stored factor alone.
+
+These are a few small matrices, worked out in float64 on the host, where p-values are too.
+"""
+
+import numpy as np
+
+from .._backends import NUMPY, Array, Backend
+from .._model.model import Evidence
+from .._model.penalty import Options
+from .._solvers.exact.inverse import Inverse, invert
+from .._solvers.small import SmallProblem
+
+
+class Whitening:
+    """Whitened coordinates `z = (1, (x - mean) @ basis)`, in which the weighted mean of z zᵀ is I.
+
+    The error of the parameters is `root` times the error of the fit in those coordinates.
+    Arrays are canonical: (..., 1, 1) for each problem, and (..., 1, k) for each target.
+    """
+
+    def __init__(self, evidence: Evidence, intercept: bool, descended: np.ndarray | None) -> None:
+        """`descended` holds the coefficients of a descent, which stops a little short."""
+        self.compressed = compressed = evidence.compressed.to(np)
+        self.intercept = intercept
+        self.residual = evidence.compressed.backend.to_host(evidence.residual).astype(np.float64)
+        self.problem, self.inverse = invert(compressed, Options(intercept=intercept), 0.0)
+        self.basis = self.inverse.ridge.basis
+        self.mean = compressed.x_mean[0] * intercept
+        self.mean_low = compressed.x_mean[1] * intercept
+        self.n = compressed.count[0] + compressed.count[1]
+        self.rank = self.inverse.rank
+        self.df_resid = np.maximum(self.n - self.rank - intercept, 0)
+        self.df = np.where(self.df_resid > 0, self.df_resid, np.nan)
+        self.sigma = self.residual * np.sqrt(self.n / self.df)
+
+        # Without an intercept, the columns may still hold a constant: ones, or every dummy.
+        self.centred = self.problem, self.inverse
+        if not intercept:
+            self.centred = invert(compressed, Options(), 0.0)
+        self.has_constant = (self.centred[1].rank < self.rank) | intercept
+        self.slopes = self.rank + intercept - self.has_constant
+        """How many directions the fit has beyond the constant."""
+
+        self.rounding = self._rounding_of_residuals(descended)
+        self.exact = (self.residual <= self.rounding) & (self.df_resid > 0)
+
+        self.root, self.identified = self.basis, ~self.inverse.involved.mT
+        if intercept:  # the intercept is the prediction at x = 0
+            slopes = np.concatenate([np.zeros_like(self.basis[..., :1]), self.basis], axis=-1)
+            at_zero = whiten(NUMPY, -self.mean, self.basis, True)
+            self.root = np.concatenate([at_zero, slopes], axis=-2)
+            known = self.determined(-self.mean), self.identified
+            self.identified = np.concatenate(known, axis=-2)
+
+    def _rounding_of_residuals(self, descended: np.ndarray | None) -> np.ndarray:
+        """The root mean square that the residuals of an exact fit may have."""
+        compressed, problem, coef = self.compressed, self.problem, self.inverse.coef(None)
+        eps = 2.0 ** (-23 if compressed.single else -52)
+        spread = np.hypot(NUMPY.column_norms(compressed.targets), compressed.leftover)
+        level = abs(compressed.y_mean[0])
+        sizes = np.maximum(compressed.rounding, eps) * (problem.spread + abs(self.mean))
+        stored = 2 * (sizes @ abs(coef) + eps * level) + 64 * eps * spread
+        # Coarser rounding, of values far from zero, is noise like any other.
+        bound = np.minimum(stored, 4 * eps**0.5 * spread)
+        bound = np.maximum(bound, np.where(level < 2.0**53, 2.0**-51 * level, 0))
+        if descended is None:
+            return bound
+        return bound + 2 * NUMPY.column_norms(problem.X @ (descended - coef))
+
+    def beyond_constant(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whitened fit less its constant part, and the map from the q directions to those."""
+        used = np.eye(self.basis.shape[-1]) * self.basis.any(axis=-2, keepdims=True)
+        if self.intercept:
+            border = np.zeros_like(used[..., :1, :])
+            return self.inverse.ridge.rotated, np.concatenate([border, used], axis=-2)
+        compressed, constant = (
+            self.compressed,
+            self.has_constant * self.compressed.x_mean[0] @ self.basis,
+        )
+        rest = (compressed.factor @ self.basis).mT @ compressed.targets
+        return np.where(
+            self.has_constant, rest, self.inverse.ridge.rotated
+        ), used - constant.mT * constant
+
+    def determined(self, centred: np.ndarray) -> np.ndarray:
+        """Whether the data determine the prediction at each centred row, as a column."""
+        problem, z = self.problem, centred @ self.basis
+        if (self.rank == self.basis.shape[-1]).all():
+            return np.ones((*z.shape[:-1], 1), dtype=bool)
+        outside = centred - (z @ self.basis.mT) @ problem.X.mT @ problem.X
+        # Halfway, on a log scale, between the rounding of a column and its size.
+        allowed = np.sqrt(problem.noise) * np.sqrt(problem.spread + abs(self.mean))
+        allowed = allowed * (1 + NUMPY.column_norms(z.mT).mT)
+        return (abs(outside) <= allowed).all(axis=-1, keepdims=True)
+
+    def fit_statistics(self) -> tuple[np.ndarray, ...]:
+        """R², adjusted R², AIC and BIC, as statsmodels defines them."""
+        compressed, n = self.compressed, self.n
+        about = (NUMPY.column_norms(i.ridge.rotated) for i in (self.centred[1], self.inverse))
+        explained = np.where(self.has_constant, *about)
+        total = np.hypot(explained, self.residual)
+        constant = total <= np.maximum(
+            self.exact * self.rounding, 1e-30 * abs(compressed.y_mean[0])
+        )
+        total = np.where(constant, np.nan, total)
+        log_variance = np.log(compressed.weight / n) + 2 * np.log(self.residual)
+        deviance = n * (np.log(2 * np.pi) + log_variance + 1) - compressed.log_weight
+        parameters = self.rank + self.intercept
+        adjusted = 1 - (n - self.has_constant) / self.df * (self.residual / total) ** 2
+        aic, bic = deviance + 2 * parameters, deviance + np.log(n) * parameters
+        return (explained / total) ** 2, adjusted, aic, bic
+
+    def vif(self) -> np.ndarray:
+        """(..., p): infinite for a column that the others determine."""
+
+        def factors(problem: SmallProblem, inverse: Inverse) -> np.ndarray:
+            inflation = ((inverse.explicit_basis() * problem.spread.mT) ** 2).sum(axis=-1)
+            return np.where(inverse.involved[..., 0, :], np.inf, inflation)
+
+        if self.intercept:
+            return factors(*self.centred)
+        plain = factors(self.problem, self.inverse)
+        return np.where(self.has_constant[..., 0], factors(*self.centred), plain)
+
+
+def whiten(backend: Backend, centred: Array, basis: Array, intercept: bool) -> Array:
+    """Centred rows in whitened coordinates."""
+    xp, z = backend.xp, centred @ basis
+    return xp.concat([xp.ones_like(z[..., :1]), z], axis=-1) if intercept else z

@@ -1,0 +1,185 @@
+"""Read pandas, Polars and Arrow data through narwhals, a column at a time."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import is_array, is_dask
+from .._errors import listed
+from .arrays import is_plain, not_numeric, objects_as_floats
+
+
+class Column(NamedTuple):
+    """Numbers with NaN for null; or, if there are levels, their codes with -1 for null."""
+
+    name: Hashable
+    values: np.ndarray
+    levels: tuple[Hashable, ...] | None = None
+    integers: np.ndarray | None = None
+    """The exact values of an integer column that has nulls, with 0 for those."""
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    is_series: bool
+    labels: Any
+    """The pandas index, if there is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A series of numbers is 1-D. One of categories has a column for each dummy."""
+        n = len(self.columns[0].values) if self.columns else 0
+        flat = self.is_series and self.columns[0].levels is None
+        return (n,) if flat else (n, len(self.columns))
+
+    @property
+    def names(self) -> tuple[Hashable, ...] | None:
+        """None for a series without a name."""
+        names = tuple(column.name for column in self.columns)
+        return None if names == (None,) else names
+
+
+def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
+    """The columns of a frame or series, or only those `wanted`; None if it is neither."""
+    if is_array(data) or is_plain(data) or data is None or is_dask(data):
+        return None
+    import narwhals as nw
+
+    try:
+        frame = wrapped(data)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{name} has repeated column names; rename them. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+    if isinstance(frame, nw.Series):
+        if name == "X" and wanted and frame.name not in (None, "", *wanted):
+            raise ValueError(
+                f"X is the series {frame.name!r}, but the fit was of {listed(wanted)}. Rename it, "
+                "or pass an array."
+            )
+        return Table([_read_column(frame, name)], True, pandas_index(data))
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    present = dict.fromkeys(frame.columns)
+    if absent := [column for column in wanted or () if column not in present]:
+        raise ValueError(
+            f"{name} lacks the columns {listed(absent)}, which the model was fitted on; it has "
+            f"{listed(list(present))}. Add or rename them, or pass an array to match by position."
+        )
+    plain = _plain_columns(frame) if len(wanted or present) == len(present) else {}
+
+    def read(key: Any) -> Column:
+        if key in plain:
+            return Column(key, plain[key])
+        return _read_column(frame.get_column(key), f"{name} column {key!r}")
+
+    return Table([read(key) for key in wanted or present], False, pandas_index(data))
+
+
+def wrapped(data: Any) -> Any:
+    """A narwhals frame or series, also of the bare arrays of pandas and Arrow; else `data`."""
+    import narwhals as nw
+
+    pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pd is not None and isinstance(data, pd.api.extensions.ExtensionArray):
+        data = pd.Series(data)
+    elif pa is not None and isinstance(data, pa.Array):
+        data = pa.chunked_array([data])
+    elif pa is not None and isinstance(data, pa.RecordBatch):
+        data = pa.table(data)
+    return nw.from_native(data, pass_through=True, allow_series=True)
+
+
+def pandas_index(*data: Any) -> Any:
+    """The index of the first of these that has one."""
+    return next((d.index for d in data if hasattr(d, "iloc")), None)
+
+
+def _plain_columns(frame: Any) -> dict[Hashable, np.ndarray]:
+    """The columns that need no conversion. Wrapping each would cost more than a small fit."""
+    native = frame.to_native()
+    if frame.implementation.is_polars():
+        return {s.name: s.to_numpy() for s in native.get_columns() if s.name and s.dtype.is_float()}
+    if not frame.implementation.is_pandas():
+        return {}
+    arrays = ((key, series.values) for key, series in native.items())
+    return {key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"}
+
+
+def _read_column(series: Any, label: str) -> Column:
+    import narwhals as nw
+
+    dtype, name = series.dtype, None if series.name == "" else series.name
+    if dtype.is_float() or dtype.is_integer():
+        beyond_numpy = dtype in (nw.Int128, nw.UInt128)
+        values = (series.cast(nw.Float64) if beyond_numpy else series).to_numpy()
+        if dtype in (nw.Int64, nw.UInt64) and values.dtype.kind == "f":
+            return Column(name, values, integers=series.fill_null(0).to_numpy())
+        if values.dtype.kind in "fiu":
+            return Column(name, values)
+    if dtype == nw.Categorical or dtype == nw.Enum:
+        codes, levels = _read_categories(series)
+        # Intervals and dates become text, which can be matched anywhere and saved.
+        plain = tuple(v if isinstance(v, str | int | float) else str(v) for v in levels)
+        return Column(name, codes, plain)
+    null = series.is_null().to_numpy()
+    if dtype == nw.Boolean and not null.any():
+        return Column(name, series.to_numpy())
+    if dtype.is_temporal():
+        raise TypeError(not_numeric(label, "date"))
+    values = np.where(null, None, np.asarray(series.to_numpy(), dtype=object))  # type: ignore[call-overload]
+    if dtype == nw.String and (stray := _first_non_number(values)) is not None:
+        raise TypeError(not_numeric(label, "str", f", such as {values[stray]!r} in row {stray}"))
+    return Column(name, objects_as_floats(values, label))
+
+
+def _first_non_number(values: np.ndarray) -> int | None:
+    """The row of the first text that does not spell a number: the likely culprit."""
+    for row, value in enumerate(values):
+        try:
+            value is None or float(value)
+        except (TypeError, ValueError):
+            return row
+    return None
+
+
+def _read_categories(series: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+    """Codes and levels, in the declared order; sorted where the library declares none."""
+    import narwhals as nw
+
+    native = series.to_native()
+    if series.implementation.is_pandas() and hasattr(native, "cat"):
+        return native.cat.codes.to_numpy(), tuple(native.cat.categories.tolist())
+    if series.implementation.is_polars():
+        ordered = series.dtype == nw.Enum
+        levels = list(series.dtype.categories) if ordered else sorted(native.drop_nulls().unique())
+        codes = native.cast(nw.get_native_namespace(series).Enum(levels)).to_physical()
+        return codes.cast(int).fill_null(-1).to_numpy(), tuple(levels)
+    encoded = series.to_arrow()
+    encoded = encoded.combine_chunks() if hasattr(encoded, "combine_chunks") else encoded
+    declared = encoded.dictionary.to_pylist()
+    levels = declared if encoded.type.ordered else sorted(declared)
+    codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+    return recode(codes, declared, levels), tuple(levels)
+
+
+def recode(codes: np.ndarray, old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
+    """Codes for `old` levels as codes for `new` ones; -1 for null and for a level not in `new`."""
+    position = {level: code for code, level in enumerate(new)}
+    return np.array([*(position.get(level, -1) for level in old), -1], dtype=np.int32)[codes]
+
+
+def require_aligned(**tables: Table | None) -> None:
+    """Refuse pandas inputs whose rows are labelled differently, since rows pair by position."""
+    labelled = [
+        (name, t.labels) for name, t in tables.items() if t is not None and t.labels is not None
+    ]
+    for name, labels in labelled[1:]:
+        first, reference = labelled[0]
+        if len(labels) == len(reference) and not labels.equals(reference):
+            raise ValueError(
+                f"{first} and {name} have different pandas indexes, so their rows may not belong "
+                f"together. Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() "
+                "to pair rows by position."
+            )

@@ -1,0 +1,108 @@
+"""What the caller's data looked like, so that results can look the same."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from .._backends import Array
+from .._errors import listed
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of a frame. A categorical one becomes a dummy for each level that is coded."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...] | None = None
+    has_reference: bool = True
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        if self.levels is None:
+            return (self.name,)
+        return tuple(f"{self.name}[{level}]" for level in self.levels[self.has_reference :])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes and names of X and y.
+
+    Inside the package X is always (..., n, p), y is (..., n, k), a value for each column is
+    a row (..., 1, p), and a value for each problem is (..., 1, 1).
+    """
+
+    feature_axis: bool = True
+    target_axis: bool = True
+    features: tuple[Feature, ...] | None = None
+    target_names: tuple[Hashable, ...] | None = None
+
+    @property
+    def feature_names(self) -> tuple[Hashable, ...] | None:
+        if self.features is None:
+            return None
+        return tuple(name for feature in self.features for name in feature.names)
+
+    def column_labels(self, p: int) -> tuple[Hashable, ...]:
+        """The names of the features, made up if there are none."""
+        return self.feature_names or _made_up("x", p, self.feature_axis)
+
+    def target_labels(self, k: int) -> tuple[Hashable, ...]:
+        return self.target_names or _made_up("y", k, self.target_axis)
+
+    def same_but_for_order(self, other: "Layout") -> bool:
+        def contents(layout: Layout) -> tuple[object, ...]:
+            columns = {f.name: f.levels and set(f.levels) for f in layout.features or ()}
+            return layout.feature_axis, layout.target_axis, columns, set(layout.target_names or ())
+
+        return contents(self) == contents(other)
+
+    def difference(self, other: "Layout") -> str:
+        """How two unequal layouts differ, in words."""
+        names = [[f.name for f in layout.features or ()] for layout in (self, other)]
+        if names[0] != names[1]:
+            return f"the columns of X are [{listed(names[0])}] and then [{listed(names[1])}]"
+        for mine, theirs in zip(self.features or (), other.features or (), strict=True):
+            if mine != theirs:
+                levels = [listed(feature.levels or ()) for feature in (mine, theirs)]
+                return f"the levels of {mine.name!r} are [{levels[0]}] and then [{levels[1]}]"
+        if self.target_names != other.target_names:
+            return f"the targets are {self.target_names} and then {other.target_names}"
+        return "X or y has a different number of axes"
+
+    def coef(self, values: Array) -> Array:
+        """(..., p, k) in the caller's shape."""
+        return self._pick(values, self.feature_axis)
+
+    def per_target(self, values: Array) -> Array:
+        """(..., 1, k) in the caller's shape."""
+        return self._pick(values, False)
+
+    def per_row(self, values: Array) -> Array:
+        """(..., n, k) in the caller's shape."""
+        return self._pick(values, True)
+
+    def _pick(self, values: Array, keep_rows: bool) -> Array:
+        rows = slice(None) if keep_rows else 0
+        return scalar_if_0d(values[..., rows, slice(None) if self.target_axis else 0])
+
+    def canonical_coef(self, coef: Array) -> Array:
+        """Undo `coef`."""
+        coef = coef if self.target_axis else coef[..., None]
+        return coef if self.feature_axis else coef[..., None, :]
+
+    def canonical_per_target(self, values: Array) -> Array:
+        """Undo `per_target`."""
+        return values[..., None, :] if self.target_axis else values[..., None, None]
+
+
+def _made_up(letter: str, count: int, has_axis: bool) -> tuple[str, ...]:
+    return tuple(f"{letter}{j}" for j in range(count)) if has_axis else (letter,)
+
+
+def per_problem(values: Array) -> Array:
+    """(..., 1, 1) in the caller's shape."""
+    return scalar_if_0d(values[..., 0, 0])
+
+
+def scalar_if_0d(values: Array) -> Array:
+    """NumPy gives a scalar for this index; other libraries keep their array."""
+    return values[()] if values.ndim == 0 else values

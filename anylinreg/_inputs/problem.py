@@ -1,0 +1,147 @@
+"""A caller's inputs, checked and in canonical shapes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Array, Backend, DType, backend_of
+from .._errors import counted
+from .._matrix.precision import rounds_integers
+from .._matrix.rows import Rows
+from .arrays import as_array, home_of, require_together
+from .categories import Design, choose_features, design_matrix, numeric, used_rows
+from .frames import read_table, require_aligned
+from .layout import Layout
+from .nonfinite import require_no_hidden_nulls
+from .weights import survey_weights, weights_column
+
+
+class Problem(NamedTuple):
+    rows: Rows
+    layout: Layout
+
+
+def read_problem(
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    missing: str = "raise",
+    *,
+    intercept: bool = True,
+    fitted: Layout | None = None,
+    home: Backend | None = None,
+    allow_empty: bool = False,
+    all_levels: bool = False,
+) -> Problem:
+    """Check everything but the values of X and y, which show in the results of a pass.
+
+    `fitted` is the layout of a model whose columns and levels these data must match.
+    With `all_levels`, categories keep levels that do not occur, since later rows may have them.
+    """
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
+    if y is None:
+        raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
+    fitted = fitted or Layout()
+    x_table = read_table(X, "X", column_names(fitted))
+    y_table, w_table = read_table(y, "y", fitted.target_names), read_table(weights, "weights")
+    require_aligned(X=x_table, y=y_table, weights=w_table)
+    home = home_of(X, y, weights) or home
+    y = numeric(y, y_table, "y", home)
+    weights = None if weights is None else numeric(weights, w_table, "weights", home)
+    X = as_array(X, "X", home) if x_table is None else None
+    require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
+
+    shape = tuple(X.shape) if x_table is None else x_table.shape
+    target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
+    y = y if target_axis else y[..., None]
+    weights = weights_column(weights, tuple(y.shape[:-1]))
+    features = None
+    if x_table is not None:
+        used = used_rows(x_table, y, weights, missing == "drop")
+        features = fitted.features or choose_features(x_table, used, intercept, all_levels)
+        X = design_matrix(x_table, features, used)
+        if missing == "raise":
+            require_no_hidden_nulls(X, used)
+        features = features if x_table.names or len(shape) > 1 else None
+    elif len(shape) == 1:
+        X = X[:, None]
+    layout = Layout(len(shape) > 1, target_axis, features, y_table.names if y_table else None)
+    return Problem(make_rows(X, y, weights, missing == "drop", allow_empty), layout)
+
+
+def column_names(layout: Layout) -> list[Any] | None:
+    """The columns that a model needs from a frame, if it was fitted on one."""
+    return None if layout.features is None else [feature.name for feature in layout.features]
+
+
+def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empty: bool) -> bool:
+    """Whether y has a target axis. Axes are counted, and never guessed from their sizes."""
+    lead = x_shape if len(x_shape) == 1 else x_shape[:-1]
+    got = f"X has shape {x_shape} and y has shape {y_shape}"
+    if not x_shape or len(y_shape) not in (len(lead), len(lead) + 1):
+        raise ValueError(f"{got}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
+    if x_shape[-1] == 0 and len(x_shape) > 1:
+        raise ValueError(f"X has no columns: its shape is {x_shape}. Select at least one feature.")
+    if y_shape[: len(lead) - 1] != lead[:-1]:
+        raise ValueError(f"{got}. Give both the same leading axes, by broadcasting if need be.")
+    if y_shape[len(lead) - 1] != lead[-1]:
+        raise ValueError(
+            f"X has {counted(lead[-1], 'row')} but y has {y_shape[len(lead) - 1]}: {got}. "
+            "Give both one row for each observation."
+        )
+    if lead[-1] == 0 and not allow_empty:
+        raise ValueError("X and y have no rows. Check the filter or split that made them.")
+    if 0 in lead[:-1] or 0 in y_shape[len(lead) :]:
+        raise ValueError(
+            f"{got}: there is nothing to fit. Pass at least one problem and one target."
+        )
+    return len(y_shape) > len(lead)
+
+
+def result_dtype(backend: Backend, X: DType, y: DType) -> DType:
+    """float32 if X is a float that fits in it and y is no wider float; else the widest float."""
+    (x_kind, x_bits), (y_kind, y_bits) = backend.kind(X), backend.kind(y)
+    single = x_kind == "float" and x_bits <= 32 and (y_kind == "int" or y_bits <= 32)
+    return backend.xp.float32 if single else backend.wide
+
+
+def make_rows(
+    X: Array, y: Array, weights: Array | None, drop: bool, allow_empty: bool = False
+) -> Rows:
+    """`Rows` from arrays in canonical shapes."""
+    backend = backend_of(y)
+
+    def rounding(dtype: DType) -> float:
+        kind, bits = backend.kind(dtype)
+        return 2.0**-104 if kind == "int" else 2.0**-23 if bits <= 32 else 2.0**-52
+
+    unit, has_zeros = None, False
+    if weights is not None and y.shape[-2]:
+        unit, has_zeros = survey_weights(weights, allow_empty)
+    base = X.base if isinstance(X, Design) else None
+    precision = tuple(map(rounding, X.dtypes)) if isinstance(X, Design) else rounding(X.dtype)
+    return Rows(
+        X,
+        y,
+        weights,
+        unit,
+        dtype=result_dtype(backend, X.dtype, y.dtype),
+        rounding=precision,
+        base=base,
+        drop_missing=drop,
+        has_zero_weights=has_zeros,
+        large_integers=(
+            bool(base) or has_large_integers(backend, X),
+            has_large_integers(backend, y),
+        ),
+    )
+
+
+def has_large_integers(backend: Backend, values: Array) -> bool:
+    """Whether a sample holds integers, such as timestamps, that a cast would round."""
+    if not (rounds_integers(backend, values.dtype) and values.shape[-2]):
+        return False
+    exact_below = 2 / backend.eps(backend.wide)
+    sample = backend.read(values[..., :: max(1, values.shape[-2] // 256), :])
+    return sample is None or max(int(sample.max()), -int(sample.min())) > exact_below / 16

@@ -1,0 +1,53 @@
+"""Check weights, and find the unit in which a pass can sum them safely."""
+
+import math
+
+import numpy as np
+
+from .._backends import Array, backend_of, kernel
+from .._errors import counted
+
+
+def weights_column(weights: Array | None, shape: tuple[int, ...]) -> Array | None:
+    """Weights of shape (..., n), or (n,) for every problem, as (..., n, 1)."""
+    if weights is None:
+        return None
+    if tuple(weights.shape) not in (shape, shape[-1:]):
+        raise ValueError(
+            f"weights has shape {tuple(weights.shape)}, but there must be one for each row: "
+            f"shape {shape}."
+        )
+    return backend_of(weights).xp.broadcast_to(weights, shape)[..., None]
+
+
+def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
+    """A power of two near each problem's largest weight, and whether any weight may be zero."""
+    backend = backend_of(weights)
+    unit, extremes = _range(weights)
+    known = backend.read(extremes)
+    if known is None:
+        return unit, True
+    least, most = known
+    if not (least >= 0 and math.isfinite(most)):
+        values = backend.to_host(backend.detach(weights))[..., 0].astype(np.float64)
+        bad = np.argwhere(~((values >= 0) & np.isfinite(values)))
+        value = values[tuple(bad[0])]
+        fault = "a negative value" if value < 0 else "NaN" if np.isnan(value) else "infinity"
+        raise ValueError(
+            f"weights has {fault} at row {bad[0, -1]} ({counted(len(bad), 'bad weight')} in all). "
+            "Weights must be finite and at least 0; use 0 to leave a row out."
+        )
+    if most == 0 and not allow_empty:
+        raise ValueError("weights are all zero, so no rows are left. Give some a positive weight.")
+    return unit, bool(least == 0)
+
+
+@kernel
+def _range(weights: Array) -> tuple[Array, Array]:
+    backend = backend_of(weights)
+    xp, weights = backend.xp, backend.detach(weights)
+    if backend.kind(weights.dtype) == ("int", 1):
+        weights = backend.cast(weights, xp.int8)
+    least = backend.cast(xp.min(weights), backend.wide)
+    most = backend.cast(xp.max(weights, axis=-2, keepdims=True), backend.wide)
+    return backend.power_of_two(most), xp.stack([least, xp.max(most)])

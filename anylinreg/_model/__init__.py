@@ -1,0 +1,1 @@
+"""The objective, and the `LinearModel` that minimises it: predictions, scores and files."""

@@ -1,0 +1,269 @@
+"""`LinearModel`: what every solver returns and every analysis reads."""
+
+import functools
+import math
+from collections.abc import Hashable
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from .._backends import (
+    STATIC,
+    Array,
+    backend_for,
+    backend_of,
+    is_dask,
+    public,
+    record,
+    tree_map,
+    updated,
+)
+from .._backends.dask import map_blocks
+from .._compress.compressed import Compressed, Line, select
+from .._compress.levels import matching
+from .._compress.sources import as_compressed
+from .._errors import counted, require_memory
+from .._inputs.arrays import as_array, home_of, is_plain, require_together
+from .._inputs.categories import design_matrix, used_rows
+from .._inputs.frames import read_table
+from .._inputs.layout import Feature, Layout, scalar_if_0d
+from .._inputs.problem import column_names, read_problem, result_dtype
+from .anchor import Anchor, is_far
+from .display import describe_model
+from .losses import Loss, Squared
+from .prediction import predict
+from .scoring import score_compressed, score_rows
+
+
+@record
+class Evidence:
+    """What classical inference needs of an unpenalised least-squares fit."""
+
+    compressed: Compressed
+    residual: Array
+    """(..., 1, k): the weighted root mean square of the residuals."""
+    holds_penalty: bool = field(default=False, metadata=STATIC)
+    """Whether the factor includes the rows of a ridge penalty. No model keeps such a one."""
+
+
+@record
+class History:
+    """The course of a descent, epoch axis first. Entry 0 is the start."""
+
+    loss: Array
+    """The whole objective, penalties included, for each problem and target."""
+    n_epochs: Any
+    coef: Array | None = None
+    intercept: Array | None = None
+
+
+@record
+class LinearModel:
+    """The immutable model `y = X @ coef + intercept`.
+
+    `fit` returns one, and `LinearModel(coef, intercept)` builds one by hand. `coef` is
+    (..., p) or (..., p, k), without the p axis for a model of 1-D x. `intercept` is (...) or
+    (..., k). Leading axes are independent problems; `rank`, `n_rows` and `converged` have
+    their shape, and `model[i]` indexes them.
+    """
+
+    coef: Array
+    intercept: Array
+    rank: Array | None = None
+    """The rank of X, without the intercept. None if the solver did not compute it."""
+    n_rows: Array | None = None
+    """The number of rows of positive weight."""
+    converged: Array | None = None
+    history: History | None = None
+    l1: Array | float = 0.0
+    l2: Array | float = 0.0
+    loss: Loss = field(default_factory=Squared)
+    _anchor: Anchor | None = None
+    _evidence: Evidence | None = None
+    _layout: Layout = field(default=Layout(), metadata=STATIC)
+    _fit_intercept: bool = field(default=True, metadata=STATIC)
+    _missing: str = field(default="raise", metadata=STATIC)
+
+    def __init__(self, coef: Any, intercept: Any = 0.0) -> None:
+        """`coef` is a scalar, (p,) or (p, k); or (k,) with an intercept of shape (k,)."""
+        home = home_of(coef, intercept)
+        arrays = as_array(coef, "coef", home), as_array(intercept, "intercept", home)
+        require_together(coef=arrays[0], intercept=arrays[1])
+        backend = backend_of(arrays[0])
+        other = arrays[0] if is_plain(intercept) else arrays[1]  # a plain number never promotes
+        dtype = result_dtype(backend, arrays[0].dtype, other.dtype)
+        coef, intercept = (backend.cast(array, dtype) * 1 for array in arrays)  # copies
+        if coef.ndim >= 2 and intercept.ndim == 0:
+            intercept = intercept + backend.xp.zeros_like(coef[..., 0, :])
+        shape, given = tuple(coef.shape), tuple(intercept.shape)
+        layout = Layout(feature_axis=len(shape) > len(given), target_axis=bool(given))
+        if layout.feature_axis and layout.target_axis:
+            matches = given == shape[:-2] + shape[-1:]
+        else:
+            matches = given == shape[: len(given)] and len(given) <= 1
+        if not matches:
+            raise ValueError(
+                f"coef has shape {shape} and intercept {given}. Pass coef (p,) with one "
+                "intercept, or coef (..., p, k) with intercept (..., k)."
+            )
+        vars(self).update(vars(new_model(coef, intercept, layout)))
+
+    @property
+    def feature_names(self) -> tuple[Hashable, ...] | None:
+        """The name of each coefficient, if X was a frame."""
+        return self._layout.feature_names
+
+    @property
+    def target_names(self) -> tuple[Hashable, ...] | None:
+        """The name of each target, if y was a frame or a named series."""
+        return self._layout.target_names
+
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        return tuple(self.intercept.shape[: self.intercept.ndim - self._layout.target_axis])
+
+    @property
+    def _line(self) -> Line:
+        layout = self._layout
+        return layout.canonical_coef(self.coef), layout.canonical_per_target(self.intercept)
+
+    def _needed_anchor(self) -> Anchor | None:
+        """The anchor, unless the data lay so near the origin that it would only cost time."""
+        if self._anchor is None:
+            return None
+        backend = backend_of(self.coef)
+        far = backend.call(is_far, self._layout.canonical_coef(self.coef), self._anchor)
+        return self._anchor if backend.maybe(far) else None
+
+    @public
+    def predict(self, X: Any) -> Array:
+        """`X @ coef + intercept`, for X of shape (..., m, p). A row with NaN gives NaN.
+
+        Leading axes broadcast against the model's. A model of 1-D x takes a scalar or
+        (..., m). A frame's columns are matched by name, if the model has names.
+        """
+        if is_dask(X):
+            shape = tuple(self.intercept.shape[len(self._batch) :])
+            if self._batch:
+                raise ValueError("Dask data take one model at a time. Pick one with model[i].")
+            if X.ndim == 2 and not hasattr(X, "columns"):
+                self._require_columns(X.shape[1])
+            return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
+        backend, layout = backend_of(self.coef), self._layout
+        X, has_rows = self._read(X)
+        targets = self.intercept.shape[-1] if layout.target_axis else 1
+        count = math.prod(self._broadcast(tuple(X.shape[:-2]))) * X.shape[-2] * targets
+        size = count * backend.kind(self.coef.dtype)[1] // 8
+        require_memory(backend, size, "The prediction", "Predict fewer rows at a time.")
+        shaped = functools.partial(predict, layout=layout, has_rows=has_rows)
+        return backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), X)
+
+    @public
+    def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
+        """R² for each problem and target. A `Compressed` may stand for `X, y`."""
+        if (compressed := as_compressed(X, y, weights, self._missing)) is not None:
+            require_together(model=self.coef, X=compressed.factor)
+            compressed = matching(compressed, self._layout)
+            self._require_columns(compressed.factor.shape[-1], compressed.targets.shape[-1])
+            return self._layout.per_target(score_compressed(compressed, self._line, self._anchor))
+        rows, layout = self._read_rows(X, y, weights)
+        anchor = self._anchor if rows.large_integers[1] else self._needed_anchor()
+        return self._layout.per_target(score_rows("r2", rows, (self._line, anchor), layout))
+
+    def to(self, xp: Any, device: Any = None) -> "LinearModel":
+        """The same model in `numpy`, `torch` or `jax.numpy`, on a device or the default one."""
+        source, target = backend_of(self.coef), backend_for(xp, device)
+
+        def move(array: Array) -> Array:
+            return scalar_if_0d(target.receive(array, source))
+
+        moved = tree_map(move, updated(self, _anchor=None, _evidence=None))
+        moved = updated(moved, _anchor=self._anchor and self._anchor.to(target))
+        if self._evidence is None:
+            return moved
+        compressed, residual = self._evidence.compressed, self._evidence.residual
+        evidence = Evidence(compressed.to(xp, device), target.cast(move(residual), target.wide))
+        return updated(moved, _evidence=evidence)
+
+    def __getitem__(self, index: Any) -> "LinearModel":
+        """The models at `index` along the leading axis."""
+        model = select(updated(self, history=None), self._batch, index)
+        history = self.history and select(self.history, self._batch, index, skip=1)
+        return tree_map(scalar_if_0d, updated(model, history=history))
+
+    def __len__(self) -> int:
+        if not self._batch:
+            raise TypeError("This model has no leading axis, so it has no length.")
+        return self._batch[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return describe_model(self)
+
+    def _read(self, X: Any, on_host: bool = False) -> tuple[Array, bool]:
+        """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""
+        layout = self._layout
+        table = read_table(X, "X", column_names(layout))
+        if table is None:
+            stays = on_host and is_plain(X)
+            X = as_array(X, "X", None if stays else backend_of(self.coef))
+            require_together(model=self.coef, X=None if stays else X)
+            shape = tuple(X.shape)
+        else:
+            require_together(model=self.coef, X=np.empty(0))
+            shape = table.shape
+            features = layout.features or tuple(Feature(c.name) for c in table.columns)
+            X = design_matrix(table, features, used_rows(table, None, None, drop=True))
+        if table is None and not layout.feature_axis:
+            return X[..., None] if shape else X[None, None], bool(shape)
+        if table is None and len(shape) < 2:
+            raise ValueError(
+                f"X has shape {shape}, but this model needs (m, {self._line[0].shape[-2]}). "
+                "For one row pass X[None, :], and for one column X[:, None]."
+            )
+        self._require_columns(X.shape[-1])
+        return X, True
+
+    def _read_rows(self, X: Any, y: Any, weights: Any) -> Any:
+        """A problem whose columns are this model's."""
+        problem = read_problem(
+            X, y, weights, self._missing, fitted=self._layout, home=backend_of(self.coef)
+        )
+        require_together(model=self.coef, y=problem.rows.y)
+        self._require_columns(*problem.rows.sizes[1:])
+        self._broadcast(problem.rows.batch)
+        return problem
+
+    def _require_columns(self, p: int, k: int | None = None) -> None:
+        layout, shape = self._layout, tuple(self.coef.shape)
+        targets = shape[-1] if layout.target_axis else 1
+        features = shape[-1 - layout.target_axis] if layout.feature_axis else 1
+        for name, got, expected in (("X", p, features), ("y", k, targets)):
+            if got not in (None, expected):
+                raise ValueError(
+                    f"{name} has {counted(got, 'column')}, but the model has {expected}. Pass "
+                    "the columns that it was fitted on, in the same order."
+                )
+
+    def _broadcast(self, batch: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(batch, self._batch) if batch else self._batch
+        except ValueError:
+            raise ValueError(
+                f"X has leading axes {batch}, which do not broadcast against the model's "
+                f"{self._batch}. Pass one X for each problem, or one for all."
+            ) from None
+
+
+def new_model(coef: Array, intercept: Array, layout: Layout, **fields: Any) -> LinearModel:
+    """A model from arrays in the caller's shapes, unchecked."""
+    model = object.__new__(LinearModel)
+    vars(model).update(_DEFAULTS, coef=coef, intercept=intercept, _layout=layout, **fields)
+    return model
+
+
+_DEFAULTS = {name: spec.default for name, spec in vars(LinearModel)["__dataclass_fields__"].items()}
+_DEFAULTS["loss"] = Squared()

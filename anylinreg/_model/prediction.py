@@ -1,0 +1,44 @@
+"""`X @ coef + intercept`, a block of rows at a time."""
+
+import math
+
+from .._backends import Array, backend_of, kernel
+from .._compress.compressed import Line
+from .._inputs.categories import Design
+from .._inputs.layout import Layout
+from .._inputs.problem import result_dtype
+from .._matrix.precision import measured, rounds_integers
+from .anchor import Anchor, from_anchor
+
+
+@kernel
+def predict(
+    coef: Array,
+    intercept: Array,
+    anchor: Anchor | None,
+    X: Array,
+    *,
+    layout: Layout,
+    has_rows: bool,
+) -> Array:
+    """Of a model's `coef` and `intercept`, for X (..., m, p). All in the caller's shapes but X."""
+    backend = backend_of(coef)
+    integers = backend.kind(X.dtype)[0] == "int"
+    result = coef.dtype if integers else result_dtype(backend, X.dtype, coef.dtype)
+    dtype = backend.wide if integers else backend.product_dtype(result)
+    line: Line = layout.canonical_coef(coef), layout.canonical_per_target(intercept)
+    origin, level, offset = from_anchor(line, anchor, dtype)
+    coef = backend.cast(line[0], dtype)
+    level = backend.cast(offset if level is None else level + offset, dtype)
+    large, base = rounds_integers(backend, X.dtype), X.base if isinstance(X, Design) else None
+
+    def on_block(block: Array) -> Array:
+        block = measured(backend, block, origin, dtype, large, base)
+        return backend.cast(backend.times(block, coef) + level, result)
+
+    problems = max(math.prod(X.shape[:-2]), 1 if origin is None else math.prod(origin.shape[:-2]))
+    width = problems * X.shape[-1] + math.prod(level.shape)
+    rows = max(64 if origin is None else 1, backend.block_bytes // (4 * width))
+    with backend.sharing(width * X.shape[-2] // 4, X.shape[-1]):
+        prediction = backend.map_rows(on_block, [X], rows)
+    return layout.per_row(prediction) if has_rows else layout.per_target(prediction)

@@ -1,0 +1,222 @@
+"""`save` and `load`: one .npz file with a format version, and no pickle."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._backends import updated
+from .._compress.compressed import Compressed
+from .._inputs.layout import Feature, Layout, scalar_if_0d
+from .anchor import Anchor, anchor_at_means
+from .losses import Huber, Quantile, Squared
+from .model import Evidence, History, LinearModel, new_model
+
+VERSION = 1
+
+# These names are the format. To change or drop one takes a new version, and a migration in `load`.
+_MODEL = ("coef", "intercept", "rank", "n_rows", "converged", "l1", "l2")
+_SETTINGS = ("fit_intercept", "missing")
+_HISTORY = ("loss", "n_epochs", "coef", "intercept")
+_STATISTICS = ("factor", "targets", "leftover", "weight", "log_weight", "rounding", "eps", "error")
+_PAIRS = ("x_mean", "y_mean", "count")
+_ANCHOR = ("anchor.x", "anchor.y", "anchor.spread")
+_LOSSES = {"squared": Squared, "huber": Huber, "quantile": Quantile}
+
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError
+)  # fmt: skip
+
+
+def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
+    """Write a model or a `Compressed` to exactly `path`. A failure leaves any old file whole."""
+    if not isinstance(obj, LinearModel | Compressed):
+        raise TypeError(
+            "save takes a LinearModel or a Compressed, and then the path; got "
+            f"{type(obj).__name__}."
+        )
+    obj = obj.to(np)
+    if isinstance(obj, LinearModel):
+        (header, values), layout = _model_entries(obj), obj._layout
+    else:
+        (header, values), layout = _compressed_entries(obj), obj.layout
+    # Plain numbers go in the header, so that they come back as they were.
+    numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
+    arrays = {name: v for name, v in values.items() if v is not None and name not in numbers}
+    header |= {"format": "anylinreg", "version": VERSION}
+    header |= {"layout": dataclasses.asdict(layout), "numbers": numbers, "entries": [*arrays]}
+    text = json.dumps(header, default=_plain_name)
+
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                _copy_access(target, draft)
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"Cannot save to {path}: its folder does not exist. Create it first."
+        ) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
+    """Read what `save` wrote, as NumPy arrays; `.to(xp, device)` moves it on."""
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                header = json.loads(stored["header"].tobytes())
+                if header["format"] != "anylinreg":
+                    raise KeyError("format")
+                if header["version"] <= VERSION:
+                    _require_whole(file, stored, header)
+                    values = {name: scalar_if_0d(stored[name]) for name in stored.files}
+                    read: Any = {"model": _read_model, "compressed": _read_compressed}
+                    return read[header["kind"]](header, values | header["numbers"])
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is not a file that anylinreg saved, or is truncated or damaged. Save or "
+                "copy it again."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
+        "Upgrade anylinreg."
+    )
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give a file, before it holds anything, the permissions of the one that it will replace."""
+    shutil.copystat(old, new)
+    for owner in ({"group": old.stat().st_gid}, {"user": old.stat().st_uid}):
+        with contextlib.suppress(AttributeError, PermissionError):  # Windows; not ours to give
+            shutil.chown(new, **owner)
+
+
+def _require_whole(file: BinaryIO, stored: Any, header: dict[str, Any]) -> None:
+    """A zip file with a damaged directory still opens, less some entries. And NumPy leaves the
+    checksum of an entry unread, if damage has made its shape smaller."""
+    file.seek(-12, os.SEEK_END)
+    count = int.from_bytes(file.read(2), "little")  # by the zip file's closing record
+    lost = set(header.get("entries", ())) - set(stored.files)
+    if count != len(stored.files) or lost or stored.zip.testzip():
+        raise ValueError("some entries are missing or damaged")
+
+
+def _require_shapes(values: dict[str, Any], shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} has shape {np.shape(values[name])}, not {shape}")
+
+
+def _plain_name(name: object) -> object:
+    if isinstance(name, np.integer | np.floating | np.bool_):
+        return name.item()
+    raise TypeError(
+        f"Cannot save the column name {name!r}. Rename the columns to text or numbers, and fit "
+        "again."
+    )
+
+
+def _compressed_entries(compressed: Compressed) -> tuple[dict[str, Any], dict[str, Any]]:
+    values = {name: getattr(compressed, name) for name in _STATISTICS}
+    values |= {name: np.stack(getattr(compressed, name)) for name in _PAIRS}
+    header = {"kind": "compressed", "single": compressed.single, "missing": compressed.missing}
+    return header, values
+
+
+def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compressed:
+    (*batch, m, p), k = values["factor"].shape, values["targets"].shape[-1]
+    shapes = dict.fromkeys(("weight", "log_weight", "eps", "error"), (*batch, 1, 1))
+    shapes |= {"targets": (*batch, m, k), "leftover": (*batch, 1, k), "rounding": (*batch, 1, p)}
+    shapes |= {name: (2, *batch, 1, size) for name, size in zip(_PAIRS, (p, k, 1), strict=True)}
+    _require_shapes(values, shapes)
+    fields = {name: values[name] for name in _STATISTICS}
+    fields |= {name: tuple(values[name]) for name in _PAIRS}
+    fields |= {name: header[name] for name in ("single", "missing")}
+    return Compressed(**fields, layout=_read_layout(header["layout"]))
+
+
+def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
+    header: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    if model._evidence is not None:
+        header, values = _compressed_entries(model._evidence.compressed)
+        values["residual"] = model._evidence.residual
+    header |= {"kind": "model", "loss": type(model.loss).__name__.lower()}
+    header |= {name: getattr(model, f"_{name}") for name in _SETTINGS}
+    values |= {name: getattr(model, name) for name in _MODEL}
+    values |= {f"loss.{name}": value for name, value in vars(model.loss).items()}
+    if (anchor := model._anchor) is not None:
+        values |= dict(
+            zip(_ANCHOR, (np.stack(anchor.x), np.stack(anchor.y), anchor.spread), strict=True)
+        )
+    if model.history is not None:
+        values |= {f"history.{name}": getattr(model.history, name) for name in _HISTORY}
+    return header, values
+
+
+def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
+    layout = _read_layout(header["layout"])
+    coef = layout.canonical_coef(np.asarray(values["coef"]))
+    _require_shapes(values, _model_shapes(values, layout, coef.shape))
+    fields = {name: values.get(name) for name in _MODEL[2:5]}
+    fields |= {name: values[name] for name in _MODEL[5:]}
+    fields |= {f"_{name}": header[name] for name in _SETTINGS}
+    loss = _LOSSES[header["loss"]]()
+    fields["loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
+    if "history.n_epochs" in values or "history.loss" in values:
+        course = (values[f"history.{name}"] for name in _HISTORY[:2])
+        fields["history"] = History(*course, *(values.get(f"history.{n}") for n in _HISTORY[2:]))
+    if "single" in header:
+        compressed = _read_compressed(header, values)
+        fields["_evidence"] = Evidence(compressed, values["residual"])
+        fields["_anchor"] = anchor_at_means(compressed, coef, header["fit_intercept"])
+    if "anchor.x" in values:
+        x, y, spread = (values[name] for name in _ANCHOR)
+        fields["_anchor"] = Anchor((x[0], x[1]), (y[0], y[1]), spread)
+    return new_model(values["coef"], values["intercept"], layout, **fields)
+
+
+def _model_shapes(
+    values: dict[str, Any], layout: Layout, coef: tuple[int, ...]
+) -> dict[str, tuple[int, ...]]:
+    """The entries that must stand beside these, with the shapes that `coef` gives them."""
+    *batch, p, k = coef
+    shapes = {"intercept": (*batch, k) if layout.target_axis else (*batch,)}
+    if {"rank", "n_rows", "converged", "factor"} & set(values):  # it was fitted
+        shapes |= dict.fromkeys(("n_rows", "converged"), (*batch,))
+    if "rank" in values or "factor" in values:
+        shapes["rank"] = (*batch,)
+    if "factor" in values:
+        shapes |= {"residual": (*batch, 1, k), "rounding": (*batch, 1, p)}
+    if "anchor.x" in values:
+        shapes |= zip(_ANCHOR, [(2, *batch, 1, p), (2, *batch, 1, k), (*batch, 1, k)], strict=True)
+    return shapes
+
+
+def _read_layout(stored: dict[str, Any]) -> Layout:
+    def tuples(value: Any) -> Any:
+        return tuple(map(tuples, value)) if isinstance(value, list) else value
+
+    features = stored["features"] and tuple(
+        Feature(tuples(f["name"]), tuples(f["levels"]), f["has_reference"])
+        for f in stored["features"]
+    )
+    return Layout(
+        stored["feature_axis"], stored["target_axis"], features, tuples(stored["target_names"])
+    )

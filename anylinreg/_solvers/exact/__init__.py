@@ -1,0 +1,1 @@
+"""The closed form of least squares and ridge regression, and its gradient."""
