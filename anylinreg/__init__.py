@@ -1,5 +1,8 @@
 """Linear regression on the array you already have."""
 
+import importlib as _importlib
+import types as _types
+
 from . import data
 from ._compress.compressed import Compressed
 from ._errors import ConvergenceWarning, DivergenceError, RankWarning
@@ -12,7 +15,7 @@ from ._fitting.rolling import fit_rolling
 from ._fitting.sweep import Sweep, sweep_learning_rates
 from ._inference.infer import infer
 from ._inference.inference import Inference
-from ._model.losses import Huber, Quantile, Squared
+from ._model.losses import Huber, Loss, Quantile, Squared
 from ._model.metrics import mae, mse, r2, rmse
 from ._model.model import History, LinearModel
 from ._model.storage import load, save
@@ -30,6 +33,7 @@ __all__ = [
     "Huber",
     "Inference",
     "LinearModel",
+    "Loss",
     "Quantile",
     "RankWarning",
     "Squared",
@@ -51,3 +55,10 @@ __all__ = [
     "save",
     "sweep_learning_rates",
 ]
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    """`plot` and `sklearn` load their libraries when they are first used."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

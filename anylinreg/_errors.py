@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from ._backends import Backend
 from ._memory import free_memory
@@ -22,17 +21,53 @@ NO_ROWS = (
 
 
 class RankWarning(UserWarning):
-    """The columns of X do not determine the coefficients."""
+    """The columns of X do not determine the coefficients. The message names those involved.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=alr.RankWarning):
+    ...     alr.fit([[1, 1], [2, 2], [3, 3]], [2, 4, 6]).coef.round(6)
+    array([1., 1.])
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """An iterative solver stopped before it reached the minimum."""
+    """An iterative solver stopped before it reached the minimum, or Huber's scale collapsed.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> solver = alr.GradientDescent(learning_rate=0.001, max_epochs=5)
+    >>> with warnings.catch_warnings(action="ignore", category=alr.ConvergenceWarning):
+    ...     print(alr.fit([0, 1, 2], [1, 3, 5], solver=solver).converged)
+    False
+    """
 
 
 class DivergenceError(ArithmeticError):
-    """Descent blew up. It holds the `history` so far, and the largest `stable_rate`."""
+    """A descent blew up, as it does when the learning rate is too large.
 
-    def __init__(self, message: str, history: Any = None, stable_rate: float | None = None) -> None:
+    Parameters
+    ----------
+    message : str
+    history : History, optional
+        The descent so far. It is also an attribute.
+    stable_rate : float, optional
+        The largest learning rate that is sure not to diverge on these data. Likewise.
+
+    Examples
+    --------
+    >>> try:
+    ...     alr.fit([0, 1, 2], [1, 3, 5], solver=alr.GradientDescent(learning_rate=1))
+    ... except alr.DivergenceError as error:
+    ...     print(round(error.stable_rate, 2))
+    0.42
+    """
+
+    def __init__(
+        self, message: str, history: object = None, stable_rate: float | None = None
+    ) -> None:
         super().__init__(message)
         self.history, self.stable_rate = history, stable_rate
 

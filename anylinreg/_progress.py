@@ -1,5 +1,6 @@
-"""Progress bars, which cost nothing unless asked for."""
+"""Progress bars and a log, which cost nothing unless asked for."""
 
+import logging
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -12,3 +13,7 @@ def progress_bar(shown: bool, **options: Any) -> AbstractContextManager[Any]:
     from tqdm.auto import tqdm
 
     return tqdm(**options)
+
+
+log = logging.getLogger("anylinreg")
+"""At the level DEBUG, it names the solver of each fit and every further step that it takes."""

@@ -8,7 +8,8 @@ from oracle import conditioned, exact, normwise, problem, table
 
 import anylinreg as alr
 from anylinreg import GradientDescent
-from anylinreg._solvers.descent.objective import Objective
+from anylinreg._model.penalty import Penalty
+from anylinreg._solvers.descent.landscape import Landscape
 
 x = np.linspace(0, 10, 60)
 noisy = 3 * x + 7 + np.random.RandomState(42).normal(0, 2, 60)
@@ -140,18 +141,18 @@ def test_a_standardised_path_is_in_the_callers_units():
 def test_gradients_against_finite_differences(loss):
     (X, y), rng = problem(k=1), np.random.default_rng(0)
     weights, point = rng.random((60, 1)), rng.normal(size=(5, 1))
-    objective = Objective(X, y, weights, None, rng.random((5, 1)), count=60, implicit_ones=True)
+    objective = Landscape(
+        y, X, weights, Penalty(l2=rng.random((5, 1))), count=60, implicit_ones=True
+    )
 
     def value(point):
-        return objective.value(point, objective.residual(point, X, y), loss).item()
+        return objective.value(point, objective.residual(point), loss).item()
 
-    slope = loss.derivative(objective.residual(point, X, y))
+    slope = loss.derivative(objective.residual(point))
     numeric = [
         (value(point + h[:, None]) - value(point - h[:, None])) / 2e-6 for h in 1e-6 * np.eye(5)
     ]
-    np.testing.assert_allclose(
-        objective.gradient(point, X, slope, weights, 60)[:, 0], numeric, rtol=1e-6
-    )
+    np.testing.assert_allclose(objective.gradient(point, slope)[:, 0], numeric, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("rate", "epochs"), [(0.05, None), (0.0292, 50), (0.05, 2), (1e30, 5)])

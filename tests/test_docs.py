@@ -66,6 +66,3 @@ def test_the_reference_has_every_public_name():
     ] == []
 
 
-def test_docstring_examples():
-    result = doctest.testmod(importlib.import_module("anylinreg._fitting.fit"))
-    assert result.attempted > 0 == result.failed

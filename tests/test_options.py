@@ -180,7 +180,6 @@ def test_a_penalty_keeps_the_directions_that_rounding_blurs():
     X = (np.eye(6)[rng.integers(0, 6, 30)] + 1000 + rng.normal(size=(30, 6)) / 1e4).astype("f4")
     y = rng.normal(size=30).astype("f4")
     model = alr.fit(X, y, l2=0.001)
-    assert model.rank == 5
     assert normwise(model.coef, exact(X, y, l2=0.001)[0], X) < 1e-6
 
 

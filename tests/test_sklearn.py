@@ -92,11 +92,24 @@ def test_what_cannot_be_honoured_is_an_error():
             estimator.fit(X, Y)
 
 
-def test_partial_fit_continues_a_ridge_fit_of_many_columns():
-    X, y = problem(200, 40)
-    ridge = ours.Ridge(7.0).fit(X[:100], y[:100]).partial_fit(X[100:150], y[100:150])
-    ridge.set_params(alpha=9.0).partial_fit(X[150:], y[150:])
-    np.testing.assert_allclose(ridge.coef_, theirs.Ridge(9.0).fit(X, y).coef_, rtol=1e-9)
-    assert ridge.model_.l2 == pytest.approx(9 / 200)
-    with pytest.raises(ValueError, match="cannot lower it"):
-        ridge.set_params(alpha=1.0).partial_fit(X, y)
+@pytest.mark.parametrize("p", [3, 31, 32, 40, 300])
+@pytest.mark.parametrize("dependent", [False, True])
+def test_partial_fit_continues_a_ridge_fit_at_any_alpha(p, dependent):
+    X, y = problem(200, p)
+    X[:, 0] = X[:, 1] if dependent else X[:, 0]
+    ridge = ours.Ridge(7.0).fit(X[:100], y[:100])
+    for alpha, start, stop in [(9.0, 100, 150), (0.5, 150, 200)]:
+        ridge.set_params(alpha=alpha).partial_fit(X[start:stop], y[start:stop])
+        right = theirs.Ridge(alpha, solver="svd").fit(X[:stop], y[:stop])
+        np.testing.assert_allclose(ridge.coef_, right.coef_, atol=1e-9 * abs(right.coef_).max())
+        assert ridge.model_.l2 == pytest.approx(alpha / stop)
+
+
+def test_partial_fit_does_not_leave_the_result_to_rounding():
+    X, y = problem(3000, 5)
+    X[:, 0] = X[:, 1] + 1e-9 * X[:, 0]
+    ridge = ours.Ridge(7.0).fit(X, y)
+    before = ridge.coef_
+    with pytest.raises(ValueError, match="too collinear"):
+        ridge.set_params(alpha=1e-12).partial_fit(X, y)
+    assert ridge.coef_ is before

@@ -15,10 +15,11 @@ from jax.core import Tracer
 from jax.custom_batching import custom_vmap
 
 from . import jax_autodiff, jax_linalg, jax_shards
-from .records import RECORDS, Array, DType, flatten, unflatten
+from .records import RECORDS, flatten, unflatten
 from .standard import Backend
 from .standard.arrays import ACCELERATOR, Arrays
 from .standard.blocks import Blocks, cut_rows, row_count
+from .types import Array, DType
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -91,8 +92,8 @@ class Jax(Backend):
             return super().when(flags, step, state)
         return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
 
-    def apply_where(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
-        return self.when(flags, lambda state: fix(given, state), state)  # a subset would recompile
+    def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
+        return self.when(flags, lambda _: fix(*given), state)  # a subset would recompile
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         if not any(map(self.is_traced, jax.tree.leaves((flags(state), state)))):
@@ -186,7 +187,9 @@ class Jax(Backend):
 
     def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         n = row_count(arrays)
-        if n <= rows or self.row_shards(arrays[0]) > 1:  # slicing would gather the shards
+        if (
+            n <= rows or self.row_shards(jax.tree.leaves(arrays)[0]) > 1
+        ):  # slicing would gather the shards
             return fn(*arrays)
 
         def fill(i: Array, out: T) -> T:
@@ -205,7 +208,7 @@ def _write_rows(buffer: Array, start: Array, block: Array) -> Array:
 
 
 def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:
-    return [None if a is None else lax.dynamic_slice_in_dim(a, start, rows, -2) for a in arrays]
+    return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, rows, -2), list(arrays))
 
 
 @functools.cache

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.core import Tracer
 
-from .records import Array, leaves, with_leaves
+from .records import leaves, with_leaves
 from .standard import Backend
 from .standard.control import HIGHER_ORDER, no_gradient
+from .types import Array
 
 T = TypeVar("T")
 

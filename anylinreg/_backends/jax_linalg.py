@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from .records import Array
+from .types import Array
 
 Routine = Callable[..., Any]
 

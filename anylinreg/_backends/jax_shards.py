@@ -10,8 +10,9 @@ from jax import lax
 from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .records import Array, tree_map
+from .records import tree_map
 from .standard.blocks import Blocks
+from .types import Array
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from . import numpy_triangular
 from .blas import blas_threads, borrow_threads
-from .records import Array, DType
 from .standard import Backend
 from .standard.blocks import Blocks, cut_rows, row_count
 from .threads import thread_count, thread_map
+from .types import Array, DType
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -51,16 +51,15 @@ class NumPy(Backend):
     def describe(self, array: Array) -> str:
         return "numpy"
 
-    def kind(self, dtype: DType) -> tuple[str, int]:
+    @staticmethod
+    @functools.cache
+    def kind(dtype: DType) -> tuple[str, int]:
         if dtype.kind in "biu":
             return "int", 1 if dtype.kind == "b" else 8 * dtype.itemsize
         # can_cast admits bfloat16, which NumPy files under "void".
         if dtype.kind == "f" or np.can_cast(dtype, np.float32):
             return "float", 8 * dtype.itemsize
         return dtype.name, 0
-
-    def eps(self, dtype: DType) -> float:
-        return 2.0**-52 if dtype is self.wide else super().eps(dtype)
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array if array.dtype is dtype else array.astype(dtype, copy=False)
@@ -70,8 +69,11 @@ class NumPy(Backend):
         out.fill(value)
         return out
 
-    def adopt(self, array: Array) -> Array:
-        return np.asarray(array)
+    def arange(self, size: int) -> Array:
+        return np.arange(size, dtype=np.int64)
+
+    eye = staticmethod(np.identity)
+    adopt = staticmethod(np.asarray)
 
     def from_host(self, values: Any, dtype: DType = None) -> Array:
         return np.asarray(values, dtype=dtype)
@@ -81,11 +83,6 @@ class NumPy(Backend):
 
     def any(self, flags: Array) -> bool:
         return bool(np.count_nonzero(flags))
-
-    def maybe(self, flags: Array) -> bool:
-        return self.any(flags)
-
-    surely = maybe
 
     def safe_divisor(self, values: Array) -> Array:
         return values + (values == 0)
@@ -160,11 +157,8 @@ class NumPy(Backend):
         block[rows[..., 0]] = 0
         return block
 
-    def cholesky(self, matrix: Array) -> Array:
-        return numpy_triangular.cholesky(matrix)
-
-    def invert_upper(self, matrix: Array) -> Array:
-        return numpy_triangular.invert_upper(matrix)
+    cholesky = staticmethod(numpy_triangular.cholesky)
+    invert_upper = staticmethod(numpy_triangular.invert_upper)
 
     def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
@@ -199,7 +193,7 @@ class NumPy(Backend):
     ) -> T:
         n = row_count(arrays)
         if n <= rows:
-            return fn(*cut_rows(arrays, 0, n))
+            return fn(*arrays)
         narrow = max(a.shape[-1] for a in arrays if a is not None) <= _NARROW
         span = rows * math.ceil(n / rows / _GROUPS) if narrow else math.ceil(n / 2)
 

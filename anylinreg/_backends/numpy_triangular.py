@@ -7,7 +7,7 @@ import numpy as np
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
     """The upper factor, or NaN. In a long stack, only the matrices that fail are NaN."""
-    if not _many_and_tiny(matrix):
+    if matrix.ndim == 2 or not _many_and_tiny(matrix):
         try:
             return np.linalg.cholesky(matrix).mT
         except np.linalg.LinAlgError:
@@ -26,7 +26,7 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
     p = matrix.shape[-1]
     if p == 1:
         return 1 / matrix
-    if _many_and_tiny(matrix):
+    if matrix.ndim > 2 and _many_and_tiny(matrix):
         given = _stack_last(matrix)
         out = np.zeros_like(given)
         for j in reversed(range(p)):

@@ -1,11 +1,11 @@
 """Records: frozen dataclasses of arrays that transforms and shims can take apart."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform
 
-Array: TypeAlias = Any
-DType: TypeAlias = Any
+from .types import Array
+
 T = TypeVar("T")
 
 STATIC = {"static": True}
@@ -19,7 +19,9 @@ RECORDS: dict[type, frozenset[str]] = {}
 def record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass, and a pytree in the libraries that have them."""
     made: Any = cls
-    if not is_dataclass(cls):  # arrays have no plain equality, so by default records have none
+    if "__dataclass_fields__" not in vars(
+        cls
+    ):  # arrays have no plain equality, so by default records have none
         made = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
     RECORDS[made] = frozenset(f.name for f in fields(made) if f.metadata.get("static"))
     return made
@@ -56,13 +58,17 @@ def updated(obj: T, **changes: Any) -> T:
 def tree_map(fn: Callable[..., Array], tree: T, *others: Any) -> T:
     """Apply `fn` to the matching arrays of nested records and tuples."""
     node: Any = tree
-    if type(node) in RECORDS:
-        children, description = flatten(node)
-        groups = zip(children, *(flatten(other)[0] for other in others), strict=True)
-        return unflatten(description, [tree_map(fn, *group) for group in groups])
-    if type(node) is tuple:
-        return tuple(tree_map(fn, *group) for group in zip(node, *others, strict=True))  # type: ignore[return-value]
-    return tree if node is None or type(node) in (float, int) else fn(node, *others)
+    kind = type(node)
+    if node is None or kind is float or kind is int:
+        return tree
+    if kind is tuple:
+        return tuple([tree_map(fn, *group) for group in zip(node, *others, strict=True)])  # type: ignore[return-value]
+    if kind not in RECORDS:
+        return fn(node, *others)
+    new = updated(tree)
+    for name in sorted(vars(node).keys() - RECORDS[kind]):
+        vars(new)[name] = tree_map(fn, *[vars(each)[name] for each in (node, *others)])
+    return new
 
 
 def leaves(tree: Any) -> list[Array]:

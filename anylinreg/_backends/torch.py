@@ -12,9 +12,10 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.utils._pytree import register_pytree_node
 
 from . import torch_autograd
-from .records import RECORDS, Array, DType, flatten, unflatten
+from .records import RECORDS, flatten, unflatten
 from .standard import Backend
 from .standard.arrays import Arrays
+from .types import Array, DType
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Torch(Backend):
 
     def __init__(self, xp: Any, device: Any) -> None:
         # These follow the standard as they are, and their wrappers slow a small fit.
-        direct = {"where": torch.where, "concat": torch.concat}
+        direct = {"where": torch.where, "concat": torch.concat, "sum": torch.sum}
         super().__init__(SimpleNamespace(**vars(xp) | direct | {"linalg": xp.linalg}), device)
 
     @functools.cached_property
@@ -97,9 +98,6 @@ class Torch(Backend):
 
     def safe_divisor(self, values: Array) -> Array:
         return values + values.logical_not()
-
-    def append_sum(self, matrix: Array, block: Array) -> Array:
-        return torch.cat([matrix, block.sum(-2, keepdim=True)], -2)  # spares a step the wrappers
 
     def cholesky(self, matrix: Array) -> Array:
         factor, failed = torch.linalg.cholesky_ex(matrix)

@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from .records import Array, leaves, tree_map, with_leaves
+from .records import leaves, tree_map, with_leaves
 from .standard import Backend
 from .standard.control import HIGHER_ORDER, no_gradient
+from .types import Array
 
 T = TypeVar("T")
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .._backends import updated
+from .._backends import Array, tree_map
 from .._inputs.problem import make_rows
+from .._matrix.matrix import Dense
 from .._matrix.rows import Rows
 
 _BYTES = 1 << 24
@@ -22,40 +23,41 @@ class Buffer:
 
     def __init__(self, like: Rows) -> None:
         backend = self._backend = like.backend
-        self._like = updated(like, X=None, y=None, weights=None, weight_unit=None)
         self._kind, self._capacity, self._filled = _kind(like), _capacity(like), 0
+        self._drop_missing = like.drop_missing
         self.chunks: list[tuple[int, slice]] = []
-        columns = [(array.shape[-1], array.dtype) for array in (like.X, like.y)]
-        if like.weights is not None:
-            columns.append((1, backend.wide))
         lead, empty = (*like.batch, self._capacity), backend.xp.empty
-        self._arrays = [empty((*lead, n), dtype=d, device=backend.device) for n, d in columns]
+        self._parts = tree_map(
+            lambda v: empty((*lead, v.shape[-1]), dtype=v.dtype, device=backend.device),
+            _parts(like),
+        )
 
     def accepts(self, rows: Rows) -> bool:
         return self._filled + rows.sizes[0] <= self._capacity and _kind(rows) == self._kind
 
     def append(self, rows: Rows, number: int) -> None:
-        backend, start = self._backend, self._filled
-        blocks = [rows.X[..., :, :], rows.y]
-        if rows.weights is not None:
-            blocks.append(backend.cast(rows.weights, backend.wide))
-        pairs = zip(self._arrays, blocks, strict=True)
-        self._arrays = [backend.write_rows(array, start, block) for array, block in pairs]
+        write, start = self._backend.write_rows, self._filled
+        self._parts = tree_map(lambda all_, new: write(all_, start, new), self._parts, _parts(rows))
         self._filled += rows.sizes[0]
         self.chunks.append((number, slice(start, self._filled)))
 
     def drain(self) -> tuple[Rows, list[tuple[int, slice]]]:
         """The waiting rows, good until the next `append`, and the chunks that they came from."""
-        X, y, weights = (*(array[..., : self._filled, :] for array in self._arrays), None)[:3]
-        rows = make_rows(X, y, weights, self._like.drop_missing, allow_empty=True)
+        parts = tree_map(lambda values: values[..., : self._filled, :], self._parts)
         chunks, self.chunks, self._filled = self.chunks, [], 0
-        base, (x_large, y_large) = self._like.base, rows.large_integers
-        large = x_large or bool(base), y_large
-        return updated(rows, rounding=self._like.rounding, base=base, large_integers=large), chunks
+        return make_rows(*parts, self._drop_missing, allow_empty=True), chunks
+
+
+def _parts(rows: Rows) -> tuple[Dense, Dense, Array | None]:
+    weights = None if rows.weights is None else rows.backend.cast(rows.weights, rows.backend.wide)
+    return rows.X.dense(), rows.y, weights
 
 
 def _kind(rows: Rows) -> tuple[Any, ...]:
-    return rows.X.dtype, rows.y.dtype, rows.rounding, rows.base, rows.weights is None
+    """Chunks of one kind can share a buffer."""
+    X, y = rows.X, rows.y
+    base = X[..., :1, :].dense().base if X.large else None
+    return X.dtype, X.rounding, X.large, base, y.dtype, y.large, rows.weights is None
 
 
 def _capacity(rows: Rows) -> int:

@@ -1,93 +1,71 @@
 """A data set reduced to a size that does not depend on its rows, and how two of them merge."""
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._backends import (
-    STATIC,
     Array,
-    Backend,
-    DType,
     backend_for,
-    backend_of,
+    epsilon,
     kernel,
-    record,
+    read,
     tree_map,
     updated,
 )
 from .._inputs.arrays import require_together
-from .._inputs.layout import Layout, per_problem
+from .._inputs.layout import per_problem
+from .._matrix.elementary import either
+from .._matrix.factoring import triangular
 from .._matrix.precision import Pair, add_pairs, moved_pair, two_sum
-from .._matrix.triangular import triangular
-
-Line = tuple[Array, Array]
-"""A coef (..., p, k) and an intercept (..., 1, k)."""
+from .totals import Totals
 
 
-@record
-class Compressed:
-    """All that least squares needs to know about some rows. `compress` makes one.
+class Compressed(Totals):
+    """All that least squares needs to know about some rows, in a size free of their number.
 
-    `a + b` stands for the rows of both, and `sum()` merges along the leading axis. `fit`
-    and `score` take it in place of `X, y`.
+    `compress` and `compress_stream` make one. You can pass it to `fit`, `fit_path` and `score` in
+    place of both X and y. `a + b` stands for the rows of both, and `compressed[i]` picks problems
+    along the leading axis.
 
-    It is itself a small regression problem. For any `coef`, with the best intercept, the
-    weighted mean squared error on the rows is `|targets - factor @ coef|² + leftover²`.
+    Attributes
+    ----------
+    factor : array of shape (..., m, p)
+        `factor.T @ factor` is the covariance of X. It is upper triangular if m == p.
+    targets : array of shape (..., m, k)
+        `factor.T @ targets` is the covariance of X with y.
+    leftover : array of shape (..., 1, k)
+        The root mean square of the part of y that X cannot explain.
+    n_rows : array of shape (...)
+        The number of rows of positive weight.
+
+    Notes
+    -----
+    It is itself a small regression problem. For any `coef`, with the best intercept, the weighted
+    mean squared error on the rows is `|targets - factor @ coef|² + leftover²`.
+
+    Examples
+    --------
+    >>> both = alr.compress([0, 1], [1, 3]) + alr.compress([2, 3], [5, 7])
+    >>> print(both, alr.fit(both).coef.round(6))
+    Compressed(n_rows=4, features=1, targets=1) 2.0
     """
 
     factor: Array
-    """(..., m, p), with factorᵀ factor the covariance of X. Upper triangular if m == p."""
     targets: Array
-    """(..., m, k), with factorᵀ targets the covariance of X with y."""
     leftover: Array
-    """(..., 1, k): the root mean square of the part of y that X cannot explain."""
-    x_mean: Pair
-    y_mean: Pair
-    count: Pair
-    """The number of rows of positive weight, as floats: int32 would overflow."""
-    weight: Array
-    log_weight: Array
-    """The sum of the logarithms of the positive weights, for the likelihood."""
-    rounding: Array
-    """(..., 1, p): the relative precision of each column as it was stored."""
-    eps: Array
-    """(..., 1, 1): that of the coarsest float that this state has been held in."""
     error: Array
     """(..., 1, 1): an estimate of the relative error of the covariance, in any direction."""
-    single: bool = field(default=False, metadata=STATIC)
-    """Whether results are float32. The state itself is in the widest float."""
-    missing: str = field(default="raise", metadata=STATIC)
-    layout: Layout = field(default=Layout(), metadata=STATIC)
-
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.factor)
-
-    @property
-    def dtype(self) -> DType:
-        """The dtype of results."""
-        return self.backend.xp.float32 if self.single else self.backend.wide
-
-    @property
-    def batch(self) -> tuple[int, ...]:
-        return tuple(self.factor.shape[:-2])
-
-    @property
-    def usable(self) -> Array:
-        """(..., 1, 1): false where a pass met NaN or infinity, and so made the mean of y NaN."""
-        return self.backend.xp.isfinite(self.y_mean[0][..., :1])
 
     @property
     def n_rows(self) -> Array:
         """The number of rows of positive weight, for each problem."""
         backend = self.backend
         if backend.wide == backend.xp.float32:
-            high = backend.read(self.count[0])
+            high = read(self.count[0])
             if high is not None and high.max(initial=0) >= 2**31:  # too many for int32
                 low = backend.to_host(self.count[1])
                 return per_problem(high.astype(np.int64) + low.astype(np.int64))
@@ -113,13 +91,48 @@ class Compressed:
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
     def sum(self) -> "Compressed":
-        """The problems along the leading axis, merged into one."""
+        """Merge the problems along the leading axis into one.
+
+        Returns
+        -------
+        Compressed
+            That of all their rows.
+
+        Raises
+        ------
+        ValueError
+            If there is no leading axis.
+
+        Examples
+        --------
+        >>> X, y, _ = alr.data.simulate(100, 2)
+        >>> alr.compress(X.reshape(4, 25, 2), y.reshape(4, 25)).sum()
+        Compressed(n_rows=100, features=2, targets=1)
+        """
         if not self.batch:
             raise ValueError("sum() merges along a leading axis, and this Compressed has none.")
         return self.backend.call(_merge_leading, self)
 
-    def to(self, xp: Any, device: Any = None) -> "Compressed":
-        """The same statistics in another library, or on another device."""
+    def to(self, xp: ModuleType, device: object = None) -> "Compressed":
+        """Move the statistics to another library or device.
+
+        Parameters
+        ----------
+        xp : module
+            `numpy`, `torch`, `jax.numpy`, or another library of the array API standard.
+        device : optional
+            A device of that library. By default, its default one.
+
+        Returns
+        -------
+        Compressed
+
+        Examples
+        --------
+        >>> import torch
+        >>> alr.fit(alr.compress([0, 1, 2], [1, 3, 5]).to(torch)).coef
+        tensor(2., dtype=torch.float64)
+        """
         source, target = self.backend, backend_for(xp, device)
 
         def move(array: Array) -> Array:
@@ -127,17 +140,10 @@ class Compressed:
 
         pairs = {n: moved_pair(getattr(self, n), target) for n in ("x_mean", "y_mean", "count")}
         moved = updated(tree_map(move, self), **pairs)
-        if target.eps(target.wide) <= source.eps(self.factor.dtype):
+        if epsilon(target.wide) <= epsilon(self.factor.dtype):
             return moved
-        eps = target.full(moved.eps.shape, target.eps(target.wide), target.wide)
+        eps = target.full(moved.eps.shape, epsilon(target.wide), target.wide)
         return updated(moved, eps=eps, error=moved.error + eps, single=True)
-
-
-def best_intercept(compressed: Compressed, coef: Array, fitted: bool = True) -> Array:
-    """The intercept that suits `coef`, (..., p, k); 0 unless it is `fitted`."""
-    (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
-    best = (y_high - x_high @ coef) + (y_low - x_low @ coef)
-    return best if fitted else compressed.backend.xp.zeros_like(best)
 
 
 def select(tree: Any, batch: tuple[int, ...], index: Any, skip: int = 0) -> Any:
@@ -190,7 +196,7 @@ def _factor_stack(*parts: Compressed) -> Compressed:
         return _stack(stacked(parts[:half]), stacked(parts[half:])) if half else parts[0]
 
     tall = stacked(parts)
-    factor, targets, leftover = triangular(tall.backend, tall.factor, tall.targets, tall.leftover)
+    factor, targets, leftover = triangular(tall.factor, tall.targets, tall.leftover)
     return updated(tall, factor=factor, targets=targets, leftover=leftover)
 
 
@@ -206,7 +212,7 @@ def _stack(a: Compressed, b: Compressed) -> Compressed:
         gap = (mean_b[0] - mean_a[0]) + (mean_b[1] - mean_a[1])
         # Step from the heavier side, so that a light or empty one cannot blur the mean.
         from_a = share_a >= share_b
-        high, low = tree_map(functools.partial(xp.where, from_a), mean_a, mean_b)
+        high, low = either(from_a, mean_a, mean_b)
         step = gap * xp.where(from_a, share_b, -share_a)
         stack = xp.concat([root_a * rows_a, root_b * rows_b, root_a * root_b * gap], axis=-2)
         return stack, two_sum(high, low + step)
@@ -215,9 +221,9 @@ def _stack(a: Compressed, b: Compressed) -> Compressed:
     y, y_mean = pool(a.targets, b.targets, a.y_mean, b.y_mean)
     leftover = xp.hypot(root_a * a.leftover, root_b * b.leftover)
     return Compressed(
-        X,
-        y,
-        leftover,
+        factor=X,
+        targets=y,
+        leftover=leftover,
         x_mean=x_mean,
         y_mean=y_mean,
         count=two_sum(*add_pairs(a.count, b.count)),

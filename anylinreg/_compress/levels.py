@@ -8,7 +8,7 @@ from .._backends import updated
 from .._errors import listed
 from .._inputs.categories import unseen_levels
 from .._inputs.layout import Feature, Layout
-from .._matrix.triangular import triangular
+from .._matrix.factoring import triangular
 from .compressed import Compressed
 
 
@@ -90,7 +90,7 @@ def _recoded(compressed: Compressed, features: tuple[Feature, ...]) -> Compresse
 
     def recode() -> Compressed:
         factor, targets, leftover = triangular(
-            backend, compressed.factor @ mix, compressed.targets, compressed.leftover
+            compressed.factor @ mix, compressed.targets, compressed.leftover
         )
         return updated(
             compressed,

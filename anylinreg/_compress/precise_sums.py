@@ -4,23 +4,19 @@ They merge as factors do, and stand in for the rows when a solution is refined: 
 too much for each to read its own rows again.
 """
 
-from .._backends import Array, Backend, backend_of, record
+from .._backends import Array, Record, tree_map
+from .._matrix.elementary import joined
 from .._matrix.precision import Pair, add_pairs, multiply_pairs, precise_inner, two_sum
 from .._matrix.rows import Rows
 from .compressed import Compressed
 
 
-@record
-class PreciseSums:
+class PreciseSums(Record):
     """The weighted sum of `z[: p + 1]ᵀ z`, for the rows `z = (1, x, y) - centre`."""
 
     centre: Array
     """(..., 1, 1 + p + k). Its first entry is 0."""
     sums: Pair
-
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.centre)
 
     def about(self, centre: Array) -> "PreciseSums":
         """The same sums, measured from another centre."""
@@ -43,19 +39,13 @@ def centre_of(compressed: Compressed, intercept: bool) -> Array:
 
 def precise_sums(rows: Rows, centre: Array) -> PreciseSums:
     """Of a batch of a few rows each."""
-    backend, p = rows.backend, rows.sizes[1]
-    xp = backend.xp
-    # Loading from these origins is exact: 0 for floats, and nearby for large integers.
-    origin = centre * backend.from_host(
-        [[0, *[rows.large_integers[0]] * p, *[rows.large_integers[1]] * rows.sizes[2]]],
-        backend.wide,
+    xp, p = rows.backend.xp, rows.sizes[1]
+    weights = rows.load().weights_or_ones()
+    ones = xp.ones_like(weights), xp.zeros_like(weights)
+    X, y = (
+        rows.X.dense().load_exactly(centre[..., 1 : p + 1]),
+        rows.y.load_exactly(centre[..., p + 1 :]),
     )
-    if rows.base:
-        base = backend.from_host([rows.base]) + 0 * centre[..., :1]
-        origin = xp.concat([origin[..., :1], base, origin[..., p + 1 :]], axis=-1)
-    block = rows.whole((origin[..., 1 : p + 1], origin[..., p + 1 :]))
-    X, y, weights = block.X, block.y, block.weights_or_ones()
-    z = two_sum(xp.concat([xp.ones_like(weights), X, y], axis=-1), origin - centre)
-    z = tuple(xp.where(weights == 0, 0.0, part) for part in z)
-    weighted = multiply_pairs(tuple(part[..., : p + 1] for part in z), (weights, 0 * weights))
+    z = tree_map(lambda part: xp.where(weights == 0, 0.0, part), joined([ones, X, y], -1))
+    weighted = multiply_pairs(tuple(part[..., : p + 1] for part in z), (weights, ones[1]))
     return PreciseSums(centre, precise_inner(weighted, z))

@@ -6,11 +6,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._backends import NUMPY, Array, backend_of, is_array, is_dask, tree_map, updated
+from .._backends import Array, backend_of, is_array, is_dask, surely, tree_map, updated
 from .._backends.dask import reduce_blocks
 from .._errors import NO_ROWS, require_memory
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem, make_rows, read_problem
+from .._matrix.matrix import dense
 from .._matrix.rows import Rows
 from .compressed import Compressed
 from .factor import compress_strictly
@@ -29,7 +30,7 @@ def compress_problem(problem: Problem) -> Compressed:
     rows, layout = problem
     require_room(rows)
     compressed = rows.backend.call_opaque(compress_strictly, rows, gradient="compress")
-    if rows.backend.surely(~compressed.usable):
+    if surely(~compressed.usable):
         raise_bad_values(rows, layout)
     return updated(compressed, layout=layout)
 
@@ -43,7 +44,7 @@ def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | No
     if is_array(X):
         if backend_of(X).row_shards(X) > 1:
             return _compress_shards(X, y, weights, missing)
-        if not is_dask(y):
+        if is_array(y):
             return None
     if y is None or not (is_dask(X) or is_dask(y)):
         return None
@@ -76,16 +77,18 @@ def _compress_shards(X: Array, y: Any, weights: Any, missing: str) -> Compressed
     on_shard = _compress_dropping if rows.drop_missing else _compress_shard
 
     def compress(rows: Rows) -> Compressed:
-        return backend.map_shards(on_shard, (rows.X, rows.y, rows.weights)).sum()
+        return backend.map_shards(
+            on_shard, (rows.X.dense().values, rows.y.values, rows.weights)
+        ).sum()
 
     compressed = backend.call_opaque(compress, rows, gradient="a fit of sharded rows")
-    if backend.surely(~compressed.usable):
-        raise_bad_values(tree_map(backend.to_host, updated(rows, dtype=NUMPY.wide)), layout)
+    if surely(~compressed.usable):
+        raise_bad_values(tree_map(backend.to_host, rows), layout)
     return updated(compressed, layout=layout)
 
 
 def _compress_shard(X: Array, y: Array, weights: Array | None, drop: bool = False) -> Compressed:
-    return compress_strictly(make_rows(X, y, weights, drop))
+    return compress_strictly(make_rows(dense(X), dense(y), weights, drop))
 
 
 _compress_dropping = functools.partial(_compress_shard, drop=True)

@@ -83,7 +83,7 @@ class Accumulator:
                 "chunk the same columns."
             )
         if backend_of(home) is not rows.backend:
-            require_together(**{"the first chunk": home, "this one": rows.y})
+            require_together(**{"the first chunk": home, "this one": rows.y.values})
         return tree_map(rows.backend.detach, rows) if rows.sizes[0] else None
 
     def _absorb(self, rows: Rows, number: int) -> None:

@@ -1,23 +1,48 @@
 """`compress` and `compress_stream`: reduce rows to statistics that merge."""
 
-from collections.abc import Iterable
-from typing import Any
+from __future__ import annotations
 
-from .._backends import public
+from collections.abc import Iterable, Sequence
+
+from .._backends import ArrayLike, public, surely
 from .._compress.compressed import Compressed
 from .._compress.sources import as_compressed, compress_problem
 from .._compress.stream import Accumulator
 from .._errors import NO_ROWS
+from .._inputs.options import Missing
 from .._inputs.problem import read_problem
 from .._progress import progress_bar
 
 
 @public
-def compress(X: Any, y: Any, weights: Any = None, missing: str = "raise") -> Compressed:
-    """Reduce the rows to p × (p + k) numbers that `fit` and `score` accept in their place.
+def compress(
+    X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None, missing: Missing = "raise"
+) -> Compressed:
+    """Reduce the rows to about p × (p + k) numbers, as accurately as a QR decomposition.
 
-    The result is as accurate as a QR decomposition of the rows. Results add, so data can be
-    compressed piece by piece. Dask and sharded arrays are compressed where they are.
+    Results add, so data can be compressed piece by piece. Dask and sharded arrays are compressed
+    where they are.
+
+    Parameters
+    ----------
+    X, y, weights, missing
+        As for `fit`.
+
+    Returns
+    -------
+    Compressed
+        You can pass it to `fit`, `fit_path` and `score` in place of both X and y.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the input is bad.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(1000, 3)
+    >>> alr.compress(X[:400], y[:400]) + alr.compress(X[400:], y[400:])
+    Compressed(n_rows=1000, features=3, targets=1)
     """
     if (compressed := as_compressed(X, y, weights, missing)) is not None:
         return compressed
@@ -26,12 +51,34 @@ def compress(X: Any, y: Any, weights: Any = None, missing: str = "raise") -> Com
 
 @public
 def compress_stream(
-    chunks: Iterable[Any], missing: str = "raise", *, progress: bool = False
+    chunks: Iterable[Sequence[ArrayLike]], missing: Missing = "raise", *, progress: bool = False
 ) -> Compressed:
-    """Compress an iterable of `(X, y)` or `(X, y, weights)` in one pass and in constant memory.
+    """Compress chunks of rows, in one pass and in constant memory.
 
-    Any exception on the way, the source's own too, carries the chunks before the failed one
-    as `.partial`: a `Compressed`, or None if there were none.
+    Parameters
+    ----------
+    chunks : iterable of (X, y) or (X, y, weights)
+        Such as a DataLoader. Every chunk has the same columns, and declares the same levels.
+    missing : {"raise", "drop"}, default "raise"
+        As for `fit`.
+    progress : bool, default False
+        Show a bar.
+
+    Returns
+    -------
+    Compressed
+
+    Raises
+    ------
+    ValueError, TypeError
+        If a chunk is bad, which the message names, or there are no rows. Any exception, the
+        source's own too, carries the chunks before the failed one as `.partial`: a `Compressed`,
+        or None if there were none.
+
+    Examples
+    --------
+    >>> alr.compress_stream(alr.data.simulate(100, 3, seed=seed)[:2] for seed in range(5))
+    Compressed(n_rows=500, features=3, targets=1)
     """
     accumulator = Accumulator(missing)
     total = len(chunks) if progress and isinstance(chunks, list | tuple) else None
@@ -54,6 +101,6 @@ def compress_stream(
         raise ValueError(
             "The stream gave no rows. If it is a generator, it may have been used up: make it anew."
         )
-    if not compressed.backend.surely(compressed.weight > 0):
+    if not surely(compressed.weight > 0):
         raise ValueError(NO_ROWS)
     return compressed

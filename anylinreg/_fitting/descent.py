@@ -1,21 +1,23 @@
 """Fit by gradient descent, and raise or warn if the run went wrong."""
 
 import functools
+from functools import partial
 
 import numpy as np
 
-from .._backends import Array, DType, backend_of, kernel, tree_map, updated
-from .._compress.compressed import Compressed, Line
-from .._errors import ConvergenceWarning, DivergenceError, warn
+from .._backends import Array, DType, backend_of, kernel, read, surely, tree_map, updated
+from .._compress.totals import Line
+from .._errors import ConvergenceWarning, DivergenceError, require_memory, warn
 from .._inputs.layout import Layout
-from .._model.losses import Loss, Squared
+from .._matrix.rows import Rows
 from .._model.model import History, LinearModel
+from .._solvers.choose import DESCENT
 from .._solvers.descent.curvature import Curvature
-from .._solvers.descent.plan import choose, make_plan
-from .._solvers.descent.settings import GradientDescent
-from .._solvers.descent.solve import Outcome, descend, survey
+from .._solvers.descent.plan import make_plan, survey, uses_callers_rows
+from .._solvers.descent.settings import GradientDescent, resolve
+from .._solvers.descent.solve import Outcome, descend
+from .collapse import warn_if_collapsed
 from .diagnose import why_it_diverged, why_it_was_slow
-from .report import unconverged
 from .request import Request
 
 
@@ -23,32 +25,38 @@ class Descent:
     """A descent on a request. The curvature is read only if an explanation needs it."""
 
     def __init__(
-        self, request: Request, loss: Loss, settings: GradientDescent, rates: Array | None = None
+        self, request: Request, solver: GradientDescent, rates: Array | None = None
     ) -> None:
-        if loss.curvature is None and settings.learning_rate is None:
+        """A stack of `rates` takes the place of the solver's own."""
+        loss, data = request.objective.loss, request.data
+        if loss.curvature is None and solver.learning_rate is None:
             raise ValueError(
-                "Quantile loss has no curvature to take a step from. Give GradientDescent a "
-                "learning_rate, or leave solver unset for the exact solver."
+                f"{loss._name} loss has no curvature to take a step from. Pass "
+                "solver=GradientDescent(learning_rate=...)."
             )
-        if settings.batch_size is not None:
+        if solver.batch_size is not None:
             request.require_rows("Descent in mini-batches")
-        self.request, self.loss, self.settings = request, loss, settings
-        self.choices, self.knobs = choose(settings, request.data, loss, rates)
-        self.batches_per_epoch: float | None = None
-        if self.choices.on_rows and not isinstance(request.data, Compressed):
-            if self.choices.batch_size is not None:
-                self.batches_per_epoch = request.data.sizes[0] / self.choices.batch_size
-            clean = request.data.is_clean(request.data.dtype) and not self.choices.standardize
-            request.require_copies(0 if clean else 2)
+        self.request, self.solver, self.settings = request, solver, resolve(solver, data, loss)
+        if rates is not None:
+            self.settings = updated(self.settings, rate=rates)
+        if (
+            isinstance(data, Rows)
+            and self.settings.on_rows
+            and not uses_callers_rows(self.settings, data)
+        ):
+            size = 2 * data.values * (4 if data.single else 8)
+            remedy = "Fit a sample, or use squared loss on all rows at once."
+            require_memory(data.backend, size, "This solver's copy of the rows", remedy)
 
     def run(self, progress: bool) -> Outcome:
-        request, settings = self.request, self.settings
-        solver = functools.partial(
-            descend, choices=self.choices, keep_path=settings.keep_path, progress=progress
+        request, solve = self.request, partial(descend, progress=progress)
+        arguments = (
+            request.data,
+            request.objective,
+            self.settings,
+            _start(request, self.solver.init),
         )
-        start = _start(request, settings.init)
-        arguments = request.data, request.options, self.loss, self.knobs, start
-        outcome = request.backend.call_opaque(solver, *arguments, gradient="gradient descent")
+        outcome = request.backend.call_opaque(solve, *arguments, gradient=DESCENT.gradient)
         request.require_valid(outcome.solution.valid)
         return outcome
 
@@ -56,55 +64,76 @@ class Descent:
     def curvature(self) -> Curvature:
         """On the host."""
         backend = self.request.backend
-        data, options = tree_map(backend.detach, (self.request.data, self.request.options))
-        found = backend.call(survey, data, options)
-        plan = backend.call(make_plan, data, options, self.loss, self.knobs, self.choices, found)
+        data, objective = tree_map(backend.detach, (self.request.data, self.request.objective))
+        plan = backend.call(
+            make_plan, self.settings, data, objective, backend.call(survey, data, objective)
+        )
         assert plan.curvature is not None
         return tree_map(backend.to_host, plan.curvature)
 
     @property
     def stable_rate(self) -> np.ndarray:
         """The largest rate that is sure not to diverge. Momentum piles up the noise of batches."""
-        momentum = self.settings.momentum or 0
-        room = 1 - momentum if self.choices.batch_size else 1 + momentum
+        momentum = self.solver.momentum or 0
+        room = 1 - momentum if self.settings.batch_size else 1 + momentum
         return 2 * room / self.curvature.steepest
 
     def diverged(self, outcome: Outcome) -> np.ndarray | None:
         """Where the loss ran away or is on its way to, (..., 1, k); None under a transform."""
-        backend = self.request.backend
-        loss = backend.read(outcome.history.loss)
+        backend, loss = self.request.backend, read(outcome.history.loss)
         if loss is None:
             return None
         blown = backend.to_host(outcome.blown) & (backend.to_host(outcome.solution.n_rows) > 0)
         # Steps on mini-batches or on another loss may rise for a while, and still come back.
-        steady = self.choices.batch_size is None and isinstance(self.loss, Squared)
-        rising = loss[-1] > (1.001 * loss.min(axis=0) + 1e-12 * loss[0] if steady else 10 * loss[0])
-        if self.knobs.rate is None or not rising.any():
+        steady = self.settings.batch_size is None and self.request.objective.loss._quadratic
+        usual = 1.001 * loss.min(axis=0) + 1e-12 * loss[0] if steady else loss[0] + 9 * abs(loss[0])
+        rising = loss[-1] > usual
+        if self.settings.rate is None or not rising.any():
             return blown
-        return blown | (rising & (backend.to_host(self.knobs.rate) > self.stable_rate))
+        return blown | (rising & (backend.to_host(self.settings.rate) > self.stable_rate))
+
+    def warn_if_short(self, outcome: Outcome) -> None:
+        """Of the minimum, for want of epochs."""
+        verdict, epochs, data = outcome.verdict, outcome.history.n_epochs, self.request.data
+        if not surely(~(verdict.converged | verdict.flat) & outcome.solution.attempted):
+            return
+        batches = None
+        if isinstance(data, Rows) and self.settings.batch_size:
+            batches = epochs * data.sizes[0] / self.settings.batch_size
+        flatness, stable = (
+            float(data.backend.to_host(verdict.flatness).max()),
+            float(self.stable_rate.min()),
+        )
+        cause = why_it_was_slow(self.solver, self.curvature, flatness, stable, batches)
+        if cause is None and self.request.objective.loss._quadratic:
+            cause = "nothing is amiss but max_epochs. Raise it."
+        cause = (
+            cause
+            or "the columns are not the cause, but this loss may be flat here. Raise max_epochs."
+        )
+        warn(f"Descent did not converge in {epochs} epochs: {cause}", ConvergenceWarning)
 
 
-def fit_by_descent(
-    request: Request, loss: Loss, settings: GradientDescent, progress: bool
-) -> LinearModel:
-    backend, descent = request.backend, Descent(request, loss, settings)
+def fit_by_descent(request: Request, solver: GradientDescent, progress: bool) -> LinearModel:
+    descent = Descent(request, solver)
     outcome = descent.run(progress)
     solution, raw = outcome.solution, outcome.history
-    shape = functools.partial(_shape_history, layout=request.layout, dtype=request.data.dtype)
-    history = updated(backend.call(shape, raw.loss, raw.coef, raw.intercept), n_epochs=raw.n_epochs)
+    shape = partial(_shape_history, layout=request.layout, dtype=request.data.dtype)
+    history = updated(
+        request.backend.call(shape, raw.loss, raw.coef, raw.intercept), n_epochs=raw.n_epochs
+    )
     diverged = descent.diverged(outcome)
     if diverged is not None and diverged.any():
         stable = float(descent.stable_rate.min())
-        raise DivergenceError(why_it_diverged(settings, loss, stable), history, stable)
-    if not descent.choices.stop_early:  # a fixed number of epochs never warns
-        return updated(request.model(updated(solution, involved=None)), history=history)
-    model = request.model(solution)
-    if unconverged(solution):
-        batches = descent.batches_per_epoch and descent.batches_per_epoch * history.n_epochs
-        stable = float(descent.stable_rate.min())
-        flatness = float(backend.to_host(outcome.flatness).max())
-        cause = why_it_was_slow(settings, descent.curvature, flatness, stable, batches)
-        warn(f"Descent did not converge in {history.n_epochs} epochs: {cause}", ConvergenceWarning)
+        raise DivergenceError(
+            why_it_diverged(solver, request.objective.loss, stable), history, stable
+        )
+    if descent.settings.tol is None:  # a fixed number of epochs never warns
+        return updated(request.model(updated(solution, involved=None), quiet=True), history=history)
+    model = request.model(solution, quiet=True)
+    descent.warn_if_short(outcome)
+    if solution.tuned_loss is not None:
+        warn_if_collapsed(request, model, descended=True)
     return updated(model, history=history)
 
 
@@ -126,7 +155,7 @@ def _start(request: Request, init: LinearModel | None) -> Line | None:
             f"init has coef of shape {tuple(init.coef.shape)}, but these data have {p} features, "
             f"{k} targets and leading axes {batch}. Start from a model of the same shape."
         )
-    if backend.surely(~backend.xp.isfinite(coef + intercept)):
+    if surely(~backend.xp.isfinite(coef + intercept)):
         raise ValueError("init has NaN or infinity. Start from a finite model, or leave it unset.")
     return coef, intercept
 

@@ -1,14 +1,16 @@
 """Say why a descent diverged or was slow, and what to change."""
 
-from .._model.losses import Loss
+from .._model.losses import AnyLoss
 from .._solvers.descent.curvature import Curvature
 from .._solvers.descent.settings import GradientDescent
 
 
-def why_it_diverged(settings: GradientDescent, loss: Loss, stable: float) -> str:
+def why_it_diverged(settings: GradientDescent, loss: AnyLoss, stable: float) -> str:
     rate = settings.learning_rate
     if rate is not None and loss.curvature is None:
         return f"the loss grew at learning_rate={rate}. Lower it."
+    if (rate is None or rate <= stable) and not loss._rescales:
+        return f"the loss grew. Its second derivative may exceed curvature={loss.curvature}."
     if rate is None or rate <= stable:
         return "the loss went out of range. Rescale y, or leave momentum and batch_size unset."
     return (
@@ -23,8 +25,8 @@ def why_it_was_slow(
     flatness: float,
     stable: float,
     batches: float | None,
-) -> str:
-    """Name whatever slowed the descent the most. `batches` counts its mini-batches, if any."""
+) -> str | None:
+    """Name whatever slowed the descent the most, if anything. `batches` counts its steps."""
     rate, momentum = settings.learning_rate, settings.momentum or 0
     seen = flatness * float((curvature.largest / curvature.smallest).max())
     standard = flatness * float((curvature.standard_largest / curvature.standard_smallest).max())
@@ -55,4 +57,4 @@ def why_it_was_slow(
             "mini-batches at a fixed learning_rate hover around the minimum. Leave "
             "learning_rate unset to converge, or pass tol=0 to accept that."
         )
-    return cause if factor >= 10 else "nothing is amiss but max_epochs. Raise it."
+    return cause if factor >= 10 else None

@@ -1,40 +1,76 @@
 """`fit_groups`: one fit for each label."""
 
+from __future__ import annotations
+
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._backends import public, updated
+from .._backends import ArrayLike, public
 from .._errors import require_memory
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Padded, factorize, padded_groups
+from .._inputs.options import Missing
+from .._matrix.elementary import gather
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
-from .._model.penalty import Options
+from .._model.penalty import Objective
 from .._progress import progress_bar
 from .._solvers.choose import solve_squared
-from .._solvers.solution import Solution, gather_solutions, keeps_evidence
+from .._solvers.solution import Solution, keeps_evidence
 from .request import read_request
 
 
 @public
 def fit_groups(
-    X: Any,
-    y: Any,
-    groups: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    groups: ArrayLike,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     fit_intercept: bool = True,
-    l1: Any = 0,
-    l2: Any = 0,
+    l1: ArrayLike = 0,
+    l2: ArrayLike = 0,
     scale_penalty: bool = False,
-    missing: str = "raise",
+    missing: Missing = "raise",
     progress: bool = False,
 ) -> tuple[np.ndarray, LinearModel]:
-    """Fit the rows of each group on their own. The options are those of `fit`.
+    """Fit the rows of each group on their own.
 
-    `groups` has a label for each row, in any order. Returns the sorted labels, and a model
-    whose first axis follows them. A group that is too small or degenerate shows in `rank`.
+    Parameters
+    ----------
+    X : array or frame of shape (n,) or (n, p)
+    y : array, series or frame of shape (n,) or (n, k)
+    groups : array, list or series of shape (n,)
+        A label for each row, in any order: numbers, text or dates.
+    weights, fit_intercept, l1, l2, scale_penalty, missing
+        As for `fit`.
+    progress : bool, default False
+        Show a bar.
+
+    Returns
+    -------
+    labels : ndarray of shape (g,)
+        The distinct labels, sorted.
+    model : LinearModel
+        Its first axis follows the labels.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the input is bad, or a row that counts has no label.
+
+    Warns
+    -----
+    RankWarning
+        Once, if some groups are too small or degenerate. `model.rank` shows which.
+
+    Examples
+    --------
+    >>> labels, model = alr.fit_groups([0, 1, 0, 1], [0, 2, 5, 4], ["a", "a", "b", "b"])
+    >>> print(labels, model.coef)
+    ['a' 'b'] [ 2. -1.]
     """
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     rows = request.require_single("fit_groups")
@@ -49,17 +85,23 @@ def fit_groups(
     # On few rows, padding costs less than the Python of more batches would.
     growth = max(backend.size_growth, 2.5 if rows.values < 1 << 20 else 1)
     batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, growth))
+    solve = partial(_solve_groups, batches=batches, tall=tall, progress=progress)
+    solution = backend.call_opaque(solve, rows, request.objective, gradient="fit_groups")
+    return labels.values, request.model(solution, "group")
 
-    def solve(rows: Rows, options: Options) -> Solution:
-        def solve_batch(batch: Padded) -> Solution:
-            solution = solve_squared(rows.gather(batch.rows, batch.present), options)
-            bar.update(len(batch.groups))
-            return solution if tall else updated(solution, evidence=None)
 
-        with rows.sharing(), progress_bar(progress, total=len(sizes), unit="group") as bar:
-            solutions = tuple(backend.map(solve_batch, batches))
-        places = np.argsort(np.concatenate([batch.groups for batch in batches]))
-        return gather_solutions(backend.from_host(places), solutions)
+def _solve_groups(
+    rows: Rows, objective: Objective, batches: list[Padded], tall: bool, progress: bool
+) -> Solution:
+    groups = np.concatenate([batch.groups for batch in batches])
+    with rows.sharing(), progress_bar(progress, total=len(groups), unit="group") as bar:
+        solutions = tuple(
+            rows.backend.map(partial(_solve_batch, rows, objective, tall, bar), batches)
+        )
+    return gather(rows.backend.from_host(np.argsort(groups)), solutions)
 
-    solution = backend.call_opaque(solve, rows, request.options, gradient="fit_groups")
-    return labels.values, request.iterated_model(solution, "group")
+
+def _solve_batch(rows: Rows, objective: Objective, tall: bool, bar: Any, batch: Padded) -> Solution:
+    solution = solve_squared(rows.gather(batch.rows, batch.present), objective)
+    bar.update(len(batch.groups))
+    return solution.trimmed(objective.penalty, keep_factor=tall)

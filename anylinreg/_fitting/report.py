@@ -1,87 +1,93 @@
 """Turn a solver's `Solution` into the caller's `LinearModel`, with any error or warning."""
 
+from functools import partial
+
 import numpy as np
 
-from .._backends import Array, DType, kernel, tree_map, updated
+from .._backends import Array, backend_of, kernel, read, surely, tree_map, updated
+from .._compress.compressed import Compressed
 from .._errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
 from .._inputs.layout import Layout, per_problem
-from .._model.model import LinearModel, new_model
-from .._model.penalty import Options
+from .._model.model import Evidence, LinearModel, new_model
+from .._model.penalty import Objective
 from .._solvers.solution import Solution
 
 
 @kernel
 def shape_model(
-    solution: Solution, options: Options, *, layout: Layout, dtype: DType
+    solution: Solution, objective: Objective, *, layout: Layout, single: bool
 ) -> tuple[LinearModel, Array, Array]:
     """The model in the caller's shapes and dtype, where its coefficients overflowed, and where
     there may be anything at all to report.
 
     Problems without a solution get NaN.
     """
-    backend = solution.backend
-    xp, shape = backend.xp, solution.intercept.shape
-    solved = solution.valid & solution.attempted()
+    backend, solved = solution.backend, solution.valid & solution.attempted
+    xp, dtype = backend.xp, backend.xp.float32 if single else backend.wide
     coef = backend.cast(xp.where(solved, solution.coef, xp.nan), dtype)
     intercept = backend.cast(xp.where(solved, solution.intercept, xp.nan), dtype)
     converged = finite = xp.all(xp.isfinite(coef), axis=(-2, -1), keepdims=True)
     if solution.converged is not None:
         converged = finite & xp.all(solution.converged, axis=-1, keepdims=True)
 
-    def per_model(values: Array) -> Array:
-        return per_problem(for_each_model(values))
-
-    def for_each_model(values: Array) -> Array:
-        same = values.shape[:-2] == shape[:-2]
-        return values if same else xp.broadcast_to(values, (*shape[:-1], values.shape[-1]))
-
-    def per_target(values: Array) -> Array:
-        return layout.per_target(xp.broadcast_to(backend.cast(values, dtype), shape))
-
-    def penalty(values: Array | None) -> Array | float:
-        if values is None:
-            return 0.0
-        values = backend.cast(values, dtype)
-        return per_model(values) if values.shape[-1] == 1 else per_target(values)
-
-    # A model keeps the factor only where inference can use it.
-    evidence = solution.evidence if options.l1 is None and options.l2 is None else None
-    if evidence is not None:
-        m, p = evidence.compressed.factor.shape[-2:]
-        named = updated(evidence, compressed=updated(evidence.compressed, layout=layout))
-        evidence = named if m + (not options.intercept) >= p else None
+    rank, n_rows, anchor = solution.rank, solution.n_rows, solution.anchor
+    if n_rows.shape != finite.shape:  # the fits of a path share these
+        rank, n_rows, anchor = tree_map(partial(_for_each_model, intercept), (rank, n_rows, anchor))
+    loss, l1, l2 = solution.tuned_loss or objective.loss, objective.penalty.l1, objective.penalty.l2
     model = new_model(
         layout.coef(coef),
         layout.per_target(intercept),
         layout,
-        rank=None if solution.rank is None else per_model(solution.rank),
-        n_rows=per_model(solution.n_rows),
-        converged=per_model(converged),
-        loss=tree_map(per_target, solution.loss),
-        l1=penalty(options.l1),
-        l2=penalty(options.l2),
-        _anchor=tree_map(for_each_model, solution.anchor),
-        _evidence=evidence,
-        _fit_intercept=options.intercept,
+        rank=None if rank is None else per_problem(rank),
+        n_rows=per_problem(n_rows),
+        converged=per_problem(converged),
+        l1=0.0 if l1 is None else _setting(layout, intercept, l1, l1.shape[-1] > 1),
+        l2=0.0 if l2 is None else _setting(layout, intercept, l2, l2.shape[-1] > 1),
+        _loss=loss if loss._quadratic else tree_map(partial(_setting, layout, intercept), loss),
+        _anchor=anchor,
+        _evidence=_evidence(solution, objective.intercept, layout),
+        _fit_intercept=objective.intercept,
     )
-    amiss = ~finite if solution.rank is None else ~finite | (solution.rank < coef.shape[-2])
+    amiss = ~finite if rank is None else ~finite | (rank < coef.shape[-2])
     return model, solved & ~finite, amiss
 
 
-def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) -> None:
+def _for_each_model(intercept: Array, values: Array) -> Array:
+    return backend_of(values).xp.broadcast_to(values, (*intercept.shape[:-1], values.shape[-1]))
+
+
+def _setting(layout: Layout, intercept: Array, values: Array, by_target: bool = True) -> Array:
+    """A penalty or a parameter of the loss: for each problem, and perhaps for each target."""
+    backend = backend_of(values)
+    values = backend.xp.broadcast_to(backend.cast(values, intercept.dtype), intercept.shape)
+    return layout.per_target(values) if by_target else per_problem(values)
+
+
+def _evidence(solution: Solution, intercept: bool, layout: Layout) -> Evidence | None:
+    """A model keeps the factor only where inference can use it."""
+    compressed = solution.statistics
+    if not isinstance(compressed, Compressed):
+        return None
+    m, p = compressed.factor.shape[-2:]
+    return (
+        Evidence(updated(compressed, layout=layout), solution.residual)
+        if m + (not intercept) >= p
+        else None
+    )
+
+
+def check_rank(solution: Solution, intercept: bool, layout: Layout, unit: str) -> None:
     """Raise if there are no rows at all, and warn once if some coefficients are undetermined."""
     backend, p = solution.backend, solution.coef.shape[-2]
-    n_rows = backend.read(solution.n_rows)
+    n_rows = read(solution.n_rows)
     if n_rows is None or backend.is_traced(solution.valid):
         return
     if not n_rows.any():
         raise ValueError(NO_ROWS)
-    rank = None
-    if solution.involved is not None and not options.penalises_all(backend):
-        rank = backend.to_host(solution.rank)
+    rank = None if solution.involved is None else backend.to_host(solution.rank)
     failed = n_rows == 0 if rank is None else rank < p
-    if solution.skipped is not None:
-        failed &= ~backend.to_host(solution.skipped)
+    if unit == "window":  # those with too few rows are NaN by design
+        failed &= backend.to_host(solution.attempted)
     if not failed.any():
         return
 
@@ -93,9 +99,9 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) 
     if rank is None or count == 0:
         warn(f"{subject} has no rows left, so its coefficients are NaN.", RankWarning)
         return
-    names, idle = layout.feature_names or range(p), "constant" if options.intercept else "zero"
+    names, idle = layout.feature_names or range(p), "constant" if intercept else "zero"
     involved = [names[j] for j in np.flatnonzero(backend.to_host(solution.involved)[first])]
-    if count - options.intercept < p:
+    if count - intercept < p:
         cause = f"{counted(count, 'row')} cannot determine columns {listed(involved)}"
     elif len(involved) == 1:
         cause = f"column {listed(involved)} is {idle}"
@@ -108,16 +114,10 @@ def check_rank(solution: Solution, options: Options, layout: Layout, unit: str) 
     )
 
 
-def unconverged(solution: Solution) -> bool:
-    if solution.converged is None:
-        return False
-    return solution.backend.surely(~solution.converged & solution.attempted())
-
-
 def warn_if_unconverged(solution: Solution) -> None:
-    if unconverged(solution):
+    if solution.converged is not None and surely(~solution.converged & solution.attempted):
         warn(
-            "The solver ran out of iterations, so the coefficients are not at the minimum; see "
-            "model.converged. A heavier l1, or some l2, makes the problem easier.",
+            "The solver ran out of iterations, so the fit may not be at the minimum; see "
+            "model.converged.",
             ConvergenceWarning,
         )

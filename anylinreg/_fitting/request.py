@@ -1,29 +1,31 @@
 """What a caller asked for, checked: the way into every kind of fit, and the way back out."""
 
-import functools
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, leaves, updated
+from .._backends import Array, Backend, leaves, surely, updated
 from .._compress.compressed import Compressed
 from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
-from .._errors import require_memory
 from .._inputs.layout import Layout
 from .._inputs.nonfinite import raise_bad_values
+from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.rows import Rows
+from .._model.losses import Squared
 from .._model.model import LinearModel
-from .._model.penalty import Options, read_penalty, require_flag
+from .._model.penalty import Objective, Penalty
 from .._solvers.solution import Solution
+from .own_loss import read_loss
 from .report import check_rank, shape_model, warn_if_unconverged
 
 
 class Request(NamedTuple):
     data: Rows | Compressed
     layout: Layout
-    options: Options
+    objective: Objective
     missing: str
     plain_penalties: dict[str, float]
     """The penalties that came as single numbers, which the model reports as they came."""
@@ -42,36 +44,32 @@ class Request(NamedTuple):
     def with_penalty(self, name: str, values: Array) -> "Request":
         """The request as if it had given this penalty, in canonical shape."""
         plain = {key: value for key, value in self.plain_penalties.items() if key != name}
-        return self._replace(options=updated(self.options, **{name: values}), plain_penalties=plain)
+        objective = self.objective.with_penalty(**{name: values})
+        return self._replace(objective=objective, plain_penalties=plain)
 
-    def require_copies(self, count: int) -> None:
-        """Refuse a solver that would copy the rows more often than memory allows."""
-        rows = self.require_rows("This solver")
-        size = count * rows.values * self.backend.kind(rows.dtype)[1] // 8
-        remedy = "Fit a sample, or use squared loss on all rows at once."
-        require_memory(self.backend, size, "This solver's copy of the rows", remedy)
+    def model(
+        self, solution: Solution, unit: str = "problem", *, quiet: bool = False
+    ) -> LinearModel:
+        """Raise or warn as the solution demands, and give it the caller's shapes.
 
-    def model(self, solution: Solution, unit: str = "problem") -> LinearModel:
-        """Raise or warn as the solution demands, and give it the caller's shapes."""
-        shape = functools.partial(shape_model, layout=self.layout, dtype=self.data.dtype)
-        model, overflowed, amiss = self.backend.call(shape, solution, self.options)
-        if self.backend.surely(amiss):
+        A `quiet` caller says for itself why its solver did not converge.
+        """
+        data, solution = self.data, solution.trimmed(self.objective.penalty)
+        shape = partial(shape_model, layout=self.layout, single=data.single)
+        model, overflowed, amiss = data.backend.call(shape, solution, self.objective)
+        if surely(amiss):
             self.require_valid(solution.valid)
-            check_rank(solution, self.options, self.layout, unit)
-            if solution.converged is None and self.backend.surely(overflowed):
+            check_rank(solution, self.objective.intercept, self.layout, unit)
+            if solution.converged is None and surely(overflowed):
                 raise ValueError(
-                    f"The coefficients are too large for {self.data.dtype}. Multiply X or divide "
+                    f"The coefficients are too large for {data.dtype}. Multiply X or divide "
                     "y by a constant."
                 )
-        if isinstance(self.data, Compressed) and model._batch == self.data.batch:
-            model = updated(model, n_rows=self.data.n_rows)  # right even beyond int32
+        if solution.converged is not None and not quiet:
+            warn_if_unconverged(solution)
+        if isinstance(data, Compressed) and model._batch == data.batch:
+            model = updated(model, n_rows=data.n_rows)  # right even beyond int32
         return updated(model, _missing=self.missing, **self.plain_penalties)
-
-    def iterated_model(self, solution: Solution, unit: str = "problem") -> LinearModel:
-        """`model`, with a warning if a default solver ran out of iterations."""
-        model = self.model(solution, unit)
-        warn_if_unconverged(solution)
-        return model
 
     def require_rows(self, name: str) -> Rows:
         if not isinstance(self.data, Rows):
@@ -92,15 +90,14 @@ class Request(NamedTuple):
 
     def require_values(self, name: str) -> None:
         """Refuse a transform, for a function whose course depends on the values in the data."""
-        if any(map(self.backend.is_traced, leaves((self.data, self.options)))):
+        if any(map(self.backend.is_traced, leaves((self.data, self.objective)))):
             raise TypeError(
                 f"{name} must see the values of its inputs, so it does not run under jit, vmap or "
                 "grad. Call it outside the transformed function."
             )
 
-    def require_valid(self, valid: Any) -> None:
-        known = self.backend.read(valid)
-        if known is not None and not known.all() and isinstance(self.data, Rows):
+    def require_valid(self, valid: Array) -> None:
+        if isinstance(self.data, Rows) and surely(~valid):
             raise_bad_values(self.data, self.layout)
 
 
@@ -113,6 +110,7 @@ def read_request(
     l2: Any,
     scale_penalty: Any,
     missing: str,
+    loss: object = Squared(),
 ) -> Request:
     intercept = require_flag(fit_intercept, "fit_intercept")
     data: Rows | Compressed
@@ -122,14 +120,13 @@ def read_request(
         missing = "drop" if missing == "drop" else data.missing
     else:
         data, layout = read_problem(X, y, weights, missing, intercept=intercept)
-        like = data.y
+        like = data.y.values
         require_room(data)
-    options = Options(
-        read_penalty(l1, "l1", like),
-        read_penalty(l2, "l2", like),
-        intercept,
-        require_flag(scale_penalty, "scale_penalty"),
-    )
-    given = (("l1", l1), ("l2", l2))
-    plain = {name: float(v) for name, v in given if isinstance(v, (int, float, np.generic))}
-    return Request(data, layout, options, missing, plain)
+    plain = {}
+    for name, value in (("l1", l1), ("l2", l2)):
+        if isinstance(value, int | float | np.generic):
+            plain[name] = float(value)
+    strengths = read_strength(l1, "l1", like), read_strength(l2, "l2", like)
+    penalty = Penalty(*strengths, require_flag(scale_penalty, "scale_penalty"))
+    loss = loss if type(loss) is Squared else read_loss(loss, like)
+    return Request(data, layout, Objective(loss, penalty, intercept), missing, plain)

@@ -1,38 +1,70 @@
 """`fit_rolling`: one fit for the window that ends at each row."""
 
-import numbers
-from typing import Any
+from __future__ import annotations
 
-from .._backends import public
+import numbers
+from functools import partial
+
+from .._backends import ArrayLike, maybe, public
 from .._errors import counted, warn
-from .._matrix.rows import Rows
+from .._inputs.options import Missing
 from .._model.model import LinearModel
-from .._model.penalty import Options
-from .._solvers.solution import Solution
 from .._solvers.windows import solve_windows
 from .request import read_request
 
 
 @public
 def fit_rolling(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     window: int | None,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     fit_intercept: bool = True,
-    l1: Any = 0,
-    l2: Any = 0,
+    l1: ArrayLike = 0,
+    l2: ArrayLike = 0,
     scale_penalty: bool = False,
-    missing: str = "raise",
+    missing: Missing = "raise",
     min_rows: int | None = None,
     progress: bool = False,
 ) -> LinearModel:
-    """Fit the last `window` rows at each row; with `window=None`, all rows so far.
+    """Fit the window of rows that ends at each row.
 
-    Entry i of the model sees no row after i. It is NaN if its window has fewer than `min_rows`
-    rows that count: by default the whole window or, when expanding, one for each parameter.
-    The options are those of `fit`.
+    Parameters
+    ----------
+    X : array or frame of shape (n,) or (n, p)
+    y : array, series or frame of shape (n,) or (n, k)
+    window : int or None
+        The number of rows in a window. None takes all rows so far.
+    weights, fit_intercept, l1, l2, scale_penalty, missing
+        As for `fit`.
+    min_rows : int, optional
+        A window with fewer rows that count gives NaN. By default the whole window or, with
+        `window=None`, one row for each parameter.
+    progress : bool, default False
+        Show a bar.
+
+    Returns
+    -------
+    LinearModel
+        Its first axis has length n. Entry i has seen no row after row i.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the input is bad, or is traced by `jit` or `vmap`.
+
+    Warns
+    -----
+    RankWarning
+        Once, if some windows are degenerate. `model.rank` shows which.
+    UserWarning
+        If no window has enough rows.
+
+    Examples
+    --------
+    >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2).coef
+    array([nan,  1.,  3.,  5.])
     """
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     rows = request.require_single("fit_rolling")
@@ -45,13 +77,10 @@ def fit_rolling(
     if window is not None and least > window:
         raise ValueError(f"min_rows={least} is more than window={window}. Lower it.")
 
-    def solve(rows: Rows, options: Options) -> Solution:
-        with rows.sharing():
-            return solve_windows(rows, options, min(int(window or n), n), least, progress)
-
-    solution = rows.backend.call_opaque(solve, rows, request.options, gradient="fit_rolling")
-    model = request.iterated_model(solution, "window")
-    if not rows.backend.maybe(solution.attempted()):
+    solve = partial(solve_windows, window=min(int(window or n), n), least=least, progress=progress)
+    solution = rows.backend.call_opaque(solve, rows, request.objective, gradient="fit_rolling")
+    model = request.model(solution, "window")
+    if not maybe(solution.attempted):
         _warn_of_no_window(n, least, int(rows.backend.to_host(solution.n_rows).max()))
     return model
 

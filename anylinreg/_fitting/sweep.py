@@ -1,69 +1,109 @@
 """`sweep_learning_rates`: many rates in one batched descent."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from .._backends import Array, backend_of, public, record
+from .._backends import Array, ArrayLike, backend_of, public, record
+from .._compress.compressed import Compressed
 from .._inputs.arrays import as_array
-from .._model.losses import Squared
+from .._inputs.options import Missing
 from .._solvers.choose import stacked
-from .._solvers.descent.settings import GradientDescent, settings_of
+from .._solvers.descent.settings import GradientDescent, require_solver
 from .descent import Descent
 from .request import read_request
 
 
 @record
 class Sweep:
-    """How descent fared at each rate."""
+    """How descent fared at each learning rate: the result of `sweep_learning_rates`.
+
+    Attributes
+    ----------
+    rates : array of shape (r,)
+    loss : array of shape (epochs + 1, r, ...)
+        The objective by epoch and rate, and then by problem and target. It is infinite once a run
+        has blown up.
+    diverged : array of shape (r, ...)
+        By rate, and then by problem.
+    best_rate : array of shape (...)
+        For each problem, the rate with the least final loss; NaN if all diverged.
+
+    Examples
+    --------
+    >>> alr.sweep_learning_rates([0, 1, 2, 3], [1, 3, 5, 7], [0.01, 0.1, 1]).diverged
+    array([False, False,  True])
+    """
 
     rates: Array
     loss: Array
-    """The objective by epoch and rate, then by problem and target. Infinite once it ran away."""
     diverged: Array
-    """By rate, then by problem."""
     best_rate: Array
-    """For each problem, the rate with the least final loss; NaN if all diverged."""
 
 
 @public
 def sweep_learning_rates(
-    X: Any,
-    y: Any = None,
-    rates: Any = None,
+    X: ArrayLike | Compressed,
+    y: ArrayLike | None = None,
+    rates: ArrayLike | None = None,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     fit_intercept: bool = True,
-    l1: Any = 0,
-    l2: Any = 0,
+    l1: ArrayLike = 0,
+    l2: ArrayLike = 0,
     scale_penalty: bool = False,
-    missing: str = "raise",
+    missing: Missing = "raise",
     solver: GradientDescent | None = None,
     progress: bool = False,
 ) -> Sweep:
-    """Run the same descent at several learning rates. Rates that diverge are marked.
+    """Run the same descent at several learning rates, all in one batch.
 
-    By default the rates span four decades up to just past the largest stable one. `solver`
-    gives the other settings; unless it says otherwise, each rate runs 100 epochs. The options
-    are those of `fit`.
+    Parameters
+    ----------
+    X, y
+        As for `fit`. You can pass a `Compressed` in place of both.
+    rates : list of shape (r,), optional
+        By default they span four decades, up to just past the largest stable rate.
+    weights, fit_intercept, l1, l2, scale_penalty, missing
+        As for `fit`.
+    solver : GradientDescent, optional
+        The other settings. Unless it says otherwise, each rate runs for 100 epochs.
+    progress : bool, default False
+        Show a bar.
+
+    Returns
+    -------
+    Sweep
+        A rate that diverges is marked there, and raises nothing.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the input is bad, or is traced by `jit` or `vmap`.
+
+    Examples
+    --------
+    >>> print(alr.sweep_learning_rates([0, 1, 2, 3], [1, 3, 5, 7], [0.01, 0.1, 1]).best_rate)
+    0.1
     """
-    solver = settings_of(solver)
+    solver = require_solver(solver)
     request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
     request.require_values("sweep_learning_rates")
     backend, dtype = request.backend, request.data.dtype
     epochs = 100 if solver.max_epochs is None else solver.max_epochs
     solver = dataclasses.replace(solver, learning_rate=1.0, max_epochs=epochs, tol=solver.tol or 0)
     if rates is None:
-        stable = Descent(request, Squared(), solver).stable_rate
+        stable = Descent(request, solver).stable_rate
         thirds = round(3 * np.log10(stable.max() / stable.min()))  # a batch spans more
         rates = 0.9 * stable.min() * 10 ** (np.arange(-11, 2 + thirds) / 3)
-    rates = as_array(rates, "rates")
-    rates = backend_of(rates).to_host(rates).astype(np.float64)
+    given = as_array(rates, "rates")
+    rates = backend_of(given).to_host(given).astype(np.float64)
     if rates.ndim != 1 or not (rates.size and np.isfinite(rates).all() and (rates > 0).all()):
         raise ValueError(f"rates must be a list of positive numbers; got {rates}.")
 
-    descent = Descent(request, Squared(), solver, stacked(rates, request.data))
+    descent = Descent(request, solver, stacked(rates, request.data))
     outcome = descent.run(progress)
     failed, loss = descent.diverged(outcome), backend.to_host(outcome.history.loss)
     assert failed is not None

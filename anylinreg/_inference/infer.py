@@ -1,18 +1,19 @@
 """`infer`: standard errors, tests and intervals for a least-squares fit."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from .._backends import backend_of, is_array, public, tree_map
+from .._backends import ArrayLike, backend_of, is_array, public, read, surely, tree_map
 from .._errors import listed, warn
 from .._inputs.arrays import is_plain
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Labels, factorize
 from .._matrix.rows import Rows
-from .._model.losses import Squared
 from .._model.model import LinearModel
 from .inference import Errors, Inference
 from .influence import Whitened, whiten_rows
@@ -25,24 +26,51 @@ KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 @public
 def infer(
     model: LinearModel,
-    X: Any = None,
-    y: Any = None,
-    weights: Any = None,
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     cov: str = "classical",
-    clusters: Any = None,
+    clusters: ArrayLike | None = None,
     lags: int | None = None,
     level: float = 0.95,
 ) -> Inference:
     """Standard errors, p-values and intervals for an unpenalised least-squares fit.
 
-    Args:
-        X, y, weights: The rows of the fit. Classical errors need none; they add `leverage`
-            and `cooks`, and robust errors need them.
-        cov: "classical"; "HC0" to "HC3" for unequal variances; "HAC" (Newey-West) for rows
-            in time order; or "cluster".
-        clusters: A label for each row, or two sets of labels.
-        lags: For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
-        level: The coverage of intervals.
+    Parameters
+    ----------
+    model : LinearModel
+    X, y, weights : optional
+        The rows of the fit. Classical errors need none. They add `leverage` and `cooks`, and
+        robust errors need them.
+    cov : str, default "classical"
+        "HC0" to "HC3" allow unequal variances, "HAC" (Newey-West) rows in time order, and
+        "cluster" correlation within clusters.
+    clusters : array of shape (n,), or a pair of those, optional
+        For "cluster": a label for each row, or two sets of labels.
+    lags : int, optional
+        For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
+    level : float, default 0.95
+        The coverage of intervals.
+
+    Returns
+    -------
+    Inference
+
+    Raises
+    ------
+    ValueError
+        If the fit had a penalty or another loss, or these are not its rows.
+
+    Warns
+    -----
+    RuntimeWarning
+        If the fit is exact, or some errors cannot be estimated. Those are NaN.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(400, coef=[2, 0])
+    >>> alr.infer(alr.fit(X, y), X, y, cov="HC3").stderr.round(2)
+    array([0.05, 0.05, 0.05])
     """
     _require_least_squares(model)
     if cov not in KINDS:
@@ -60,7 +88,7 @@ def infer(
     if (X is None) != (y is None) or (X is None and weights is not None):
         raise ValueError("Pass both X and y, or neither.")
     backend = backend_of(model.coef)
-    if backend.read(model.coef) is None:
+    if read(model.coef) is None:
         raise TypeError(
             "infer works on the host, so not under jit, vmap or grad. Return the model, and "
             "infer outside."
@@ -163,17 +191,17 @@ def _require_least_squares(model: LinearModel) -> None:
             f"infer takes the LinearModel that fit returns; got {type(model).__name__}."
         )
     backend = backend_of(model.coef)
-    if not isinstance(model.loss, Squared):
+    if not model._loss._quadratic:
         reason = (
-            f"it minimised the {type(model.loss).__name__} loss, and these errors hold for the "
+            f"it minimised the {model._loss._name} loss, and these errors hold for the "
             "squared one. Bootstrap it"
         )
-    elif any(np.any(v if isinstance(v, float) else backend.read(v)) for v in (model.l1, model.l2)):
+    elif any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2)):
         reason = (
             "a penalty biases its coefficients, so their intervals would not cover. Refit "
             "without l1 and l2"
         )
-    elif model.history is not None and backend.surely(backend.xp.logical_not(model.converged)):
+    elif model.history is not None and surely(backend.xp.logical_not(model.converged)):
         reason = "its descent did not converge. Refit with the closed form"
     elif model._evidence is None:
         reason = (

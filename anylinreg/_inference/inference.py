@@ -1,18 +1,18 @@
 """`Inference`: standard errors, tests and intervals, from the geometry of a fit."""
 
+from __future__ import annotations
+
 import collections
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of
+from .._backends import NUMPY, Array, ArrayLike, backend_of, tree_map
 from .._errors import listed
 from .._inputs.arrays import as_array
-from .._inputs.categories import Design
 from .._inputs.layout import scalar_if_0d
-from .._matrix.precision import measured, rounds_integers
 from .._model.model import LinearModel
 from .influence import Whitened, cooks_distance
 from .sandwich import variances_along
@@ -43,18 +43,30 @@ class WaldTest(NamedTuple):
 
 
 class Inference:
-    """How sure the parameters of a fit are. `infer` makes one; print it for a table.
+    """How sure the parameters of a fit are: the result of `infer`. Print it for a table.
 
-    Attributes:
-        names: The parameters, with the intercept first if it was fitted. There are q.
-        params, stderr, t, p: (..., q), or (..., q, k). NaN but for `params` where a
-            parameter is not identified.
-        conf_int: The shape of `params`, and then the lower and the upper end.
-        covariance: (..., q, q), or (..., k, q, q).
-        df_resid: For each problem. t and F tests use it; with clusters, their number less one.
-        sigma, r2, adj_r2, f, f_p, aic, bic: For each problem and target.
-        vif: (..., p), the variance inflation factors.
-        leverage, cooks: For each row, if `infer` was given the rows; else None.
+    Attributes
+    ----------
+    names : tuple
+        The q parameters, with the intercept first if it was fitted.
+    params, stderr, t, p : arrays of shape (..., q) or (..., q, k)
+        All but `params` are NaN where the data do not identify a parameter.
+    conf_int : array
+        The shape of `params`, and then the lower and the upper end.
+    covariance : array of shape (..., q, q) or (..., k, q, q)
+    df_resid : array of shape (...)
+        t and F tests use it; with clusters, they use the number of those less one.
+    sigma, r2, adj_r2, f, f_p, aic, bic : arrays of shape (...) or (..., k)
+    vif : array of shape (..., p)
+        The variance inflation factors.
+    leverage, cooks : arrays of shape (..., n), or None
+        For each row, if `infer` was given the rows.
+
+    Examples
+    --------
+    >>> result = alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8]))
+    >>> print(result.names, result.params, result.stderr.round(3))
+    ('intercept', 'x') [0.7 2.2] [0.794 0.424]
     """
 
     def __init__(
@@ -106,6 +118,7 @@ class Inference:
 
     @functools.cached_property
     def covariance(self) -> Array:
+        """Of the parameters: (..., q, q), or (..., k, q, q)."""
         with np.errstate(all="ignore"):
             unit = np.where(self._has_error, self._unit, np.nan)
             root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
@@ -113,8 +126,30 @@ class Inference:
             has_targets = self._model._layout.target_axis
             return self._out(covariance if has_targets else covariance[..., 0, :, :])
 
-    def test(self, names: Any) -> WaldTest:
-        """Test that these parameters are all zero. A category's name stands for all its dummies."""
+    def test(self, names: Hashable | Iterable[Hashable]) -> WaldTest:
+        """Test that some parameters are all zero, by a Wald test with this covariance.
+
+        Parameters
+        ----------
+        names : name or list of names
+            From `names`. The name of a category stands for all its dummies.
+
+        Returns
+        -------
+        WaldTest
+            With `f` and `p` for each problem and target, and `df_num` and `df_den`.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If a name is unknown or ambiguous, or comes with a value.
+
+        Examples
+        --------
+        >>> X, y, _ = alr.data.simulate(100, coef=[2, 0, 0])
+        >>> print(alr.infer(alr.fit(X, y)).test(["x1", "x2"]).p > 0.05)
+        True
+        """
         meanings: dict[Hashable, set[tuple[int, ...]]] = collections.defaultdict(set)
         for i, name in enumerate(self.names):
             meanings[name].add((i,))
@@ -131,7 +166,7 @@ class Inference:
         def is_name(name: object) -> bool:
             return isinstance(name, Hashable) and name in meanings
 
-        wanted = (
+        wanted: list[Any] = (
             [names]
             if is_name(names) or not np.iterable(names) or isinstance(names, str)
             else list(names)
@@ -154,25 +189,47 @@ class Inference:
             f, p = (self._out(self._model._layout.per_target(values)) for values in (f, p))
             return WaldTest(f, p, len(picks), self._out(self._df[..., 0, 0]))
 
-    def interval(self, X: Any, kind: str = "mean", weights: Any = None) -> Array:
-        """The shape of `model.predict(X)`, and then the lower and the upper end.
+    def interval(
+        self,
+        X: ArrayLike,
+        kind: str = "mean",
+        weights: ArrayLike | None = None,
+    ) -> Array:
+        """Confidence or prediction intervals at some rows.
 
-        "mean" bounds the line itself, and "prediction" a new observation. Its `weights` are on
-        the scale of the fit's; by default it has their mean. Where the data do not determine
-        the prediction, the ends are NaN.
+        Parameters
+        ----------
+        X : array, list or frame
+            As for `LinearModel.predict`.
+        kind : {"mean", "prediction"}, default "mean"
+            Whether to bound the line itself, or a new observation.
+        weights : float or array of shape (m,), optional
+            Of the new observations, on the scale of the fit's. By default, their mean.
+
+        Returns
+        -------
+        array
+            The shape of `model.predict(X)`, and then the lower and the upper end. They are NaN
+            where the data do not determine the prediction.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If X does not match the model, or the weights are not positive.
+
+        Examples
+        --------
+        >>> alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8])).interval(1.5).round(2)
+        array([1.96, 6.04])
         """
         if kind not in ("mean", "prediction"):
             raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
         model, whitening = self._model, self._whitening
         X, has_rows = model._read(X, on_host=True)
         model._broadcast(tuple(X.shape[:-2]))
-        base, X = X.base if isinstance(X, Design) else None, X[..., :, :]
-        X = backend_of(X).to_host(X)
+        X = tree_map(lambda values: backend_of(values).to_host(values), X.dense())
         with np.errstate(all="ignore"):
-            large = rounds_integers(NUMPY, X.dtype)
-            centred = (
-                measured(NUMPY, X, whitening.mean, NUMPY.wide, large, base) - whitening.mean_low
-            )
+            centred = X.load(whitening.mean, NUMPY.wide) - whitening.mean_low
             z = whiten(NUMPY, centred, whitening.basis, whitening.intercept)
             spread = self._spread(z)
             if kind == "prediction":
@@ -188,8 +245,19 @@ class Inference:
             return band
         return band[..., 0, :, :] if model._layout.target_axis else band[..., 0, :]
 
-    def to_dict(self) -> dict[str, Any]:
-        """Columns for a pandas or Polars frame: a row for each problem, target and parameter."""
+    def to_dict(self) -> dict[str, np.ndarray | list[str]]:
+        """The table as columns, for `pandas.DataFrame` or `polars.DataFrame`.
+
+        Returns
+        -------
+        dict of arrays or lists
+            With a row for each problem, target and parameter.
+
+        Examples
+        --------
+        >>> list(alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8])).to_dict())
+        ['name', 'params', 'stderr', 't', 'p', 'ci_low', 'ci_high']
+        """
         return as_columns(self)
 
     def __repr__(self) -> str:

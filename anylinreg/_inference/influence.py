@@ -1,15 +1,18 @@
 """The rows of a fit in whitened coordinates, with their leverage and influence."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of, kernel, tree_map
+from .._backends import Array, backend_of, epsilon, kernel, tree_map
+from .._compress.totals import Line
 from .._errors import require_memory
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
+from .._matrix.elementary import count_true
 from .._matrix.precision import Pair
-from .._matrix.rows import Block, Rows
+from .._matrix.rows import Arrays, Block, Rows
 from .whitening import Whitening
 
 
@@ -84,33 +87,32 @@ def _whiten(
         basis = xp.concat([xp.zeros_like(basis[..., :1]), basis], axis=-1)
         corner = xp.concat([xp.ones_like(corner[..., :1]), corner], axis=-1)
     level = y_mean[1] - x_mean[1] @ coef
-
-    def on_block(X: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:
-        block = rows.load(X, y, weights, wide, (x_mean[0], y_mean[0]))
-        z = block.X @ basis
-        z += corner
-        residual = (block.y - level - backend.times(block.X, coef)) / unit
-        return z, residual, backend.column_dots(z.mT, z.mT).mT, block.weights_or_ones()
-
-    def x_sum(block: Block) -> tuple[Array, ...]:
-        return (block.sum(block.X),)
-
-    arrays = rows.X, rows.y, rows.weights
-    z, residual, length, weights = backend.map_rows(on_block, arrays, rows.blocking(wide).rows)
+    origins = x_mean[0], y_mean[0]
+    z, residual, length, weights = rows.map(
+        partial(_whiten_block, basis, corner, (coef, level), unit), origins
+    )
     total = backend.safe_divisor(xp.sum(weights, axis=-2, keepdims=True))
     share = weights / total
-    x_offset = rows.total(x_sum, wide, rows.blocking(wide, leaves=1), (x_mean[0], None))[0] / total
-    count = backend.count(weights > 0, axis=-2)
+    x_offset = rows.total(lambda block: (block.sum(block.X),), origins)[0] / total
+    count = count_true(weights > 0, axis=-2)
     moments = [xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual)]
     if robust:  # what rounding the coefficients left in the residuals would pass for a score
         residual = residual - backend.times(z, backend.inner(share * residual, z).mT)
     return Whitened(z, residual, share, share * length), (count, x_offset, *moments)
 
 
+def _whiten_block(basis: Array, corner: Array, line: Line, unit: Array, block: Block) -> Arrays:
+    """z, the residuals in their unit, the squared length of z, and the weights."""
+    z = block.X @ basis
+    z += corner
+    residual = (block.y - line[1] - block.times(line[0])) / unit
+    return z, residual, backend_of(z).column_dots(z.mT, z.mT).mT, block.weights_or_ones()
+
+
 def pinned_rows(rows: Whitened, whitening: Whitening) -> Array:
     """The rows of leverage 1, which the fit passes through whatever they hold."""
     backend = backend_of(rows.z)
-    blur = np.clip(16 * whitening.inverse.error, 64 * backend.eps(backend.wide), 1e-3)
+    blur = np.clip(16 * whitening.inverse.error, 64 * epsilon(backend.wide), 1e-3)
     return 1 - rows.leverage < backend.from_host(blur, backend.wide)
 
 

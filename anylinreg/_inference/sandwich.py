@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, kernel
+from .._backends import NUMPY, Array, backend_of, epsilon, kernel, surely
 from .._errors import warn
 from .._inputs.labels import Labels
 from .._inputs.nonfinite import row_name
+from .._matrix.elementary import pick_rows
 from .influence import Whitened, pinned_rows
 from .whitening import Whitening
 
@@ -46,7 +47,7 @@ def heteroskedastic(
         pinned = pinned_rows(rows, whitening)
         gap = xp.where(pinned, xp.inf, 1 - rows.leverage)
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
-        if backend.surely(pinned):
+        if surely(pinned):
             unknown = _resting_on(pinned, rows, whitening)
             where = np.unique(np.argwhere(backend.to_host(pinned))[:, -2]).tolist()
             names = ", ".join(row_name(row, index) for row in where[:12]) + " ..." * (
@@ -68,16 +69,16 @@ def _resting_on(pinned: Array, rows: Whitened, whitening: Whitening) -> np.ndarr
     xp = backend.xp
     reach = backend.to_host(_gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0)))
     root = whitening.root / NUMPY.safe_divisor(NUMPY.column_norms(whitening.root.mT)).mT
-    return ((root @ reach) * root).sum(axis=-1, keepdims=True) > backend.eps(backend.wide) ** 0.5
+    return ((root @ reach) * root).sum(axis=-1, keepdims=True) > epsilon(backend.wide) ** 0.5
 
 
 def newey_west(rows: Whitened, lags: int) -> np.ndarray:
     """Bartlett's weights are what the products of moving sums of lags + 1 scores add up to."""
     backend = backend_of(rows.z)
     xp, n = backend.xp, rows.z.shape[-2]
-    if backend.surely(rows.share == 0):  # deleted rows do not count as lags
+    if surely(rows.share == 0):  # deleted rows do not count as lags
         order = xp.argsort(backend.cast(rows.share == 0, backend.index), axis=-2, stable=True)
-        rows = Whitened(*(backend.pick_rows(v, order.mT)[..., 0, :, :] for v in rows))
+        rows = Whitened(*(pick_rows(v, order.mT)[..., 0, :, :] for v in rows))
     # Moving sums that hold every score are 0, so lags past the last row add nothing.
     length = min(lags, n) + 1
     step = min(max(4 * length, _block_rows(rows.z) // 2), n + length)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import NUMPY, Array, Backend
 from .._model.model import Evidence
-from .._model.penalty import Options
+from .._model.penalty import Objective
 from .._solvers.exact.inverse import Inverse, invert
 from .._solvers.small import SmallProblem
 
@@ -24,7 +24,7 @@ class Whitening:
         self.compressed = compressed = evidence.compressed.to(np)
         self.intercept = intercept
         self.residual = evidence.compressed.backend.to_host(evidence.residual).astype(np.float64)
-        self.problem, self.inverse = invert(compressed, Options(intercept=intercept), 0.0)
+        self.problem, self.inverse = invert(compressed, Objective(intercept=intercept), 0.0)
         self.basis = self.inverse.ridge.basis
         self.mean = compressed.x_mean[0] * intercept
         self.mean_low = compressed.x_mean[1] * intercept
@@ -37,7 +37,7 @@ class Whitening:
         # Without an intercept, the columns may still hold a constant: ones, or every dummy.
         self.centred = self.problem, self.inverse
         if not intercept:
-            self.centred = invert(compressed, Options(), 0.0)
+            self.centred = invert(compressed, Objective(), 0.0)
         self.has_constant = (self.centred[1].rank < self.rank) | intercept
         self.slopes = self.rank + intercept - self.has_constant
         """How many directions the fit has beyond the constant."""
@@ -55,7 +55,7 @@ class Whitening:
 
     def _rounding_of_residuals(self, descended: np.ndarray | None) -> np.ndarray:
         """The root mean square that the residuals of an exact fit may have."""
-        compressed, problem, coef = self.compressed, self.problem, self.inverse.coef(None)
+        compressed, problem, coef = self.compressed, self.problem, self.inverse.coef()
         eps = 2.0 ** (-23 if compressed.single else -52)
         spread = np.hypot(NUMPY.column_norms(compressed.targets), compressed.leftover)
         level = abs(compressed.y_mean[0])

@@ -48,7 +48,9 @@ def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
         array = objects_as_floats(array, name)
     elif not bits:
         raise TypeError(not_numeric(name, kind))
-    return moved_to(home, array, name) if home is not None and is_plain(values) else array
+    return (
+        moved_to(home, array, name) if home and array is not values and is_plain(values) else array
+    )
 
 
 def moved_to(home: Backend, values: np.ndarray, name: str) -> Array:
@@ -126,6 +128,8 @@ def not_numeric(name: str, kind: str, example: str = "") -> str:
 
 def require_together(**arrays: Array | None) -> None:
     """Refuse arrays of different libraries or devices."""
+    if set(map(type, arrays.values())) <= {np.ndarray, type(None)}:
+        return
     places = {name: backend_of(a).describe(a) for name, a in arrays.items() if a is not None}
     if len(set(places.values())) == 1:
         return

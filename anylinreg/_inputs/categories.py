@@ -1,78 +1,17 @@
-"""The design matrix of a frame: its columns side by side, with categories as dummies."""
+"""From the columns of a table to a matrix: choose the dummies of categories, and match them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, Backend
+from .._backends import Array, Backend
 from .._errors import listed
+from .._matrix.frame import Frame, Part, frame
 from .._matrix.precision import difference
 from .arrays import as_array
 from .frames import Column, Table, recode
 from .layout import Feature
-
-
-class Design:
-    """Stands in for an (n, p) NumPy array, and builds only the rows that are asked for."""
-
-    ndim = 2
-
-    def __init__(
-        self,
-        columns: Sequence[Column],
-        features: Sequence[Feature],
-        rebase: bool = False,
-        index: Any = None,
-    ) -> None:
-        """With `rebase`, integers too large for float64 are held as measured from `base`."""
-        self.index = index
-        # A category of one level has no dummy in which its nulls could show.
-        bare = (c for c, feature in zip(columns, features, strict=True) if not feature.names)
-        self.hidden_nulls = {c.name: c.values < 0 for c in bare if c.values.min(initial=0) < 0}
-        held = [_rebased(column) if rebase else (column.values, 0.0) for column in columns]
-        self._parts, self.dtypes, bases = [], [], []
-        for (values, base), feature in zip(held, features, strict=True):
-            dtype = bool if feature.levels is not None else np.int64 if base else values.dtype
-            self._parts.append((values, feature))
-            self.dtypes += [np.dtype(dtype)] * len(feature.names)
-            bases += [base] * len(feature.names)
-        self.base = tuple(bases) if any(bases) else None
-        self.shape = (len(columns[0].values), len(self.dtypes))
-        self.dtype = np.result_type(*set(self.dtypes), bool)
-        if self.dtype.kind != "f" and (self.base or any(f.levels is not None for f in features)):
-            self.dtype = np.dtype(np.float64)  # there may be NaN
-
-    def __getitem__(self, index: tuple[Any, Any, slice]) -> np.ndarray:
-        """`design[..., rows, :]`, in Fortran order."""
-        rows = index[1]
-        pieces = [
-            values[None, rows] if feature.levels is None else _dummies(values[rows], feature)
-            for values, feature in self._parts
-        ]
-        if len(pieces) == 1:
-            return pieces[0].astype(self.dtype, copy=False).T
-        block = np.concatenate(pieces, dtype=self.dtype).T
-        for nulls in self.hidden_nulls.values():
-            block[nulls[rows]] = np.nan
-        return block
-
-
-def _rebased(column: Column) -> tuple[np.ndarray, float]:
-    integers = column.values if column.integers is None else column.integers
-    if column.levels is not None or integers.dtype.kind not in "iu" or integers.itemsize < 8:
-        return column.values, 0.0
-    least, most = float(integers.min(initial=0)), float(integers.max(initial=0))
-    if max(most, -least) < 2**53:
-        return column.values, 0.0
-    base = float(np.nanmedian(column.values.astype(np.float64)))
-    measured = difference(NUMPY, integers, base)
-    return np.where(np.isnan(column.values), np.nan, measured), base
-
-
-def _dummies(codes: np.ndarray, feature: Feature) -> np.ndarray:
-    dummies = codes == np.arange(int(feature.has_reference), len(feature.levels or ()))[:, None]
-    return dummies if codes.min(initial=0) >= 0 else np.where(codes < 0, np.nan, dummies)
 
 
 def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -> Array:
@@ -87,7 +26,7 @@ def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -
             )
     if not table.columns:
         raise ValueError(f"{name} has no columns. Select at least one.")
-    matrix = Design(table.columns, [Feature(c.name) for c in table.columns])[..., :, :]
+    matrix = frame([Part(column.values) for column in table.columns]).dense().values
     return matrix[:, 0] if table.is_series else matrix
 
 
@@ -125,21 +64,20 @@ def choose_features(
     return tuple(features)
 
 
-def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Design:
+def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Frame:
     """The table coded as `features` are. Only a `used` row may not have an unknown level."""
     if len(table.columns) != len(features):
         raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
     if not any(feature.names for feature in features):
         raise ValueError("X has no columns but categories of a single level. Add a feature.")
     pairs = zip(table.columns, features, strict=True)
-    columns = [_match(column, feature, used) for column, feature in pairs]
-    return Design(columns, features, rebase=True, index=table.labels)
+    return frame([_match(column, feature, used) for column, feature in pairs], table.labels)
 
 
-def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:
+def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Part:
     name, values, levels, _ = column
     if feature.levels is None and levels is None:
-        return column
+        return _rebased(column)
     if feature.levels is None or levels is None:
         kind = "categorical" if levels is None else "numeric"
         raise TypeError(f"X column {name!r} was {kind} in the fit, and is not now. Convert it.")
@@ -147,7 +85,18 @@ def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Column:
     unseen = (codes < 0) & (values >= 0) & (True if used is None else used)
     if unseen.any():
         raise unseen_levels(name, [levels[i] for i in np.unique(values[unseen])])
-    return Column(name, codes, feature.levels)
+    return Part(codes, range(int(feature.has_reference), len(feature.levels)))
+
+
+def _rebased(column: Column) -> Part:
+    """Integers that are too large for float64 are held as measured from their median."""
+    integers = column.values if column.integers is None else column.integers
+    if integers.dtype.kind not in "iu" or integers.itemsize < 8:
+        return Part(column.values)
+    if max(float(integers.max(initial=0)), -float(integers.min(initial=0))) < 2**53:
+        return Part(column.values)
+    base = float(np.nanmedian(column.values.astype(np.float64))) or 1.0
+    return Part(np.where(np.isnan(column.values), np.nan, difference(integers, base)), base=base)
 
 
 def unseen_levels(name: object, levels: Sequence[object]) -> ValueError:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from .._backends import Array
 from .._errors import listed
 
+_KEPT = {True: slice(None), False: 0}
+"""The index that keeps an axis, or drops it."""
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -70,19 +73,15 @@ class Layout:
 
     def coef(self, values: Array) -> Array:
         """(..., p, k) in the caller's shape."""
-        return self._pick(values, self.feature_axis)
+        return scalar_if_0d(values[..., _KEPT[self.feature_axis], _KEPT[self.target_axis]])
 
     def per_target(self, values: Array) -> Array:
         """(..., 1, k) in the caller's shape."""
-        return self._pick(values, False)
+        return scalar_if_0d(values[..., 0, _KEPT[self.target_axis]])
 
     def per_row(self, values: Array) -> Array:
         """(..., n, k) in the caller's shape."""
-        return self._pick(values, True)
-
-    def _pick(self, values: Array, keep_rows: bool) -> Array:
-        rows = slice(None) if keep_rows else 0
-        return scalar_if_0d(values[..., rows, slice(None) if self.target_axis else 0])
+        return values[..., _KEPT[self.target_axis]]
 
     def canonical_coef(self, coef: Array) -> Array:
         """Undo `coef`."""

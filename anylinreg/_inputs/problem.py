@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, DType, backend_of
+from .._backends import Array, Backend, DType, is_array
 from .._errors import counted
-from .._matrix.precision import rounds_integers
+from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
 from .arrays import as_array, home_of, require_together
-from .categories import Design, choose_features, design_matrix, numeric, used_rows
+from .categories import choose_features, design_matrix, numeric, used_rows
 from .frames import read_table, require_aligned
 from .layout import Layout
 from .nonfinite import require_no_hidden_nulls
@@ -42,12 +42,13 @@ def read_problem(
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
     if y is None:
         raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
-    fitted = fitted or Layout()
-    x_table = read_table(X, "X", column_names(fitted))
-    y_table, w_table = read_table(y, "y", fitted.target_names), read_table(weights, "weights")
-    require_aligned(X=x_table, y=y_table, weights=w_table)
-    home = home_of(X, y, weights) or home
-    y = numeric(y, y_table, "y", home)
+    x_table = y_table = w_table = None
+    if not (is_array(X) and is_array(y) and weights is None):
+        names = (column_names(fitted), fitted.target_names) if fitted else (None, None)
+        x_table, y_table = read_table(X, "X", names[0]), read_table(y, "y", names[1])
+        w_table, home = read_table(weights, "weights"), home_of(X, y, weights) or home
+        require_aligned(X=x_table, y=y_table, weights=w_table)
+    y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
     weights = None if weights is None else numeric(weights, w_table, "weights", home)
     X = as_array(X, "X", home) if x_table is None else None
     require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
@@ -55,19 +56,21 @@ def read_problem(
     shape = tuple(X.shape) if x_table is None else x_table.shape
     target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
     y = y if target_axis else y[..., None]
-    weights = weights_column(weights, tuple(y.shape[:-1]))
+    weights = None if weights is None else weights_column(weights, tuple(y.shape[:-1]))
     features = None
-    if x_table is not None:
+    if x_table is None:
+        X = dense(X[:, None] if len(shape) == 1 else X)
+    else:
         used = used_rows(x_table, y, weights, missing == "drop")
-        features = fitted.features or choose_features(x_table, used, intercept, all_levels)
+        features = (fitted and fitted.features) or choose_features(
+            x_table, used, intercept, all_levels
+        )
         X = design_matrix(x_table, features, used)
         if missing == "raise":
-            require_no_hidden_nulls(X, used)
+            require_no_hidden_nulls(X, features, used)
         features = features if x_table.names or len(shape) > 1 else None
-    elif len(shape) == 1:
-        X = X[:, None]
     layout = Layout(len(shape) > 1, target_axis, features, y_table.names if y_table else None)
-    return Problem(make_rows(X, y, weights, missing == "drop", allow_empty), layout)
+    return Problem(make_rows(X, dense(y), weights, missing == "drop", allow_empty), layout)
 
 
 def column_names(layout: Layout) -> list[Any] | None:
@@ -107,41 +110,11 @@ def result_dtype(backend: Backend, X: DType, y: DType) -> DType:
 
 
 def make_rows(
-    X: Array, y: Array, weights: Array | None, drop: bool, allow_empty: bool = False
+    X: Matrix, y: Dense, weights: Array | None, drop: bool, allow_empty: bool = False
 ) -> Rows:
-    """`Rows` from arrays in canonical shapes."""
-    backend = backend_of(y)
-
-    def rounding(dtype: DType) -> float:
-        kind, bits = backend.kind(dtype)
-        return 2.0**-104 if kind == "int" else 2.0**-23 if bits <= 32 else 2.0**-52
-
-    unit, has_zeros = None, False
+    """`Rows` from matrices, and from weights as a column."""
+    backend, unit, has_zeros = y.backend, None, False
     if weights is not None and y.shape[-2]:
         unit, has_zeros = survey_weights(weights, allow_empty)
-    base = X.base if isinstance(X, Design) else None
-    precision = tuple(map(rounding, X.dtypes)) if isinstance(X, Design) else rounding(X.dtype)
-    return Rows(
-        X,
-        y,
-        weights,
-        unit,
-        dtype=result_dtype(backend, X.dtype, y.dtype),
-        rounding=precision,
-        base=base,
-        drop_missing=drop,
-        has_zero_weights=has_zeros,
-        large_integers=(
-            bool(base) or has_large_integers(backend, X),
-            has_large_integers(backend, y),
-        ),
-    )
-
-
-def has_large_integers(backend: Backend, values: Array) -> bool:
-    """Whether a sample holds integers, such as timestamps, that a cast would round."""
-    if not (rounds_integers(backend, values.dtype) and values.shape[-2]):
-        return False
-    exact_below = 2 / backend.eps(backend.wide)
-    sample = backend.read(values[..., :: max(1, values.shape[-2] // 256), :])
-    return sample is None or max(int(sample.max()), -int(sample.min())) > exact_below / 16
+    single = result_dtype(backend, X.dtype, y.dtype) == backend.xp.float32
+    return Rows(X, y, weights, unit, single, drop, has_zeros)

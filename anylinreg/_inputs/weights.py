@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from .._backends import Array, backend_of, kernel
+from .._backends import Array, backend_of, kernel, read
 from .._errors import counted
 
 
-def weights_column(weights: Array | None, shape: tuple[int, ...]) -> Array | None:
+def weights_column(weights: Array, shape: tuple[int, ...]) -> Array:
     """Weights of shape (..., n), or (n,) for every problem, as (..., n, 1)."""
-    if weights is None:
-        return None
     if tuple(weights.shape) not in (shape, shape[-1:]):
         raise ValueError(
             f"weights has shape {tuple(weights.shape)}, but there must be one for each row: "
@@ -24,7 +22,7 @@ def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
     """A power of two near each problem's largest weight, and whether any weight may be zero."""
     backend = backend_of(weights)
     unit, extremes = _range(weights)
-    known = backend.read(extremes)
+    known = read(extremes)
     if known is None:
         return unit, True
     least, most = known

@@ -1,4 +1,4 @@
-"""Floating-point tools: error-free sums and products, and norms that cannot overflow.
+"""Floating-point tools: error-free sums and products.
 
 A `Pair` (high, low) stands for the unrounded sum of its two parts.
 """
@@ -6,7 +6,7 @@ A `Pair` (high, low) stands for the unrounded sum of its two parts.
 import math
 from collections.abc import Callable, Sequence
 
-from .._backends import Array, Backend, DType, backend_of
+from .._backends import Array, Backend, backend_of, epsilon
 
 Pair = tuple[Array, Array]
 
@@ -26,24 +26,24 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
 def moved_pair(pair: Pair, target: Backend) -> Pair:
     """On another backend, in its widest float. What the high part loses there joins the low."""
     source, (high, low) = backend_of(pair[0]), pair
-    if target.eps(target.wide) > source.eps(high.dtype):
+    if epsilon(target.wide) > epsilon(high.dtype):
         rounded = source.cast(source.cast(high, source.xp.float32), high.dtype)
         high, low = rounded, (high - rounded) + low
     high, low = (target.cast(target.receive(part, source), target.wide) for part in (high, low))
     return high, low
 
 
-def two_product(backend: Backend, a: Array, b: Array) -> Pair:
+def two_product(a: Array, b: Array) -> Pair:
     """a * b, to one and a half times the working precision."""
     # Scaling by a power of two is exact, so a fused multiply-add changes nothing here.
-    lift = 2.0 ** math.ceil(1 - math.log2(backend.eps(a.dtype)) / 2)
+    lift = 2.0 ** math.ceil(1 - math.log2(epsilon(a.dtype)) / 2)
     a_high, b_high = snap(a, a * lift), snap(b, b * lift)
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
 def multiply_pairs(a: Pair, b: Pair) -> Pair:
     """a * b, to twice the working precision."""
-    lift = 2.0 ** math.ceil(1 - math.log2(backend_of(a[0]).eps(a[0].dtype)) / 2)
+    lift = 2.0 ** math.ceil(1 - math.log2(epsilon(a[0].dtype)) / 2)
     a_high, b_high = snap(a[0], a[0] * lift), snap(b[0], b[0] * lift)
     a_low, b_low = (a[0] - a_high) + a[1], (b[0] - b_high) + b[1]
     # The first three products are exact, but for what the low parts of the pairs add.
@@ -51,39 +51,11 @@ def multiply_pairs(a: Pair, b: Pair) -> Pair:
     return high, low + (a_high * b[1] + a[1] * b_high + a_low * b_low)
 
 
-def rounds_integers(backend: Backend, dtype: DType) -> bool:
-    """Whether this is a type of integers that the widest float cannot all hold."""
-    kind, bits = backend.kind(dtype)
-    return kind == "int" and 2**bits > 2 / backend.eps(backend.wide)
-
-
-def difference(backend: Backend, integers: Array, origin: Array) -> Array:
+def difference(integers: Array, origin: Array) -> Array:
     """integers - origin in the widest float, without first rounding the integers."""
+    backend = backend_of(integers)
     low = integers & 2047  # without these bits, any int64 is exact in float64, and int32 in float32
     return (backend.cast(integers - low, backend.wide) - origin) + backend.cast(low, backend.wide)
-
-
-def measured(
-    backend: Backend,
-    values: Array,
-    origin: Array | None,
-    dtype: DType,
-    large: bool,
-    base: tuple[float, ...] | None = None,
-) -> Array:
-    """values - origin in `dtype`, for an origin that floats among the values can hold exactly.
-
-    The values may be `large` integers, which a cast would round; or a frame may already have
-    taken a `base` from each of its columns.
-    """
-    if base is not None:
-        origin, large = (0.0 if origin is None else origin) - backend.from_host([base]), False
-    if origin is None:
-        return backend.cast(values, dtype)
-    if large:
-        return backend.cast(difference(backend, values, origin), dtype)
-    exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.wide
-    return backend.cast(backend.subtract_row(values, backend.cast(origin, exact)), dtype)
 
 
 def snap(values: Array, big: Array) -> Array:
@@ -91,9 +63,9 @@ def snap(values: Array, big: Array) -> Array:
     return (values + big) - big
 
 
-def accurate_sum(backend: Backend, values: Array, axis: int) -> Pair:
+def accurate_sum(values: Array, axis: int) -> Pair:
     """A sum whose leading part is exact. The axis is kept."""
-    xp = backend.xp
+    xp = backend_of(values).xp
     high = snap(values, 4 * xp.sum(xp.abs(values), axis=axis, keepdims=True))
     return xp.sum(high, axis=axis, keepdims=True), xp.sum(values - high, axis=axis, keepdims=True)
 
@@ -108,6 +80,13 @@ def slices(values: Array, bigs: Sequence[Array]) -> tuple[list[Array], list[Arra
         pieces.append(snap(tails[-1], big))
         tails.append(tails[-1] - pieces[-1])
     return [*pieces, tails[-1]], tails
+
+
+def sliced_pair(pair: Pair, bigs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    """`slices`, with the low part in the remainder."""
+    pieces, tails = slices(pair[0], bigs)
+    tails = [tail + pair[1] for tail in tails]
+    return [*pieces[:-1], tails[-1]], tails
 
 
 def sliced_product(
@@ -127,24 +106,18 @@ def sliced_product(
 
 def precise_inner(a: Pair, b: Pair) -> Pair:
     """aᵀ b for short matrices, to nearly twice the precision of their columns' largest entries."""
-    backend = backend_of(a[0])
-    xp, eps = backend.xp, backend.eps(a[0].dtype)
-    bits = int(-math.log2(4 * eps * a[0].shape[-2]) / 2)
-
-    def cut(high: Array, low: Array) -> tuple[list[Array], list[Array]]:
-        unit = backend.power_of_two(xp.max(xp.abs(high), axis=-2, keepdims=True))
-        bigs = [unit * (6 / eps * 2.0 ** (-bits * i)) for i in range(1, 3 if bits > 16 else 4)]
-        pieces, tails = slices(high, bigs)
-        tails = [tail + low for tail in tails]
-        return [*pieces[:-1], tails[-1]], tails
-
-    first, *terms = sliced_product(backend.inner, cut(*a)[0], *cut(*b))
+    bits = int(-math.log2(4 * epsilon(a[0].dtype) * a[0].shape[-2]) / 2)
+    left, right = (sliced_pair(pair, _grids(pair[0], bits)) for pair in (a, b))
+    first, *terms = sliced_product(backend_of(a[0]).inner, left[0], *right)
     total = first, 0 * first
     for term in terms:
         total = add_pairs(total, (term, 0.0))
     return total
 
 
-def root(backend: Backend, squares: Array) -> Array:
-    """The square root of what rounding may have pushed below zero."""
-    return backend.xp.sqrt(backend.xp.where(squares < 0, 0.0, squares))
+def _grids(values: Array, bits: int) -> list[Array]:
+    """For slices of so many bits, below the largest entry of each column."""
+    backend = backend_of(values)
+    unit = backend.power_of_two(backend.xp.max(backend.xp.abs(values), axis=-2, keepdims=True))
+    count = 2 if bits > 16 else 3
+    return [unit * (6 / epsilon(values.dtype) * 2.0 ** (-bits * i)) for i in range(1, count + 1)]

@@ -5,39 +5,32 @@ import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backends import (
-    STATIC,
-    Array,
-    Backend,
-    DType,
-    backend_of,
-    is_array,
-    record,
-    tree_map,
-    updated,
-)
-from .precision import accurate_sum, add_pairs, measured
+from .._backends import STATIC, Array, DType, Record, backend_of, tree_map, updated
+from .elementary import joined
+from .matrix import Dense, Matrix
+from .precision import accurate_sum, add_pairs
 
-Sums = tuple[Array, ...]
+T = TypeVar("T")
+Arrays = tuple[Array, ...]
+Origins = tuple[Array | None, Array | None]
+"""What to measure X and y from. None stands for zero."""
 
 
 class Blocking(NamedTuple):
     """How a pass cuts the rows: into blocks, and each block into leaves that are summed apart."""
 
     rows: int
-    leaves: int = 1
-
-    @property
-    def leaf_rows(self) -> int:
-        return self.rows // self.leaves
+    leaves: int
+    leaf_rows: int
 
 
 class Block(NamedTuple):
-    """Some rows as floats. Deleted rows hold finite values, and have weight 0."""
+    """Some rows as floats, measured from their origins. Deleted rows hold 0, and have weight 0."""
 
     X: Array
     y: Array
@@ -55,6 +48,10 @@ class Block(NamedTuple):
             return backend.full((*batch, 1, 1), n, self.y.dtype)
         return backend.xp.sum(self.weights, axis=-2, keepdims=True)
 
+    def times(self, coef: Array) -> Array:
+        """X @ coef."""
+        return backend_of(self.y).times(self.X, coef)
+
     def sum(self, values: Array) -> Array:
         """The weighted sum of each column of values for these rows."""
         return backend_of(values).inner(self.weights_or_ones(), values)
@@ -64,54 +61,61 @@ class Block(NamedTuple):
         weighted = values if self.weights is None else values * self.weights
         return backend_of(values).column_dots(values, weighted)
 
+    def products(self) -> Arrays:
+        """The weighted XᵀX and Xᵀy, the sums of the squares of y, and the sums of X and of y."""
+        backend, (X, y, weights) = backend_of(self.y), self
+        if weights is None:
+            roots = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)
+        else:
+            roots = backend.cast(backend.xp.sqrt(weights), y.dtype)
+            X, y = X * roots, y * roots
+        # The light products go first: they pull the block into cache for the heavy one.
+        xy, x = backend.inner(y, X).mT, backend.inner(roots, X)
+        return backend.inner(X, X), xy, backend.column_dots(y, y), x, backend.inner(roots, y)
 
-@record
-class Rows:
+
+class Rows(Record):
     """X (..., n, p), y (..., n, k) and weights (..., n, 1), in their own dtypes."""
 
-    X: Array
-    y: Array
+    X: Matrix
+    y: Dense
     weights: Array | None = None
     weight_unit: Array | None = None
     """A power of two near the largest weight. Blocks hold weights in this unit."""
-    dtype: DType = field(default=None, metadata=STATIC)
-    """The dtype of results."""
-    rounding: float | tuple[float, ...] = field(default=0.0, metadata=STATIC)
-    """The relative precision of X as stored, or of each column; 0 for integers."""
-    base: tuple[float, ...] | None = field(default=None, metadata=STATIC)
-    """What a frame has taken from each column of X, to hold its large integers as floats."""
+    single: bool = field(default=False, metadata=STATIC)
+    """Whether results are float32."""
     drop_missing: bool = field(default=False, metadata=STATIC)
     has_zero_weights: bool = field(default=False, metadata=STATIC)
-    large_integers: tuple[bool, bool] = field(default=(False, False), metadata=STATIC)
-    """Whether X, and y, hold integers that the widest float would round."""
 
     @property
-    def backend(self) -> Backend:
-        return backend_of(self.y)
+    def dtype(self) -> DType:
+        """The dtype of results."""
+        return self.backend.xp.float32 if self.single else self.backend.wide
 
     @property
     def batch(self) -> tuple[int, ...]:
-        return tuple(self.y.shape[:-2])
+        return tuple(self.y.values.shape[:-2])
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         """n, p and k."""
-        return self.y.shape[-2], self.X.shape[-1], self.y.shape[-1]
+        *_, n, k = self.y.values.shape
+        return n, self.X.shape[-1], k
 
     @property
     def values(self) -> int:
         """How many numbers X and y hold."""
-        n, p, k = self.sizes
-        return math.prod(self.batch) * n * (p + k)
+        *lead, k = self.y.values.shape
+        return math.prod(lead) * (self.X.shape[-1] + k)
+
+    @property
+    def deletes(self) -> bool:
+        """Whether some rows may not count."""
+        return self.drop_missing or self.has_zero_weights
 
     def sharing(self) -> AbstractContextManager[None]:
         """The scope in which passes over these rows may share blocks out among threads."""
         return self.backend.sharing(self.values, self.X.shape[-1])
-
-    def is_clean(self, dtype: DType) -> bool:
-        """Whether X is an array that can be used as it is."""
-        deletes = self.drop_missing or self.has_zero_weights
-        return is_array(self.X) and self.X.dtype == dtype and not (deletes or self.base)
 
     def in_block_units(self, weight: Array) -> Array:
         """A sum of the caller's weights, in the unit in which blocks hold them."""
@@ -124,140 +128,153 @@ class Rows:
     def gather(self, index: np.ndarray, present: np.ndarray | None = None) -> "Rows":
         """Copies of the rows of one problem. A 2-D `index` makes a batch, in which the
         entries that are not `present` are padding and get weight 0."""
-        backend = self.backend
+        backend, unit = self.backend, self.weight_unit
         flat = backend.from_host(index.ravel())
-
-        def pick(array: Array) -> Array:
-            return backend.xp.reshape(backend.take_rows(array, flat), (*index.shape, -1))
-
-        weights, unit = tree_map(pick, self.weights), self.weight_unit
+        weights = None if self.weights is None else backend.take_rows(self.weights, flat)
+        X, y, weights = tree_map(
+            lambda values: backend.xp.reshape(values, (*index.shape, -1)),
+            (self.X.pick(flat), self.y.pick(flat), weights),
+        )
         if present is not None:
             mask = backend.from_host(present[..., None], backend.wide)
             weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
         if weights is not None:
             ones = backend.full((*index.shape[:-1], 1, 1), 1.0, backend.wide)
             unit = ones if unit is None else ones * unit
-        return updated(self, X=pick(self.X), y=pick(self.y), weights=weights, weight_unit=unit)
+        return updated(self, X=X, y=y, weights=weights, weight_unit=unit)
 
     def deleted(self) -> np.ndarray:
         """On the host: which rows count in no problem."""
-        weights = self.whole().weights
-        if weights is None:
+        if self.weights is None and not self.drop_missing:
             return np.zeros(self.sizes[0], bool)
+        weights = self.map(lambda block: block.weights)
         return self.backend.to_host(weights).reshape(-1, self.sizes[0]).max(axis=0) == 0
 
-    def sample(self, count: int) -> "Rows":
+    def sample(self, count: int) -> Block:
         """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
         stride = self.sizes[0] // count
-        return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
+        return (self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))).load()
+
+    def load(self, origins: Origins = (None, None), dtype: DType = None) -> Block:
+        """Every row as one block, by default in the widest float."""
+        backend, X, weights = self.backend, self.X.dense(), self.weights
+        dtype = backend.wide if dtype is None else dtype
+        if weights is not None:
+            weights = backend.cast(weights, backend.wide) / self.weight_unit
+        if self.drop_missing:  # as given: infinity less an infinite origin is not a missing value
+            kept = backend.cast(~(X.missing() | self.y.missing()), backend.wide)
+            weights = kept if weights is None else weights * kept
+        values = X.load(origins[0], dtype), self.y.load(origins[1], dtype)
+        if self.drop_missing or self.has_zero_weights:
+            # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
+            values = tree_map(partial(backend.clear_rows, rows=weights == 0), values)
+        return Block(*values, weights)
 
     def blocking(
-        self, dtype: DType, *, shrink: int = 1, leaves: int = 0, tall: bool = True
+        self, dtype: DType = None, *, shrink: int = 1, leaves: int = 0, tall: bool = True
     ) -> Blocking:
         """Blocks that suit the device; `shrink` them for a pass with many temporaries.
 
         With `leaves`, blocks are cut further, into so many times the backend's `leaf_rows`.
         """
-        backend = self.backend
-        n, p, _ = self.sizes
-        row_bytes = self.values // n * (4 if dtype == backend.xp.float32 else 8)
+        backend, (n, p, _) = self.backend, self.sizes
+        narrow = (backend.wide if dtype is None else dtype) == backend.xp.float32
+        row_bytes = self.values // n * (4 if narrow else 8)
         # A block that yields a p × (p + k) matrix must be tall enough to pay for one.
         least = min(4 * p, max(2048, p)) if tall else 1
         rows = max(max(backend.block_bytes // max(row_bytes, 1), least) // shrink, 1)
         if not (leaves and backend.leaf_rows):
-            return Blocking(n if n <= rows else rows - rows % 64 or rows)
+            rows = n if n <= rows else rows - rows % 64 or rows
+            return Blocking(rows, 1, rows)
         blocks = math.ceil(n / rows)
         count = math.ceil(n / blocks / max(leaves * backend.leaf_rows, 4 * p))
-        return Blocking(n // (blocks * count) * count, count)
+        leaf_rows = n // (blocks * count)
+        return Blocking(leaf_rows * count, count, leaf_rows)
 
-    def load(
+    def map(
         self,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        dtype: DType,
-        origins: tuple[Array | None, Array | None] = (None, None),
-    ) -> Block:
-        """Cast a block, measured from the origins of X and y, with deleted rows cleared."""
-        backend = self.backend
-        if weights is not None:
-            weights = backend.cast(weights, backend.wide) / self.weight_unit
-        if self.drop_missing:  # as given: infinity less an infinite origin is not a missing value
-            kept = backend.cast(~(_has_nan(backend, X) | _has_nan(backend, y)), backend.wide)
-            weights = kept if weights is None else weights * kept
-        X = measured(backend, X, origins[0], dtype, self.large_integers[0], self.base)
-        y = measured(backend, y, origins[1], dtype, self.large_integers[1])
-        if self.drop_missing or self.has_zero_weights:
-            # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
-            X, y = backend.clear_rows(X, weights == 0), backend.clear_rows(y, weights == 0)
-        return Block(X, y, weights)
-
-    def whole(
-        self, origins: tuple[Array | None, Array | None] = (None, None), dtype: DType = None
-    ) -> Block:
-        """Every row as one block, by default in the widest float."""
-        dtype = self.backend.wide if dtype is None else dtype
-        return self.load(self.X[..., :, :], self.y, self.weights, dtype, origins)
+        fn: Callable[[Block], T],
+        origins: Origins = (None, None),
+        blocking: Blocking | None = None,
+    ) -> T:
+        """Join `fn(block)`, an array with a row for each row or a tuple of those."""
+        on_block = partial(self._on_block, fn, origins, None)
+        rows = (blocking or self.blocking()).rows
+        return self.backend.map_rows(on_block, (self.X, self.y, self.weights), rows)
 
     def fold(
         self,
         fn: Callable[[Block], Any],
         combine: Callable[[Any, Any], Any],
-        dtype: DType,
-        blocking: Blocking,
-        origins: tuple[Array | None, Array | None] = (None, None),
+        origins: Origins = (None, None),
+        blocking: Blocking | None = None,
+        dtype: DType = None,
     ) -> Any:
         """Combine the tuples `fn(block)`, item by item. Zero must be neutral to `combine`."""
         return self.backend.fold_rows(
-            lambda *raw: fn(self.load(*raw, dtype, origins)),  # type: ignore[call-arg]
+            partial(self._on_block, fn, origins, dtype),
             lambda a, b: tuple(map(combine, a, b)),
             (self.X, self.y, self.weights),
-            blocking.rows,
+            (blocking or self.blocking()).rows,
         )
 
     def total(
         self,
-        fn: Callable[[Block], Sums],
-        dtype: DType,
-        blocking: Blocking,
-        origins: tuple[Array | None, Array | None] = (None, None),
+        fn: Callable[[Block], Arrays],
+        origins: Origins = (None, None),
+        blocking: Blocking | None = None,
+        dtype: DType = None,
         *,
         exact: bool = False,
-    ) -> Sums:
+    ) -> Arrays:
         """Sum `fn(block)` in the widest float; if `exact`, with one rounding in all."""
-        backend = self.backend
-        xp = backend.xp
+        backend, blocking = self.backend, blocking or self.blocking(leaves=1)
+        if blocking.leaf_rows == self.sizes[0] and dtype in (None, backend.wide):
+            return fn(self.load(origins))
         # Thousands of blocks would cost float32 its last digits, so their sum is compensated.
-        paired = (exact or backend.wide == xp.float32) and blocking.leaf_rows < self.sizes[0]
-
-        def widen(values: Array) -> Array:
-            return backend.cast(values, backend.wide) if values.dtype == dtype else values
-
-        def as_leaves(values: Array) -> Array:
-            *batch, _, columns = values.shape
-            shape = (*batch, blocking.leaves, blocking.leaf_rows, columns)
-            return xp.moveaxis(xp.reshape(values, shape), -3, 0)
-
-        def on_block(block: Block) -> tuple[Any, ...]:
-            if blocking.leaves == 1 or block.y.shape[-2] != blocking.rows:
-                sums = tree_map(widen, fn(block))
-            else:
-                stacks = tree_map(widen, fn(Block(*tree_map(as_leaves, tuple(block)))))
-                if exact:
-                    pairs = tuple(accurate_sum(backend, stack, 0) for stack in stacks)
-                    return tree_map(lambda part: part[0, ...], pairs)
-                sums = tuple(xp.sum(stack, axis=0) for stack in stacks)
-            return tuple((part, xp.zeros_like(part)) for part in sums) if paired else sums
-
-        totals = self.fold(
-            on_block, add_pairs if paired else operator.add, dtype, blocking, origins
-        )
+        paired = exact or backend.wide == backend.xp.float32
+        on_block = partial(_sum_leaves, fn, blocking, exact=exact, paired=paired)
+        combine = add_pairs if paired else operator.add
+        totals = self.fold(on_block, combine, origins, blocking, dtype)
         return tuple(high + low for high, low in totals) if paired else totals
 
+    def _on_block(self, fn: Callable[[Block], T], origins: Origins, dtype: DType, *cut: Any) -> T:
+        return fn(updated(self, X=cut[0], y=cut[1], weights=cut[2]).load(origins, dtype))
 
-def _has_nan(backend: Backend, block: Array) -> Array:
-    """Which rows hold a NaN, as a column."""
-    kind, bits = backend.kind(block.dtype)
-    if kind == "int":
-        return backend.full((*block.shape[:-1], 1), False, backend.xp.bool)
-    return backend.any_nan(block if bits >= 32 else backend.cast(block, backend.xp.float32))
+
+def _sum_leaves(
+    fn: Callable[[Block], Arrays], blocking: Blocking, block: Block, *, exact: bool, paired: bool
+) -> tuple[Any, ...]:
+    """`fn` of each leaf of a block, summed in the widest float; if `paired`, as a `Pair`."""
+    backend, dtype = backend_of(block.y), block.y.dtype
+    xp, whole = backend.xp, blocking.leaves == 1 or block.y.shape[-2] != blocking.rows
+    if not whole:
+        block = Block(*tree_map(partial(_as_leaves, blocking), tuple(block)))
+    sums = [backend.cast(v, backend.wide) if v.dtype == dtype else v for v in fn(block)]
+    if not whole and exact:
+        return tree_map(lambda part: part[0, ...], tuple(accurate_sum(v, 0) for v in sums))
+    if not whole:
+        sums = [xp.sum(stack, axis=0) for stack in sums]
+    return tuple((part, xp.zeros_like(part)) for part in sums) if paired else tuple(sums)
+
+
+def _as_leaves(blocking: Blocking, values: Array) -> Array:
+    xp, (*batch, _, columns) = backend_of(values).xp, values.shape
+    shape = (*batch, blocking.leaves, blocking.leaf_rows, columns)
+    return xp.moveaxis(xp.reshape(values, shape), -3, 0)
+
+
+def in_chunks(solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
+    """`solve(rows, *shared)`, a few problems at a time, so that they stay in cache."""
+    backend, batch = rows.backend, rows.batch
+    chunks = min(batch[0], math.ceil(rows.values * 8 / backend.batch_bytes)) if batch else 1
+    with rows.sharing():
+        if chunks <= 1:
+            return solve(rows, *shared)
+        step = math.ceil(batch[0] / chunks)
+        spans = [slice(start, min(start + step, batch[0])) for start in range(0, batch[0], step)]
+        return joined(list(backend.map(partial(_solve_span, solve, rows, shared), spans)), 0)
+
+
+def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
+    return solve(tree_map(operator.itemgetter((span, ...)), rows), *shared)

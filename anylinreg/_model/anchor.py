@@ -4,8 +4,8 @@ Far from the origin, `X @ coef` and the intercept are both huge, and their sum k
 `(X - x) @ coef + y` is the same line, and keeps them all.
 """
 
-from .._backends import Array, Backend, DType, backend_of, kernel, record, tree_map
-from .._compress.compressed import Compressed, Line
+from .._backends import Array, Backend, DType, Record, backend_of, epsilon, kernel, tree_map
+from .._compress.totals import Line
 from .._matrix.precision import Pair, moved_pair, two_sum
 
 _FAR = 32
@@ -14,34 +14,25 @@ _ROUNDINGS = 16
 """How many roundings a line may pass from its anchor. Further off, it has been edited."""
 
 
-@record
-class Anchor:
+class Anchor(Record):
     """In the widest float."""
 
+    spread: Array
+    """(..., 1, k): about how much y varies."""
     x: Pair
     """(..., 1, p)."""
     y: Pair
     """(..., 1, k)."""
-    spread: Array
-    """(..., 1, k): about how much the predictions vary."""
 
     def to(self, target: Backend) -> "Anchor":
         source = backend_of(self.spread)
         spread = target.cast(target.receive(self.spread, source), target.wide)
-        return Anchor(moved_pair(self.x, target), moved_pair(self.y, target), spread)
+        return Anchor(spread, moved_pair(self.x, target), moved_pair(self.y, target))
 
 
-def anchor_at_means(compressed: Compressed, coef: Array, intercept: bool) -> Anchor:
-    """With its best intercept, a line passes through the means."""
-    spread = compressed.backend.column_norms(compressed.targets)
-    if intercept:
-        return Anchor(compressed.x_mean, compressed.y_mean, spread)
-    return Anchor(compressed.x_mean, tree_map(lambda mean: mean @ coef, compressed.x_mean), spread)
-
-
-def anchor_at(x: Array, y: Array, offset: Array, spread: Array) -> Anchor:
-    """For a line whose value at `x` is `y + offset`."""
-    return Anchor((x, 0 * x), two_sum(y, offset), spread)
+def point_at(x: Array, y: Array, offset: Array) -> tuple[Pair, Pair]:
+    """The `x` and `y` of an anchor, for a line whose value at `x` is `y + offset`."""
+    return (x, 0 * x), two_sum(y, offset)
 
 
 @kernel
@@ -68,6 +59,6 @@ def from_anchor(line: Line, anchor: Anchor | None, dtype: DType) -> tuple[Array 
     # `coef` and `intercept` define the model. The anchor only lends the digits that they lack,
     # so derivatives follow them, and so does a model that a transform has changed.
     plain = (intercept + x @ coef) - y
-    blur = _ROUNDINGS * backend.eps(line[0].dtype) * (xp.abs(x) @ xp.abs(coef) + xp.abs(y))
+    blur = _ROUNDINGS * epsilon(line[0].dtype) * (xp.abs(x) @ xp.abs(coef) + xp.abs(y))
     mended = precise + (plain - backend.detach(plain))
     return x, y, xp.where(xp.abs(plain - precise) <= blur, mended, plain)

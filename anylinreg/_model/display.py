@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import backend_of
+from .._backends import backend_of, read
 from .._inputs.layout import Layout
 
 _MOST_FEATURES, _MOST_TARGETS = 20, 6
@@ -30,7 +30,7 @@ def describe_model(model: Any) -> str:
     if not hasattr(model.coef, "shape"):  # a transform's placeholders
         return f"LinearModel(coef={model.coef!r}, intercept={model.intercept!r})"
     backend = backend_of(model.coef)
-    coef, intercept = map(backend.read, model._line)
+    coef, intercept = map(read, model._line)
     facts = [backend.describe(model.coef), str(model.coef.dtype).rpartition(".")[2]]
     if model._batch or coef is None or intercept is None:
         facts += [f"batch={model._batch}", f"coef of shape {tuple(model.coef.shape)}"]

@@ -2,24 +2,128 @@
 
 import math
 import numbers
-from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
-from .._backends import Array, backend_of, record, updated
+from .._backends import STATIC, Array, backend_of, record, updated
+from .._matrix.elementary import clamp
+from .scale import DELTA_PER_MEDIAN, efficient_delta
 
-_DELTA_PER_MEDIAN = 1.345 / 0.6744897501960817
-"""1.345 standard deviations of normal noise, over its median size."""
 _ROUNDING_MARGIN = 1000
 """Residuals within this many floors of zero may be nothing but rounding."""
 
 
+@runtime_checkable
+class Loss(Protocol):
+    """What `fit` needs of a loss. Any object with these members is one, and descent fits it.
+
+    Before the run, `fit` checks `derivative` against a finite difference of `value`.
+
+    Attributes
+    ----------
+    curvature : float or None
+        A bound on the second derivative, from which descent takes its step. With None, as for a
+        loss with a kink, `GradientDescent` needs a `learning_rate` and runs all its epochs.
+
+    Examples
+    --------
+    >>> class LogCosh:
+    ...     curvature = 1.0
+    ...
+    ...     def value(self, r):
+    ...         return np.logaddexp(r, -r) - np.log(2)
+    ...
+    ...     def derivative(self, r):
+    ...         return np.tanh(r)
+    >>> alr.fit([0, 1, 2, 3, 4], [1, 3, 50, 7, 9], loss=LogCosh()).coef.round(3).item()
+    2.0
+    """
+
+    @property
+    def curvature(self) -> float | None: ...
+
+    def value(self, residual: Array) -> Array:
+        """The loss of each residual.
+
+        Parameters
+        ----------
+        residual : array of any shape
+            `y - prediction`, in the library and on the device of the data.
+
+        Returns
+        -------
+        array of the same shape
+
+        Examples
+        --------
+        >>> alr.Huber(1.0).value(np.array([0.5, -3.0]))
+        array([0.25, 5.  ])
+        """
+
+    def derivative(self, residual: Array) -> Array:
+        """The derivative of `value` with respect to the residual. At a kink, any subgradient.
+
+        Parameters
+        ----------
+        residual : array of any shape
+            `y - prediction`, in the library and on the device of the data.
+
+        Returns
+        -------
+        array of the same shape
+
+        Examples
+        --------
+        >>> alr.Huber(1.0).derivative(np.array([0.5, -3.0]))
+        array([ 1., -2.])
+        """
+
+
+class _SolverLoss:
+    """What solvers ask of a loss, beyond the public protocol."""
+
+    _quadratic: ClassVar[bool] = False
+    """Whether its mean depends on the rows only through their means and covariances."""
+    _rescales: ClassVar[bool] = False
+    """Whether `_in_units` can give the same loss for y in any unit. Otherwise that must be 1."""
+
+    def __init_subclass__(cls) -> None:
+        for name in {"value", "derivative"} & vars(cls).keys():
+            vars(cls)[name].__doc__ = vars(cls)[name].__doc__ or vars(Loss)[name].__doc__
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _needs_tuning(self) -> bool:
+        """Whether it has parameters that are to be found along with the fit."""
+        return False
+
+    def _in_units(self, unit: Array) -> Self:
+        return self
+
+    def _tuned(
+        self, residual: Array, weights: Array | None, floor: Array, first: Array | bool
+    ) -> Self:
+        return self
+
+
 @record
 @dataclass(frozen=True)
-class Squared:
-    """The squared error, r²."""
+class Squared(_SolverLoss):
+    """The squared error, r²: the loss of least squares, and the default of `fit`.
+
+    Examples
+    --------
+    >>> alr.Squared().value(np.array([-3.0, 2.0]))
+    array([9., 4.])
+    """
 
     curvature: ClassVar[float | None] = 2.0
-    """A bound on the second derivative; None if the loss has a kink."""
+    _quadratic: ClassVar[bool] = True
+    _rescales: ClassVar[bool] = True
 
     def value(self, residual: Array) -> Array:
         return residual * residual
@@ -30,14 +134,30 @@ class Squared:
 
 @record
 @dataclass(frozen=True)
-class Huber:
-    """r² within `delta` of zero, and 2 delta |r| - delta² beyond.
+class Huber(_SolverLoss):
+    """r² within `delta` of zero, and `2 * delta * |r| - delta²` beyond. Outliers in y pull less.
 
-    `delta=None` means 1.345 times a robust scale of the residuals, found along with the fit.
+    Parameters
+    ----------
+    delta : float or array of shape (k,), optional
+        The residual, in the units of y, from which the loss grows linearly. By default 1.345 times
+        a robust scale of the residuals, which is found along with the fit: see `model.loss.delta`.
+
+    Raises
+    ------
+    ValueError
+        If `delta` is not positive and finite.
+
+    Examples
+    --------
+    >>> x, y = [0, 1, 2, 3, 4], [1, 3, 5, 7, 90]
+    >>> print(alr.fit(x, y).coef.round(2), alr.fit(x, y, loss=alr.Huber(1.0)).coef.round(2))
+    18.2 2.5
     """
 
     delta: Array | float | None = None
     curvature: ClassVar[float | None] = 2.0
+    _rescales: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if isinstance(self.delta, numbers.Real):
@@ -56,27 +176,51 @@ class Huber:
             raise ValueError(
                 "This Huber loss has no delta yet. Give one, or use model.loss of a fit."
             )
-        return 2 * backend_of(residual).clamp(residual, self.delta)
+        return 2 * clamp(residual, self.delta)
 
-    def tuned(self, residual: Array, weights: Array | None, floor: Array) -> "Huber":
-        """This loss with the delta that suits these residuals.
+    @property
+    def _needs_tuning(self) -> bool:
+        return self.delta is None
 
-        A descent from zero starts on the line of a y that is mostly zero. A first delta of 0
+    def _in_units(self, unit: Array) -> Self:
+        return self if self.delta is None else updated(self, delta=self.delta / unit)
+
+    def _tuned(
+        self, residual: Array, weights: Array | None, floor: Array, first: Array | bool
+    ) -> Self:
+        """With the delta that suits these residuals.
+
+        A descent from zero starts on the line of a y that is mostly zero. A `first` delta of 0
         would hold it there, so the mean residual then takes the place of the median.
         """
-        xp = backend_of(residual).xp
-        delta = efficient_delta(residual, weights, floor)
-        if self.delta is None:
-            size = xp.abs(residual if weights is None else residual * weights)
-            wide = xp.maximum(_DELTA_PER_MEDIAN * xp.mean(size, axis=-2, keepdims=True), floor)
-            delta = xp.where(delta > _ROUNDING_MARGIN * floor, delta, wide)
-        return updated(self, delta=delta)
+        xp, delta = backend_of(residual).xp, efficient_delta(residual, weights, floor)
+        size = xp.abs(residual if weights is None else residual * weights)
+        wide = xp.maximum(DELTA_PER_MEDIAN * xp.mean(size, axis=-2, keepdims=True), floor)
+        return updated(
+            self, delta=xp.where((delta <= _ROUNDING_MARGIN * floor) & first, wide, delta)
+        )
 
 
 @record
 @dataclass(frozen=True)
-class Quantile:
-    """The pinball loss: q r above zero and (q - 1) r below. `q=0.5` is half the absolute error."""
+class Quantile(_SolverLoss):
+    """The pinball loss: `q * r` above zero and `(q - 1) * r` below.
+
+    Parameters
+    ----------
+    q : float, default 0.5
+        The share of the rows that lie beneath the fitted line. 0.5 is least absolute error.
+
+    Raises
+    ------
+    ValueError
+        If `q` is not strictly between 0 and 1.
+
+    Examples
+    --------
+    >>> alr.fit([0, 1, 2, 3, 4], [1, 3, 50, 7, 9], loss=alr.Quantile()).coef.round(6).item()
+    2.0
+    """
 
     q: float = 0.5
     curvature: ClassVar[float | None] = None
@@ -90,50 +234,28 @@ class Quantile:
         return self.derivative(residual) * residual
 
     def derivative(self, residual: Array) -> Array:
-        """A subgradient; at the kink, 0."""
         side = backend_of(residual).xp.sign(residual)
         return side / 2 + (self.q - 0.5) * side * side
 
 
-Loss: TypeAlias = Squared | Huber | Quantile
+@record
+class Custom(_SolverLoss):
+    """A caller's own loss, as a record with no arrays."""
+
+    given: Callable[[], Loss] = field(metadata=STATIC)
+    """A new function for each fit, so that code compiled for a loss is not reused once it has
+    been changed."""
+    curvature: float | None = field(metadata=STATIC)
+
+    @property
+    def _name(self) -> str:
+        return type(self.given()).__name__
+
+    def value(self, residual: Array) -> Array:
+        return self.given().value(residual)
+
+    def derivative(self, residual: Array) -> Array:
+        return self.given().derivative(residual)
 
 
-def efficient_delta(residual: Array, weights: Array | None, floor: Array) -> Array:
-    """The Huber delta that is 95% as efficient as least squares on normal noise."""
-    xp = backend_of(residual).xp
-    return xp.maximum(_DELTA_PER_MEDIAN * weighted_median(xp.abs(residual), weights), floor)
-
-
-def typical_size(values: Array, weights: Array | None) -> Array:
-    """The median size of each column. If that is 0, the median of the rest; if none, 1."""
-    backend = backend_of(values)
-    xp = backend.xp
-    size = xp.abs(values)
-
-    def without_zeros(median: Array) -> Array:
-        counted = backend.cast(size > 0, size.dtype)
-        rest = weighted_median(size, counted if weights is None else counted * weights)
-        return xp.where(median > 0, median, xp.where(xp.isfinite(rest), rest, 1.0))
-
-    median = weighted_median(size, weights)
-    return backend.when(median == 0, without_zeros, median)
-
-
-def weighted_median(values: Array, weights: Array | None) -> Array:
-    """The median of each column, as if each row were repeated by its weight."""
-    backend = backend_of(values)
-    xp = backend.xp
-    if weights is None:
-        return backend.median(values)
-    order = xp.argsort(values, axis=-2, stable=False)
-    ranked = xp.take_along_axis(values, order, axis=-2)
-    weights = xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2)
-    below = xp.cumulative_sum(weights, axis=-2)
-    # Each row may add a rounding to the sum. In float32 that bound would span many rows.
-    rounding = max(8 * backend.eps(values.dtype), values.shape[-2] * math.ulp(1.0))
-    half, slack = below[..., -1:, :] / 2, rounding * below[..., -1:, :]
-    low, high = (
-        xp.min(xp.where(below > half + side, ranked, xp.inf), axis=-2, keepdims=True)
-        for side in (-slack, slack)
-    )
-    return (low + high) / 2
+AnyLoss: TypeAlias = Squared | Huber | Quantile | Custom

@@ -1,38 +1,142 @@
 """How close predictions are to targets: `mse`, `rmse`, `mae` and `r2`."""
 
+from __future__ import annotations
+
 from typing import Any
 
-from .._backends import Array, backend_of, public
+from .._backends import Array, ArrayLike, backend_of, public
 from .._inputs.arrays import home_of, require_together
 from .._inputs.categories import numeric
 from .._inputs.frames import read_table, require_aligned
 from .._inputs.layout import Layout
 from .._inputs.problem import make_rows
 from .._inputs.weights import weights_column
+from .._matrix.matrix import dense
 from .scoring import score_rows
 
 
 @public
-def mse(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
-    """The weighted mean squared error along `axis`, the axis of the rows."""
+def mse(
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+) -> Array:
+    """The mean squared error.
+
+    Parameters
+    ----------
+    y_true, y_pred : arrays, series or frames of the same shape
+        The targets and their predictions.
+    weights : array, optional
+        One for each row, or of the shape of `y_true`.
+    axis : int, default 0
+        The axis of the rows.
+
+    Returns
+    -------
+    array
+        Of the shape of `y_true`, without `axis`.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a row that counts has NaN or infinity.
+
+    Examples
+    --------
+    >>> print(alr.mse([1, 2, 3, 6], [1, 2, 3, 2]).round(3))
+    4.0
+    """
     return _metric("mse", y_true, y_pred, weights, axis)
 
 
 @public
-def rmse(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
-    """The square root of `mse`, in the units of y."""
+def rmse(
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+) -> Array:
+    """The root of the mean squared error, which is in the units of y.
+
+    Parameters
+    ----------
+    y_true, y_pred, weights, axis
+        As for `mse`.
+
+    Returns
+    -------
+    array
+        Of the shape of `y_true`, without `axis`.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a row that counts has NaN or infinity.
+
+    Examples
+    --------
+    >>> print(alr.rmse([1, 2, 3, 6], [1, 2, 3, 2]).round(3))
+    2.0
+    """
     return _metric("rmse", y_true, y_pred, weights, axis)
 
 
 @public
-def mae(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
-    """The weighted mean absolute error along `axis`, the axis of the rows."""
+def mae(
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+) -> Array:
+    """The mean absolute error.
+
+    Parameters
+    ----------
+    y_true, y_pred, weights, axis
+        As for `mse`.
+
+    Returns
+    -------
+    array
+        Of the shape of `y_true`, without `axis`.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a row that counts has NaN or infinity.
+
+    Examples
+    --------
+    >>> print(alr.mae([1, 2, 3, 6], [1, 2, 3, 2]).round(3))
+    1.0
+    """
     return _metric("mae", y_true, y_pred, weights, axis)
 
 
 @public
-def r2(y_true: Any, y_pred: Any, weights: Any = None, axis: int = 0) -> Array:
-    """1 - mse / the variance of `y_true`. A constant target gives NaN, with a warning."""
+def r2(
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+) -> Array:
+    """R²: one less the mean squared error over the variance of `y_true`.
+
+    Parameters
+    ----------
+    y_true, y_pred, weights, axis
+        As for `mse`.
+
+    Returns
+    -------
+    array
+        Of the shape of `y_true`, without `axis`.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a row that counts has NaN or infinity.
+
+    Warns
+    -----
+    RuntimeWarning
+        If a target is constant. Its R² is NaN.
+
+    Examples
+    --------
+    >>> print(alr.r2([1, 2, 3, 6], [1, 2, 3, 2]).round(3))
+    -0.143
+    """
     return _metric("r2", y_true, y_pred, weights, axis)
 
 
@@ -70,7 +174,7 @@ def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> A
     if not target_axis:
         y_true, y_pred = (xp.moveaxis(v, axis, -1)[..., None] for v in (y_true, y_pred))
         weights = xp.moveaxis(weights, axis, -1) if by_value else weights
-    weights = weights_column(weights, tuple(y_true.shape[:-1]))
+    weights = None if weights is None else weights_column(weights, tuple(y_true.shape[:-1]))
     layout = Layout(target_axis, target_axis)
-    rows = make_rows(y_pred, y_true, weights, drop=False)
+    rows = make_rows(dense(y_pred), dense(y_true), weights, drop=False)
     return layout.per_target(score_rows(metric, rows, None, layout, ("y_pred", "y_true")))

@@ -1,9 +1,12 @@
 """`LinearModel`: what every solver returns and every analysis reads."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Hashable
 from dataclasses import field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,27 +14,31 @@ import numpy as np
 from .._backends import (
     STATIC,
     Array,
+    ArrayLike,
     backend_for,
     backend_of,
     is_dask,
+    maybe,
     public,
     record,
     tree_map,
     updated,
 )
 from .._backends.dask import map_blocks
-from .._compress.compressed import Compressed, Line, select
+from .._compress.compressed import Compressed, select
 from .._compress.levels import matching
 from .._compress.sources import as_compressed
+from .._compress.totals import Line
 from .._errors import counted, require_memory
 from .._inputs.arrays import as_array, home_of, is_plain, require_together
 from .._inputs.categories import design_matrix, used_rows
 from .._inputs.frames import read_table
 from .._inputs.layout import Feature, Layout, scalar_if_0d
 from .._inputs.problem import column_names, read_problem, result_dtype
+from .._matrix.matrix import Matrix, dense
 from .anchor import Anchor, is_far
 from .display import describe_model
-from .losses import Loss, Squared
+from .losses import AnyLoss, Custom, Loss, Squared
 from .prediction import predict
 from .scoring import score_compressed, score_rows
 
@@ -43,50 +50,89 @@ class Evidence:
     compressed: Compressed
     residual: Array
     """(..., 1, k): the weighted root mean square of the residuals."""
-    holds_penalty: bool = field(default=False, metadata=STATIC)
-    """Whether the factor includes the rows of a ridge penalty. No model keeps such a one."""
 
 
 @record
 class History:
-    """The course of a descent, epoch axis first. Entry 0 is the start."""
+    """The course of a descent, which is `model.history`. Entry 0 of each array is the start.
+
+    Attributes
+    ----------
+    loss : array of shape (n_epochs + 1, ...)
+        The whole objective, penalties included, by epoch and then by problem and target.
+    n_epochs : int
+        How many epochs ran.
+    coef, intercept : arrays or None
+        With `GradientDescent(keep_path=True)`, the model's own at each epoch.
+
+    Examples
+    --------
+    >>> solver = alr.GradientDescent(learning_rate=0.1, max_epochs=2, tol=0)
+    >>> alr.fit([0, 1, 2, 3], [1, 3, 5, 7], solver=solver).history.loss.round(2)
+    array([21.  ,  0.53,  0.02])
+    """
 
     loss: Array
-    """The whole objective, penalties included, for each problem and target."""
-    n_epochs: Any
+    n_epochs: int | Array
     coef: Array | None = None
     intercept: Array | None = None
 
 
 @record
 class LinearModel:
-    """The immutable model `y = X @ coef + intercept`.
+    """The immutable model `y = X @ coef + intercept`. `fit` returns one.
 
-    `fit` returns one, and `LinearModel(coef, intercept)` builds one by hand. `coef` is
-    (..., p) or (..., p, k), without the p axis for a model of 1-D x. `intercept` is (...) or
-    (..., k). Leading axes are independent problems; `rank`, `n_rows` and `converged` have
-    their shape, and `model[i]` indexes them.
+    Leading axes are independent problems. `model[i]` and `len(model)` go along the first.
+
+    Parameters
+    ----------
+    coef : float, or array of shape (p,) or (..., p, k)
+        To build a model by hand. One of 1-D x with k targets has shape (k,).
+    intercept : float or array of shape (..., k), default 0
+
+    Attributes
+    ----------
+    coef : array of shape (..., p) or (..., p, k)
+        Without the p axis for a model of 1-D x.
+    intercept : array of shape (...) or (..., k)
+    rank : array of shape (...), or None
+        Of X, without the intercept. None if every target has a penalty.
+    n_rows : array of shape (...)
+        The number of rows of positive weight.
+    converged : array of shape (...)
+        Whether the minimum was reached.
+    history : History or None
+        The course of a descent.
+    l1, l2 : float or array
+        The penalties.
+
+    Raises
+    ------
+    ValueError
+        If the shapes of `coef` and `intercept` do not match.
+
+    Examples
+    --------
+    >>> alr.LinearModel([2, -1], 5).predict([[1, 1], [3, 0]])
+    array([ 6., 11.])
     """
 
     coef: Array
     intercept: Array
     rank: Array | None = None
-    """The rank of X, without the intercept. None if the solver did not compute it."""
     n_rows: Array | None = None
-    """The number of rows of positive weight."""
     converged: Array | None = None
     history: History | None = None
     l1: Array | float = 0.0
     l2: Array | float = 0.0
-    loss: Loss = field(default_factory=Squared)
+    _loss: AnyLoss = field(default_factory=Squared)
     _anchor: Anchor | None = None
     _evidence: Evidence | None = None
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)
 
-    def __init__(self, coef: Any, intercept: Any = 0.0) -> None:
-        """`coef` is a scalar, (p,) or (p, k); or (k,) with an intercept of shape (k,)."""
+    def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> None:
         home = home_of(coef, intercept)
         arrays = as_array(coef, "coef", home), as_array(intercept, "intercept", home)
         require_together(coef=arrays[0], intercept=arrays[1])
@@ -108,6 +154,11 @@ class LinearModel:
                 "intercept, or coef (..., p, k) with intercept (..., k)."
             )
         vars(self).update(vars(new_model(coef, intercept, layout)))
+
+    @property
+    def loss(self) -> Loss:
+        """The loss that was minimised. For `Huber()`, it has the `delta` that was found."""
+        return self._loss.given() if isinstance(self._loss, Custom) else self._loss
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -132,47 +183,109 @@ class LinearModel:
         """The anchor, unless the data lay so near the origin that it would only cost time."""
         if self._anchor is None:
             return None
-        backend = backend_of(self.coef)
-        far = backend.call(is_far, self._layout.canonical_coef(self.coef), self._anchor)
-        return self._anchor if backend.maybe(far) else None
+        far = backend_of(self.coef).call(
+            is_far, self._layout.canonical_coef(self.coef), self._anchor
+        )
+        return self._anchor if maybe(far) else None
 
     @public
-    def predict(self, X: Any) -> Array:
-        """`X @ coef + intercept`, for X of shape (..., m, p). A row with NaN gives NaN.
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict `X @ coef + intercept`, as precisely as the dtype of y allows.
 
-        Leading axes broadcast against the model's. A model of 1-D x takes a scalar or
-        (..., m). A frame's columns are matched by name, if the model has names.
+        Parameters
+        ----------
+        X : array, list or frame of shape (..., m, p)
+            Leading axes broadcast against the model's. A model of 1-D x takes a number or
+            (..., m). A frame's columns are matched by name, if the model has names.
+
+        Returns
+        -------
+        array of shape (..., m) or (..., m, k)
+            NaN for a row that has one. For Dask data, a lazy collection.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If X lacks a column, has a level that the fit did not see, or is in another library.
+
+        Examples
+        --------
+        >>> alr.fit([0, 1, 2], [1, 3, 5]).predict([10, 20])
+        array([21., 41.])
         """
         if is_dask(X):
-            shape = tuple(self.intercept.shape[len(self._batch) :])
-            if self._batch:
-                raise ValueError("Dask data take one model at a time. Pick one with model[i].")
-            if X.ndim == 2 and not hasattr(X, "columns"):
-                self._require_columns(X.shape[1])
-            return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
+            return self._predict_lazily(X)
         backend, layout = backend_of(self.coef), self._layout
-        X, has_rows = self._read(X)
+        matrix, has_rows = self._read(X)
         targets = self.intercept.shape[-1] if layout.target_axis else 1
-        count = math.prod(self._broadcast(tuple(X.shape[:-2]))) * X.shape[-2] * targets
+        count = math.prod(self._broadcast(tuple(matrix.shape[:-2]))) * matrix.shape[-2] * targets
         size = count * backend.kind(self.coef.dtype)[1] // 8
         require_memory(backend, size, "The prediction", "Predict fewer rows at a time.")
         shaped = functools.partial(predict, layout=layout, has_rows=has_rows)
-        return backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), X)
+        return backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), matrix)
 
     @public
-    def score(self, X: Any, y: Any = None, weights: Any = None) -> Array:
-        """R² for each problem and target. A `Compressed` may stand for `X, y`."""
+    def score(
+        self,
+        X: ArrayLike | Compressed,
+        y: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Array:
+        """R² of the predictions for some rows.
+
+        Parameters
+        ----------
+        X, y, weights
+            As for `fit`. You can pass a `Compressed` in place of all three.
+
+        Returns
+        -------
+        array of the shape of `intercept`
+
+        Raises
+        ------
+        ValueError, TypeError
+            If the data do not match the model, or have NaN where the fit did not drop any.
+
+        Warns
+        -----
+        RuntimeWarning
+            If a target is constant. Its R² is NaN.
+
+        Examples
+        --------
+        >>> print(alr.LinearModel(2, 1).score([0, 1, 2], [1, 3, 6]).round(3))
+        0.921
+        """
         if (compressed := as_compressed(X, y, weights, self._missing)) is not None:
             require_together(model=self.coef, X=compressed.factor)
             compressed = matching(compressed, self._layout)
             self._require_columns(compressed.factor.shape[-1], compressed.targets.shape[-1])
             return self._layout.per_target(score_compressed(compressed, self._line, self._anchor))
         rows, layout = self._read_rows(X, y, weights)
-        anchor = self._anchor if rows.large_integers[1] else self._needed_anchor()
+        anchor = self._anchor if rows.y.large else self._needed_anchor()
         return self._layout.per_target(score_rows("r2", rows, (self._line, anchor), layout))
 
-    def to(self, xp: Any, device: Any = None) -> "LinearModel":
-        """The same model in `numpy`, `torch` or `jax.numpy`, on a device or the default one."""
+    def to(self, xp: ModuleType, device: object = None) -> LinearModel:
+        """Move the model to another library or device.
+
+        Parameters
+        ----------
+        xp : module
+            `numpy`, `torch`, `jax.numpy`, or another library of the array API standard.
+        device : optional
+            A device of that library. By default, its default one.
+
+        Returns
+        -------
+        LinearModel
+
+        Examples
+        --------
+        >>> import torch
+        >>> alr.LinearModel([2, -1], 5).to(torch).coef
+        tensor([ 2., -1.], dtype=torch.float64)
+        """
         source, target = backend_of(self.coef), backend_for(xp, device)
 
         def move(array: Array) -> Array:
@@ -186,7 +299,7 @@ class LinearModel:
         evidence = Evidence(compressed.to(xp, device), target.cast(move(residual), target.wide))
         return updated(moved, _evidence=evidence)
 
-    def __getitem__(self, index: Any) -> "LinearModel":
+    def __getitem__(self, index: Any) -> LinearModel:
         """The models at `index` along the leading axis."""
         model = select(updated(self, history=None), self._batch, index)
         history = self.history and select(self.history, self._batch, index, skip=1)
@@ -203,7 +316,15 @@ class LinearModel:
     def __repr__(self) -> str:
         return describe_model(self)
 
-    def _read(self, X: Any, on_host: bool = False) -> tuple[Array, bool]:
+    def _predict_lazily(self, X: Any) -> Array:
+        if self._batch:
+            raise ValueError("Dask data take one model at a time. Pick one with model[i].")
+        if X.ndim == 2 and not hasattr(X, "columns"):
+            self._require_columns(X.shape[1])
+        shape = tuple(self.intercept.shape)
+        return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
+
+    def _read(self, X: Any, on_host: bool = False) -> tuple[Matrix, bool]:
         """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""
         layout = self._layout
         table = read_table(X, "X", column_names(layout))
@@ -218,21 +339,21 @@ class LinearModel:
             features = layout.features or tuple(Feature(c.name) for c in table.columns)
             X = design_matrix(table, features, used_rows(table, None, None, drop=True))
         if table is None and not layout.feature_axis:
-            return X[..., None] if shape else X[None, None], bool(shape)
+            return dense(X[..., None] if shape else X[None, None]), bool(shape)
         if table is None and len(shape) < 2:
             raise ValueError(
                 f"X has shape {shape}, but this model needs (m, {self._line[0].shape[-2]}). "
                 "For one row pass X[None, :], and for one column X[:, None]."
             )
         self._require_columns(X.shape[-1])
-        return X, True
+        return X if table else dense(X), True
 
     def _read_rows(self, X: Any, y: Any, weights: Any) -> Any:
         """A problem whose columns are this model's."""
         problem = read_problem(
             X, y, weights, self._missing, fitted=self._layout, home=backend_of(self.coef)
         )
-        require_together(model=self.coef, y=problem.rows.y)
+        require_together(model=self.coef, y=problem.rows.y.values)
         self._require_columns(*problem.rows.sizes[1:])
         self._broadcast(problem.rows.batch)
         return problem
@@ -266,4 +387,4 @@ def new_model(coef: Array, intercept: Array, layout: Layout, **fields: Any) -> L
 
 
 _DEFAULTS = {name: spec.default for name, spec in vars(LinearModel)["__dataclass_fields__"].items()}
-_DEFAULTS["loss"] = Squared()
+_DEFAULTS["_loss"] = Squared()

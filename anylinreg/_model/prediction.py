@@ -1,13 +1,13 @@
 """`X @ coef + intercept`, a block of rows at a time."""
 
 import math
+from functools import partial
 
-from .._backends import Array, backend_of, kernel
-from .._compress.compressed import Line
-from .._inputs.categories import Design
+from .._backends import Array, DType, backend_of, kernel
+from .._compress.totals import Line
 from .._inputs.layout import Layout
 from .._inputs.problem import result_dtype
-from .._matrix.precision import measured, rounds_integers
+from .._matrix.matrix import Matrix
 from .anchor import Anchor, from_anchor
 
 
@@ -16,7 +16,7 @@ def predict(
     coef: Array,
     intercept: Array,
     anchor: Anchor | None,
-    X: Array,
+    X: Matrix,
     *,
     layout: Layout,
     has_rows: bool,
@@ -30,15 +30,17 @@ def predict(
     origin, level, offset = from_anchor(line, anchor, dtype)
     coef = backend.cast(line[0], dtype)
     level = backend.cast(offset if level is None else level + offset, dtype)
-    large, base = rounds_integers(backend, X.dtype), X.base if isinstance(X, Design) else None
-
-    def on_block(block: Array) -> Array:
-        block = measured(backend, block, origin, dtype, large, base)
-        return backend.cast(backend.times(block, coef) + level, result)
-
+    on_block = partial(_predict_block, coef, level, origin, result)
     problems = max(math.prod(X.shape[:-2]), 1 if origin is None else math.prod(origin.shape[:-2]))
     width = problems * X.shape[-1] + math.prod(level.shape)
     rows = max(64 if origin is None else 1, backend.block_bytes // (4 * width))
     with backend.sharing(width * X.shape[-2] // 4, X.shape[-1]):
-        prediction = backend.map_rows(on_block, [X], rows)
+        prediction = on_block(X) if X.shape[-2] <= rows else backend.map_rows(on_block, [X], rows)
     return layout.per_row(prediction) if has_rows else layout.per_target(prediction)
+
+
+def _predict_block(
+    coef: Array, level: Array, origin: Array | None, result: DType, X: Matrix
+) -> Array:
+    backend = backend_of(coef)
+    return backend.cast(backend.times(X.dense().load(origin, coef.dtype), coef) + level, result)

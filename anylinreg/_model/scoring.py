@@ -1,19 +1,57 @@
 """Measure the errors of a line: on rows, or on their `Compressed`."""
 
 import math
-from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-from .._backends import Array, Backend, kernel, updated
-from .._compress.compressed import Compressed, Line
+from .._backends import Array, backend_of, epsilon, kernel, surely, tiniest, updated
+from .._compress.compressed import Compressed
+from .._compress.totals import Line
 from .._errors import warn
 from .._inputs.layout import Layout
 from .._inputs.nonfinite import raise_bad_values
-from .._matrix.rows import Block, Rows, Sums
+from .._matrix.rows import Arrays, Block, Blocking, Origins, Rows
 from .anchor import Anchor, from_anchor
 
 Anchored = tuple[Line, Anchor | None]
-_Totals = Callable[[Callable[[Block, Array], Sums]], Sums]
-"""The weight of all rows, and then the sums of a function of each block and its residuals."""
+
+
+class _Pass(NamedTuple):
+    """How to read the rows, and take residuals from them. With no coef, X holds predictions."""
+
+    origins: Origins
+    blocking: Blocking
+    coef: Array | None = None
+    intercept: Array | None = None
+
+    def residual(self, block: Block) -> Array:
+        if self.coef is None:
+            return block.y - block.X
+        return block.y - self.intercept - block.times(self.coef)
+
+    def absolute_errors(self, block: Block) -> Arrays:
+        return block.weight(), block.sum(abs(self.residual(block)))
+
+    def squared_errors(self, block: Block) -> Arrays:
+        return block.weight(), block.squares(self.residual(block))
+
+    def norms(self, block: Block) -> Arrays:
+        """Those stay in range where squares would not."""
+        misses = self.residual(block)
+        misses = misses if block.weights is None else misses * block.weights**0.5
+        return block.weight() ** 0.5, backend_of(misses).column_norms(misses)
+
+    def squares_about(self, centre: Array, unit: Array | None, block: Block) -> Arrays:
+        deviation = block.y - (centre if self.origins[1] is None else centre - self.origins[1])
+        residual = self.residual(block)
+        if unit is not None:
+            deviation, residual = deviation / unit, residual / unit
+        return (
+            block.weight(),
+            block.squares(residual),
+            block.sum(deviation),
+            block.squares(deviation),
+        )
 
 
 def score_rows(
@@ -27,15 +65,15 @@ def score_rows(
     backend = rows.backend
     with rows.sharing():
         value, bad, constant = backend.call(lambda: _score_rows(rows, line, metric=metric))
-    if backend.surely(bad):
+    if surely(bad):
         raise_bad_values(rows, layout, names, can_drop=False)
     if metric == "r2":
-        _warn_if_constant(backend, constant)
+        _warn_if_constant(constant)
     return value
 
 
-def _warn_if_constant(backend: Backend, constant: Array) -> None:
-    if backend.surely(constant):
+def _warn_if_constant(constant: Array) -> None:
+    if surely(constant):
         warn(
             "R² is undefined for a target that is constant or has no rows, so it is NaN. Use mse "
             "instead.",
@@ -47,84 +85,67 @@ def _warn_if_constant(backend: Backend, constant: Array) -> None:
 def _score_rows(rows: Rows, line: Anchored | None, *, metric: str) -> tuple[Array, Array, Array]:
     """The metric, where the rows hold bad values, and where the target is constant."""
     backend = rows.backend
-    xp, wide = backend.xp, backend.wide
-    origins: tuple[Array | None, Array | None] = None, None
-    if line is not None:
-        x, y, intercept = from_anchor(*line, wide)
-        coef, origins = backend.cast(line[0][0], wide), (x, y)
-    elif any(rows.large_integers):  # which a cast would round
-        origins = (_centre_and_scale(rows)[0],) * 2
-    # A stack of lines on the same rows makes a block's residuals that many times larger.
-    lines = 1 if line is None else max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
-    blocking = rows.blocking(
-        wide, shrink=2 * lines, leaves=line is None or coef.ndim <= rows.y.ndim
-    )
-
-    def residual(block: Block) -> Array:
-        X, y, _ = block
-        return y - X if line is None else y - intercept - backend.times(X, coef)
-
-    def totals(sums: Callable[[Block, Array], Sums]) -> Sums:
-        def on_block(block: Block) -> Sums:
-            return block.weight(), *sums(block, residual(block))
-
-        return rows.total(on_block, wide, blocking, origins)
-
-    def norms(block: Block) -> Sums:
-        misses = residual(block)
-        misses = misses if block.weights is None else misses * xp.sqrt(block.weights)
-        return xp.sqrt(block.weight()), backend.column_norms(misses)
-
-    constant = None
-    if metric == "mae":
-        weight, loss = totals(lambda block, r: (block.sum(xp.abs(r)),))
-    elif metric == "mse":
-        weight, loss = totals(lambda block, r: (block.squares(r),))
-    elif metric == "rmse":  # as norms, which stay in range where squares would not
-        weight, loss = rows.fold(norms, xp.hypot, wide, blocking, origins)
+    xp, usable, constant = backend.xp, True, None
+    if line is None:
+        origin = _centre_and_unit(rows)[0] if rows.X.large or rows.y.large else None
+        reading = _Pass((origin, origin), rows.blocking(shrink=2, leaves=1))
     else:
-        loss, spread, constant = _against_the_mean(rows, totals, origins[1])
-    value = loss / weight if constant is None else xp.where(constant, xp.nan, 1 - loss / spread)
-    usable = True if line is None else xp.isfinite(intercept)  # a NaN model is not the data's fault
+        (x, y, intercept), coef = (
+            from_anchor(*line, backend.wide),
+            backend.cast(line[0][0], backend.wide),
+        )
+        # A stack of lines on the same rows makes a block's residuals that many times larger.
+        lines = max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
+        blocking = rows.blocking(shrink=2 * lines, leaves=coef.ndim <= len(rows.y.shape))
+        reading = _Pass((x, y), blocking, coef, intercept)
+        usable = xp.isfinite(intercept)  # a NaN model is not the data's fault
+
+    if metric == "r2":
+        loss, spread, constant = _against_the_mean(rows, reading)
+        value = xp.where(constant, xp.nan, 1 - loss / spread)
+    elif metric == "rmse":
+        weight, loss = rows.fold(reading.norms, xp.hypot, *reading[:2])
+        value = loss / weight
+    else:
+        weight, loss = rows.total(
+            reading.absolute_errors if metric == "mae" else reading.squared_errors, *reading[:2]
+        )
+        value = loss / weight
     return backend.cast(value, rows.dtype), ~xp.isfinite(loss) & usable, constant
 
 
-def _against_the_mean(rows: Rows, totals: _Totals, origin: Array | None) -> Sums:
+def _against_the_mean(rows: Rows, reading: _Pass) -> Arrays:
     """The sums of the squares of the residuals and of y about its mean, in one unit; and where y
-    is constant. `totals` sees y as measured from `origin`."""
-    backend = rows.backend
-    xp, eps, tiny = backend.xp, backend.eps(backend.wide), backend.tiny(backend.wide)
-
-    def squares(centre: Array, scale: Array | None) -> Sums:
-        def sums(block: Block, residual: Array) -> Sums:
-            deviation = block.y - (centre if origin is None else centre - origin)
-            if scale is not None:
-                deviation, residual = deviation / scale, residual / scale
-            return block.squares(residual), block.sum(deviation), block.squares(deviation)
-
-        weight, loss, offset, square = totals(sums)
-        return loss, square - offset * (offset / weight), square
-
+    is constant."""
+    backend, sample = rows.backend, rows.sample(64)
+    xp = backend.xp
     # The mean of a sample is nearly always a good enough centre, and squares are in range.
-    sample = rows.sample(64).whole()
     guess = backend.detach(sample.sum(sample.y) / backend.safe_divisor(sample.weight()))
-    loss, spread, square = found = squares(guess, None)
-    sound = (spread > square / 16) & (square > tiny**0.5) & xp.isfinite(loss + square)
-    loss, spread, square = backend.when(~sound, lambda _: squares(*_centre_and_scale(rows)), found)
-    constant = ~(spread > 256 * eps * square)
+    loss, spread, square = found = _squares(rows, reading, guess, None)
+    sound = (
+        (spread > square / 16)
+        & (square > tiniest(backend.wide) ** 0.5)
+        & xp.isfinite(loss + square)
+    )
+    loss, spread, square = backend.when(
+        ~sound, lambda _: _squares(rows, reading, *_centre_and_unit(rows)), found
+    )
+    constant = ~(spread > 256 * epsilon(backend.wide) * square)
     return loss, xp.where(constant, 1.0, spread), constant
 
 
-def _centre_and_scale(rows: Rows) -> tuple[Array, Array]:
+def _squares(rows: Rows, reading: _Pass, centre: Array, unit: Array | None) -> Arrays:
+    weight, loss, offset, square = rows.total(
+        partial(reading.squares_about, centre, unit), *reading[:2]
+    )
+    return loss, square - offset * (offset / weight), square
+
+
+def _centre_and_unit(rows: Rows) -> tuple[Array, Array]:
     """The mean of y, and a unit in which its squares neither overflow nor underflow."""
     backend = rows.backend
-    if not rows.drop_missing:
-        rows = updated(rows, X=rows.y, base=None)  # X need not be read
-
-    def sums(block: Block) -> Sums:
-        return block.weight(), block.sum(block.y), block.sum(backend.xp.abs(block.y))
-
-    weight, *totals = rows.total(sums, backend.wide, rows.blocking(backend.wide, leaves=1))
+    rows = rows if rows.drop_missing else updated(rows, X=rows.y)  # X need not be read
+    weight, *totals = rows.total(lambda b: (b.weight(), b.sum(b.y), b.sum(abs(b.y))))
     centre, size = (backend.detach(total / backend.safe_divisor(weight)) for total in totals)
     return centre, backend.power_of_two(size)
 
@@ -133,7 +154,7 @@ def score_compressed(compressed: Compressed, line: Line, anchor: Anchor | None) 
     """R² of a line on rows that are known only by their statistics."""
     backend = compressed.backend
     value, constant = backend.call(_score_compressed, compressed, line, anchor)
-    _warn_if_constant(backend, constant)
+    _warn_if_constant(constant)
     return value
 
 
@@ -144,7 +165,7 @@ def _score_compressed(
     backend = compressed.backend
     xp = backend.xp
     spread = xp.hypot(backend.column_norms(compressed.targets), compressed.leftover)
-    constant = spread <= backend.eps(backend.wide) ** 2 * xp.abs(compressed.y_mean[0])
+    constant = spread <= epsilon(backend.wide) ** 2 * xp.abs(compressed.y_mean[0])
     value = 1 - (compressed_rmse(compressed, line, anchor) / backend.safe_divisor(spread)) ** 2
     return backend.cast(xp.where(constant, xp.nan, value), compressed.dtype), constant
 

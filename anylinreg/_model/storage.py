@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._backends import updated
+from .._backends import NUMPY, updated
 from .._compress.compressed import Compressed
 from .._inputs.layout import Feature, Layout, scalar_if_0d
-from .anchor import Anchor, anchor_at_means
+from .anchor import Anchor
 from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
 
@@ -37,7 +37,26 @@ _DAMAGE = (
 
 
 def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
-    """Write a model or a `Compressed` to exactly `path`. A failure leaves any old file whole."""
+    """Write a model or a `Compressed` to one .npz file, without pickle.
+
+    Parameters
+    ----------
+    obj : LinearModel or Compressed
+        Of any library. Names, levels, history and what `infer` needs are all kept.
+    path : str or path
+        Exactly where to write. An old file is replaced only once the new one is whole.
+
+    Raises
+    ------
+    TypeError
+        If the model has a loss of your own, or a column name that is not text or a number.
+    OSError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> alr.save(alr.fit([0, 1, 2], [1, 3, 5]), "line.npz")
+    """
     if not isinstance(obj, LinearModel | Compressed):
         raise TypeError(
             "save takes a LinearModel or a Compressed, and then the path; got "
@@ -76,7 +95,28 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
-    """Read what `save` wrote, as NumPy arrays; `.to(xp, device)` moves it on."""
+    """Read what `save` wrote, in this release or an earlier one.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    LinearModel or Compressed
+        With NumPy arrays. `.to(xp, device)` moves it on.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not one of ours, or comes from a later release.
+
+    Examples
+    --------
+    >>> alr.save(alr.fit([0, 1, 2], [1, 3, 5]), "line.npz")
+    >>> print(alr.load("line.npz").coef)
+    2.0
+    """
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
@@ -152,6 +192,11 @@ def _read_compressed(header: dict[str, Any], values: dict[str, Any]) -> Compress
 
 
 def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
+    if type(model.loss) not in _LOSSES.values():
+        raise TypeError(
+            f"A file holds no code, so it cannot hold the loss {model._loss._name}. Save "
+            "LinearModel(model.coef, model.intercept), which predicts the same from arrays."
+        )
     header: dict[str, Any] = {}
     values: dict[str, Any] = {}
     if model._evidence is not None:
@@ -178,17 +223,19 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields |= {name: values[name] for name in _MODEL[5:]}
     fields |= {f"_{name}": header[name] for name in _SETTINGS}
     loss = _LOSSES[header["loss"]]()
-    fields["loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
+    fields["_loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
     if "history.n_epochs" in values or "history.loss" in values:
         course = (values[f"history.{name}"] for name in _HISTORY[:2])
         fields["history"] = History(*course, *(values.get(f"history.{n}") for n in _HISTORY[2:]))
     if "single" in header:
         compressed = _read_compressed(header, values)
         fields["_evidence"] = Evidence(compressed, values["residual"])
-        fields["_anchor"] = anchor_at_means(compressed, coef, header["fit_intercept"])
+        if header["fit_intercept"]:  # the line passes through the means
+            spread = NUMPY.column_norms(compressed.targets)
+            fields["_anchor"] = Anchor(spread, compressed.x_mean, compressed.y_mean)
     if "anchor.x" in values:
         x, y, spread = (values[name] for name in _ANCHOR)
-        fields["_anchor"] = Anchor((x[0], x[1]), (y[0], y[1]), spread)
+        fields["_anchor"] = Anchor(spread, (x[0], x[1]), (y[0], y[1]))
     return new_model(values["coef"], values["intercept"], layout, **fields)
 
 

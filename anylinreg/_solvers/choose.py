@@ -1,83 +1,94 @@
-"""The default solvers of the squared loss: the closed form, and for l1 the active set."""
+"""The one choice of a solver. It changes the time of a fit, never its fields or its accuracy."""
 
-import functools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, tree_map, updated
+from .._backends import Array
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
-from .._matrix.rows import Rows
-from .._model.losses import Squared
-from .._model.penalty import Options
-from .descent.plan import choose
-from .descent.settings import GradientDescent
-from .descent.solve import descend
+from .._matrix.rows import Rows, in_chunks
+from .._model.losses import Custom, Huber, Quantile
+from .._model.penalty import Objective
+from .._progress import log
+from .exact.adjoint import exact_gradient
+from .exact.factored import compress_and_solve, solve_factored
+from .exact.path import ridge_path
 from .exact.residuals import Source
-from .exact.solve import ridge_path, solve_compressed, solve_exact
+from .exact.tall import solve_tall
+from .exact.wide import solve_wide
 from .lasso.solve import lasso_path, solve_lasso
+from .robust.huber import solve_huber
+from .robust.quantile import solve_quantile
 from .solution import Solution
 
-_MANY_TARGETS = 32
-"""Targets share the products of a descent, but not the solves of an active set."""
+Data = Rows | Compressed
 
 
-def solve_squared(
-    data: Rows | Compressed,
-    options: Options,
-    known: Array | None = None,
-    rows: Source | None = None,
-) -> Solution:
-    """The default solver of the squared loss.
-
-    With a `Compressed`, pass the `rows` if they are at hand. `known` is as for `solve_exact`.
-    """
-    if options.l1 is None and isinstance(data, Compressed) and rows is not None:
-        return solve_compressed(data, options, rows)
-    if options.l1 is None:
-        return solve_exact(data, options, known)
-    if isinstance(data, Rows):
-        rows, data = data, compress_strictly(data, 1e-9, leftover=False)
-    if data.targets.shape[-1] >= _MANY_TARGETS and options.penalises_all(data.backend):
-        choices, knobs = choose(GradientDescent(max_epochs=200), data, Squared())
-        quick = descend(data, options, Squared(), knobs, None, choices=choices).solution
-        if not data.backend.maybe(data.backend.xp.logical_not(quick.converged)):
-            return updated(quick, rank=None, involved=None, evidence=None)
-    return _exact_without_l1(solve_lasso(data, options), data, options, rows)
+class Route(NamedTuple):
+    name: str
+    solve: Callable[..., Solution] | None
+    """Of the data and the objective. None for descent, whose settings and history need more."""
+    gradient: Any
+    """The rule that autodiff gets, or the name in the error that it raises."""
 
 
-def stacked(values: np.ndarray, data: Rows | Compressed) -> Array:
-    """Settings along a new first axis, to broadcast against the arrays of a problem."""
-    stack = values.reshape(-1, *[1] * (len(data.batch) + 2))
-    return data.backend.from_host(stack, data.backend.wide)
+NORMAL = Route("normal equations", partial(in_chunks, solve_tall), exact_gradient)
+KERNEL = Route("kernel", solve_wide, "a fit of a Compressed")
+FACTORED = Route("factor", solve_factored, "a fit of a Compressed")
+LASSO = Route("lasso", solve_lasso, "a fit with l1")
+HUBER = Route("Huber", solve_huber, "a fit with Huber loss")
+QUANTILE = Route("quantile", solve_quantile, "a fit with Quantile loss")
+DESCENT = Route("descent", None, "gradient descent")
+
+
+def choose(data: Data, objective: Objective, descend: bool = False) -> Route:
+    """The best solver of an objective on data of this shape, unless the caller asked to descend."""
+    kind, penalty, rows = type(objective.loss), objective.penalty, isinstance(data, Rows)
+    one_ridge = penalty.l2 is not None and penalty.l2.shape[-1] == 1
+    # Once they are centred, n rows span n - 1 directions.
+    m, p = (data.sizes[0] - 1, data.sizes[1]) if isinstance(data, Rows) else data.factor.shape[-2:]
+    if descend or kind is Custom or (kind is Huber and penalty.l1 is not None):
+        route = DESCENT
+    elif kind is Huber:
+        route = HUBER
+    elif kind is Quantile:
+        route = QUANTILE
+    elif penalty.l1 is not None:
+        route = LASSO
+    elif rows and m > p and (one_ridge or (penalty.l2 is None and objective.intercept)):
+        route = NORMAL  # without an intercept, these would not give inference its centred factor
+    else:
+        route = KERNEL if m < p and one_ridge and penalty.holds_every_target() else FACTORED
+        if rows:
+            solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
+            route = Route(route.name, solve, exact_gradient)
+    log.debug("solver: %s", route.name)
+    return route
+
+
+def solve_squared(data: Data, objective: Objective, source: Source | None = None) -> Solution:
+    """For an objective of squared loss. A `Compressed` may come with a `source` to refine on."""
+    solve = choose(data, objective).solve
+    assert solve is not None
+    return solve(data, objective) if source is None else solve(data, objective, source)
 
 
 def solve_path(
-    compressed: Compressed,
-    options: Options,
-    name: str,
-    grid: np.ndarray,
-    progress: bool = False,
-    rows: Rows | None = None,
+    data: Data, objective: Objective, name: str, grid: np.ndarray, progress: bool = False
 ) -> Solution:
     """The solutions for a grid of the penalty `name`, along a new first axis."""
-    stack = updated(options, **{name: stacked(grid, compressed)})
-    if stack.l1 is None:
-        return ridge_path(compressed, stack, rows)
-    solution = lasso_path(compressed, options, name, grid, progress)
-    return _exact_without_l1(solution, compressed, stack, rows) if name == "l1" else solution
+    rows = data if isinstance(data, Rows) else None
+    compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
+    objective = objective.with_penalty(**{name: stacked(grid, data)})
+    if objective.penalty.l1 is not None:
+        return lasso_path(compressed, objective, name, progress, rows)
+    return ridge_path(compressed, objective, rows)
 
 
-def _exact_without_l1(
-    lasso: Solution, compressed: Compressed, options: Options, rows: Source | None
-) -> Solution:
-    """Where l1 is 0 the closed form takes over, which can refine on the rows."""
-    backend, free = compressed.backend, options.l1 == 0
-    if not backend.surely(free):
-        return lasso
-    exact = solve_squared(compressed, updated(options, l1=None), rows=rows)
-    assert lasso.converged is not None
-    found = ((s.coef, s.intercept, s.anchor.y) for s in (exact, lasso))
-    coef, intercept, level = tree_map(functools.partial(backend.xp.where, free), *found)
-    anchor, converged = updated(lasso.anchor, y=level), lasso.converged | free
-    return updated(lasso, coef=coef, intercept=intercept, anchor=anchor, converged=converged)
+def stacked(values: np.ndarray, data: Data) -> Array:
+    """Settings along a new first axis, to broadcast against the arrays of a problem."""
+    stack = values.reshape(-1, *[1] * (len(data.batch) + 2))
+    return data.backend.from_host(stack, data.backend.wide)

@@ -1,17 +1,16 @@
 """What every solver returns."""
 
-from dataclasses import field
-
-from .._backends import Array, Backend, backend_of, kernel, record
-from .._compress.compressed import Compressed
+from .._backends import Array, Record, kernel, updated
+from .._compress.totals import Line, Totals
+from .._matrix.precision import Pair
 from .._matrix.rows import Rows
-from .._model.anchor import Anchor, anchor_at_means
-from .._model.losses import Loss, Squared
-from .._model.model import Evidence
+from .._model.anchor import Anchor
+from .._model.losses import AnyLoss
+from .._model.penalty import Penalty
+from .._tolerances import EVIDENCE_COPIES, EVIDENCE_VALUES
 
 
-@record
-class Solution:
+class Solution(Record):
     """What a solver found, in canonical shapes."""
 
     coef: Array
@@ -20,50 +19,51 @@ class Solution:
     n_rows: Array
     valid: Array
     """(..., 1, 1): false where the data held NaN or infinity."""
+    attempted: Array
+    """(..., 1, 1): false for a problem with too few rows, which is left without a solution."""
     rank: Array | None = None
     involved: Array | None = None
     """(..., 1, p): the columns whose coefficients the data do not determine."""
-    evidence: Evidence | None = None
     converged: Array | None = None
     """(..., 1, k), from an iterative solver."""
-    loss: Loss = field(default_factory=Squared)
-    skipped: Array | None = None
-    """(..., 1, 1): the problems that are to be left without a solution."""
+    tuned_loss: AnyLoss | None = None
+    """The loss, if the solver found its parameters."""
+    statistics: Record | None = None
+    """What the solver knows of the rows: their `Compressed`, if it made one."""
+    residual: Array | None = None
+    """(..., 1, k): with `statistics`, the root mean square of the residuals."""
 
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.coef)
-
-    def attempted(self) -> Array:
-        return self.n_rows > 0 if self.skipped is None else ~self.skipped
-
-
-@kernel
-def gather_solutions(places: Array, batches: tuple[Solution, ...]) -> Solution:
-    """The solutions at these places, were the batches laid end to end."""
-    return backend_of(places).gather(batches, places)
-
-
-@kernel
-def through_means(
-    compressed: Compressed, coef: Array, *, intercept: bool
-) -> tuple[Anchor, Array, Array]:
-    """The anchor of a least-squares line, and the `count_and_validity`."""
-    return anchor_at_means(compressed, coef, intercept), *count_and_validity(compressed)
+    def trimmed(self, penalty: Penalty, keep_factor: bool = True) -> "Solution":
+        """Without what some routes find on the way, and a model of this penalty has no use for."""
+        solution = self
+        if penalty.l1 is not None or penalty.l2 is not None or not keep_factor:
+            solution = updated(solution, statistics=None, residual=None)
+            if penalty.holds_every_target():
+                solution = updated(solution, rank=None, involved=None)
+        return solution
 
 
 @kernel
-def count_and_validity(compressed: Compressed) -> tuple[Array, Array]:
-    """For each problem, the number of rows, and whether their values were usable."""
-    backend = compressed.backend
-    high, low = compressed.count
+def solution_of(
+    totals: Totals,
+    line: Line,
+    y_size: Array,
+    point: tuple[Pair, Pair] | None = None,
+    *,
+    intercept: bool,
+) -> Solution:
+    """This line, which has the best intercept unless a `point` (x, y) on it is given."""
+    backend, (high, low) = totals.backend, totals.count
     if backend.index == backend.xp.int32:  # the count stops short of overflowing
         high = backend.xp.where(high < 2.0**31, high, 2.0**31 - 2.0**24)
-    high, low = backend.cast(high, backend.index), backend.cast(low, backend.index)
-    return high + low, compressed.usable
+    n_rows = backend.cast(high, backend.index) + backend.cast(low, backend.index)
+    x, y = (totals.x_mean, totals.y_mean) if point is None else point
+    if not intercept:
+        y = x[0] @ line[0], x[1] @ line[0]
+    return Solution(*line, Anchor(y_size, x, y), n_rows, totals.usable, n_rows > 0)
 
 
 def keeps_evidence(rows: Rows, fits: int) -> bool:
-    """Whether to keep a factor for each of many fits: up to 512 MB, or four times the rows."""
+    """Whether to keep a factor for each of many fits."""
     _, p, k = rows.sizes
-    return fits * p * (p + k) <= max(1 << 26, 4 * rows.values)
+    return fits * p * (p + k) <= max(EVIDENCE_VALUES, EVIDENCE_COPIES * rows.values)

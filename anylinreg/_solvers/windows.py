@@ -1,20 +1,26 @@
 """Solve every window: quickly from running sums, and again with care where those were rough."""
 
 import math
-from collections.abc import Sequence
+import operator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, tree_map, updated
-from .._compress.compressed import Compressed
-from .._compress.precise_sums import PreciseSums
-from .._compress.windows import careful_compressor, compress_strips, cut_strips, strip_shape
+from .._backends import Array, surely, tree_map, updated
+from .._compress.attempt import Goal, factor_moments
+from .._compress.merged_windows import Cores, merge_cores, merge_windows
+from .._compress.windows import Strips, cut_strips, strip_shape, window_moments
 from .._errors import require_memory
-from .._matrix.rows import Rows
-from .._model.penalty import Options
-from .._progress import progress_bar
-from .choose import solve_squared
-from .solution import Solution, gather_solutions, keeps_evidence
+from .._matrix.elementary import gather, joined
+from .._matrix.rows import Arrays, Rows
+from .._model.penalty import Objective
+from .._progress import log, progress_bar
+from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
+from .choose import NORMAL, choose, solve_squared
+from .exact.refine import conclude
+from .exact.tall import normal_equations
+from .solution import Solution, keeps_evidence
 
 # Peaks of memory, as measured on NumPy.
 _ROW_COPIES = 7
@@ -23,65 +29,102 @@ _STRIP_COPIES = 4
 """Of the sums of each strip, at the same time. Under half of both stays to be solved."""
 _WINDOW_COPIES = 36
 """Of the factor of each window that is being solved and refined."""
-_DESCENT_COPIES = 140
-"""The same where a lasso of several targets may descend, and so keeps a history."""
+
+
+class _Job(NamedTuple):
+    rows: Rows
+    objective: Objective
+    window: int
+    strips: int
+    length: int
+    """Windows in a strip."""
+    step: int
+    """Strips that are solved at once."""
+    normal: bool
+    """Whether the normal equations can solve them."""
+
+    def kept(self, solution: Solution) -> Solution:
+        return solution.trimmed(
+            self.objective.penalty, keeps_evidence(self.rows, self.rows.sizes[0])
+        )
 
 
 def solve_windows(
-    rows: Rows, options: Options, window: int, least: int, progress: bool
+    rows: Rows, objective: Objective, window: int, least: int, progress: bool
 ) -> Solution:
     """One solution for each row. Windows with fewer than `least` rows are skipped."""
-    backend, n = rows.backend, rows.sizes[0]
-    blocks, per_block, length = strip_shape(rows, window)
-    count = blocks * per_block
-    padded = count * length
-    step = math.ceil(count / math.ceil(padded * 4 * _compressed_bytes(rows) / backend.batch_bytes))
-    chunk = step * length
-
-    def require_room(purpose: str, windows: int, solved: int) -> None:
-        size = _peak_bytes(rows, options, count, chunk, windows, solved)
-        require_memory(backend, size, purpose, "Fit a part of the series at a time.")
-
-    def solve(
-        compressed: Compressed, sums: PreciseSums | None = None, inverse: Array | None = None
-    ) -> Solution:
-        solution = solve_squared(compressed, options, inverse, sums)
-        return solution if keeps_evidence(rows, n) else updated(solution, evidence=None)
-
-    def solve_quickly() -> tuple[tuple[Solution, ...], tuple[Array, ...], Array]:
-        require_room(f"A fit of {n:,} windows", padded, 0)
-        strips, finite, faint = cut_strips(rows, window=window)
-
-        def solve_strips(start: int) -> tuple[Solution, Array]:
-            some = tree_map(lambda values: values[start : min(start + step, count), ...], strips)
-            found, rough = compress_strips(some, rows, faint, length=length)
-            bar.update(min(step, count - start))
-            return solve(found.compressed, inverse=found.inverse), rough
-
-        with progress_bar(progress, total=count, unit="strip") as bar:
-            solutions, flags = zip(*backend.map(solve_strips, range(0, count, step)), strict=True)
-        return solutions, flags, finite
-
-    def solve_carefully(ends: np.ndarray) -> tuple[Solution, ...]:
-        require_room("Fitting ill-conditioned windows", len(ends), padded)
-        compress = careful_compressor(rows, window, ends, options.intercept)
-        chunks = np.split(ends, range(chunk, len(ends), chunk))
-        return tuple(backend.map(lambda some: solve(*compress(some)), chunks))
-
-    solutions, flags, finite = solve_quickly()
-    block, within = np.divmod(np.arange(n), window)
+    backend, (blocks, per_block, length) = rows.backend, strip_shape(rows, window)
+    strips = blocks * per_block
+    chunks = math.ceil(strips * length * 4 * _compressed_bytes(rows) / backend.batch_bytes)
+    job = _Job(
+        rows,
+        objective,
+        window,
+        strips,
+        length,
+        math.ceil(strips / chunks),
+        choose(rows, objective) is NORMAL,
+    )
+    block, within = np.divmod(np.arange(rows.sizes[0]), window)
     places = block * (per_block * length) + within  # past the padding
+    with rows.sharing():
+        solutions, flags, finite = _solve_quickly(job, progress)
+        counts = joined([solution.n_rows for solution in solutions], 0)
+        short = backend.to_host(counts)[places] < least
+        again = np.flatnonzero(backend.to_host(joined(flags, 0))[places] & ~short)
+        if len(again) and surely(finite):
+            solutions += _solve_carefully(job, again)
+            places[again] = strips * length + np.arange(len(again))
+    solution = gather(backend.from_host(places), solutions)
+    return updated(solution, valid=solution.valid & finite, attempted=backend.from_host(~short))
 
-    def on_host(parts: Sequence[Array]) -> np.ndarray:
-        return backend.to_host(backend.xp.concat(parts, axis=0))[places]
 
-    short = on_host([solution.n_rows for solution in solutions]) < least
-    again = np.flatnonzero(on_host(flags) & ~short)
-    if len(again) and backend.surely(finite):
-        solutions += solve_carefully(again)
-        places[again] = padded + np.arange(len(again))
-    solution = gather_solutions(backend.from_host(places), solutions)
-    return updated(solution, valid=solution.valid & finite, skipped=backend.from_host(short))
+def _solve_quickly(job: _Job, progress: bool) -> tuple[tuple[Solution, ...], Arrays, Array]:
+    """The solutions, which of them are rough, and whether all values are finite."""
+    _require_room(job, f"A fit of {job.rows.sizes[0]:,} windows", job.strips * job.length, 0)
+    strips, finite, faint = cut_strips(job.rows, window=job.window)
+    spans = [slice(s, min(s + job.step, job.strips)) for s in range(0, job.strips, job.step)]
+    with progress_bar(progress, total=job.strips, unit="strip") as bar:
+        found = job.rows.backend.map(partial(_solve_strips, job, strips, faint, bar), spans)
+        solutions, flags = zip(*found, strict=True)
+    return solutions, flags, finite
+
+
+def _solve_strips(
+    job: _Job, strips: Strips, faint: Array, bar: Any, span: slice
+) -> tuple[Solution, Array]:
+    rows, objective = job.rows, job.objective
+    moments = window_moments(
+        tree_map(operator.itemgetter((span, ...)), strips), rows, faint, length=job.length
+    )
+    goal = Goal(WINDOW_ERROR[rows.single], WINDOW_LEFTOVER_ERROR[rows.single], inflation=math.inf)
+    if job.normal:
+        trial = normal_equations(moments, objective, goal=goal)
+        solution, rough = conclude(trial.fit), trial.doubtful
+    else:
+        attempt, *_ = factor_moments(moments, goal=goal)
+        solution, rough = (
+            solve_squared(attempt.compressed, objective),
+            attempt.rotate | attempt.rescale,
+        )
+    bar.update(span.stop - span.start)
+    return job.kept(solution), rough
+
+
+def _solve_carefully(job: _Job, ends: np.ndarray) -> tuple[Solution, ...]:
+    log.debug("merged windows")
+    _require_room(job, "Fitting ill-conditioned windows", len(ends), job.strips * job.length)
+    cores, chunk = (
+        merge_cores(job.rows, job.window, ends, job.objective.intercept),
+        job.step * job.length,
+    )
+    chunks = np.split(ends, range(chunk, len(ends), chunk))
+    return tuple(job.rows.backend.map(partial(_solve_merged, job, cores), chunks))
+
+
+def _solve_merged(job: _Job, cores: Cores, ends: np.ndarray) -> Solution:
+    compressed, sums = merge_windows(job.rows, cores, ends)
+    return job.kept(solve_squared(compressed, job.objective, sums))
 
 
 def _compressed_bytes(rows: Rows) -> int:
@@ -90,15 +133,14 @@ def _compressed_bytes(rows: Rows) -> int:
     return 8 * (p * (p + k) + 3 * (p + k) + 7)
 
 
-def _peak_bytes(
-    rows: Rows, options: Options, strips: int, chunk: int, windows: int, solved: int
-) -> int:
-    """The memory to solve `windows`, a `chunk` at a time, and gather them with those `solved`."""
-    (n, p, k), compressed = rows.sizes, _compressed_bytes(rows)
-    solution = 8 * ((p + 1) * (k + 1) + 2) + compressed * keeps_evidence(rows, n)
-    cutting = _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + _STRIP_COPIES * strips * compressed
-    copies = _DESCENT_COPIES if options.l1 is not None and k > 1 else _WINDOW_COPIES
-    in_hand = min(windows, chunk * rows.backend.map_width())
-    solving = cutting // 2 + copies * in_hand * compressed + windows * solution
-    gathering = (2 * windows + solved + n) * solution
-    return max(cutting, solving, gathering)
+def _require_room(job: _Job, purpose: str, windows: int, solved: int) -> None:
+    """To solve so many windows, a few strips at a time, and gather them with those `solved`."""
+    rows, (n, p, k), compressed = job.rows, job.rows.sizes, _compressed_bytes(job.rows)
+    solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * keeps_evidence(rows, n)
+    cutting = (
+        _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + _STRIP_COPIES * job.strips * compressed
+    )
+    in_hand = min(windows, job.step * job.length * rows.backend.map_width())
+    solving = cutting // 2 + _WINDOW_COPIES * in_hand * compressed + windows * solution
+    size = max(cutting, solving, (2 * windows + solved + n) * solution)
+    require_memory(rows.backend, size, purpose, "Fit a part of the series at a time.")

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import STATIC, Array, backend_of, kernel, record
+from .._backends import STATIC, Array, backend_of, epsilon, kernel, record, surely
 from .._errors import counted
 from .._inputs.arrays import require_together
 from .._inputs.categories import numeric
 from .._inputs.frames import Table, read_table
 from .._inputs.problem import result_dtype
-from .._matrix.precision import difference, root
+from .._matrix.elementary import root
+from .._matrix.precision import difference
 
 
 @record
@@ -36,7 +37,7 @@ class Standardizer:
             raise ValueError(f"X has shape {tuple(values.shape)}. Pass at least one row.")
         backend = backend_of(values)
         mean, scale = backend.call(_moments, values[:, None] if values.ndim == 1 else values)
-        if backend.surely(~backend.xp.isfinite(mean)):
+        if surely(~backend.xp.isfinite(mean)):
             raise ValueError(
                 "X has infinity, or values too large to sum, so it has no mean. Replace them, or "
                 "mark them as NaN."
@@ -86,14 +87,14 @@ def _deviations(values: Array, mean: Array) -> Array:
     backend = backend_of(values)
     kind, bits = backend.kind(values.dtype)
     if kind == "int" and bits >= 32:
-        return difference(backend, values, mean)
+        return difference(values, mean)
     return backend.cast(values, backend.wide) - mean
 
 
 @kernel
 def _moments(X: Array) -> tuple[Array, Array]:
     backend = backend_of(X)
-    xp, eps = backend.xp, backend.eps(result_dtype(backend, X.dtype, X.dtype))
+    xp, eps = backend.xp, epsilon(result_dtype(backend, X.dtype, X.dtype))
     rows = max(64, backend.block_bytes // 16 * X.shape[-2] // math.prod(X.shape))
 
     def about(centre: Array) -> tuple[Array, Array]:
@@ -119,5 +120,5 @@ def _moments(X: Array) -> tuple[Array, Array]:
         rough, _ = about(backend.full((1, X.shape[-1]), 0.0, backend.wide))
         offset, reach = about(rough)  # the second round makes the mean of a constant exact
     share = 1 - (offset / backend.safe_divisor(reach)) ** 2
-    mean, spread = rough + offset, reach * root(backend, share)
+    mean, spread = rough + offset, reach * root(share)
     return mean, xp.where(spread > eps * xp.abs(mean), spread, 1.0)

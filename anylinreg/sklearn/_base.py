@@ -1,5 +1,7 @@
 """What the estimators share: reading data as scikit-learn does, and its shapes."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from typing import Any, Self
@@ -9,8 +11,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import NUMPY, Array, backend_of, is_array, updated
-from .._fitting.path import read_grid
 from .._inputs.arrays import as_array, moved_to
+from .._inputs.options import read_grid
 from .._model.model import LinearModel
 
 _UNCHECKED = {"ensure_all_finite": False}

@@ -1,13 +1,24 @@
 """`GradientDescentRegressor`."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 from .._fitting.fit import fit
-from .._model.losses import Squared
+from .._model.losses import Loss, Squared
 from .._solvers.descent.settings import GradientDescent
 from ._base import Linear
 
-_SETTINGS = "learning_rate", "momentum", "batch_size", "max_epochs", "tol", "standardize", "seed"
+_SETTINGS = (
+    "learning_rate",
+    "momentum",
+    "batch_size",
+    "max_epochs",
+    "tol",
+    "standardize",
+    "seed",
+    "loss_tol",
+)
 
 
 class GradientDescentRegressor(Linear):
@@ -23,10 +34,11 @@ class GradientDescentRegressor(Linear):
         tol: float | None = None,
         standardize: bool | None = None,
         seed: int = 0,
-        loss: Any = None,
+        loss: Loss | None = None,
         l1: float = 0.0,
         l2: float = 0.0,
         fit_intercept: bool = True,
+        loss_tol: float | None = None,
     ) -> None:
         self.learning_rate = learning_rate
         self.momentum = momentum
@@ -39,6 +51,7 @@ class GradientDescentRegressor(Linear):
         self.l1 = l1
         self.l2 = l2
         self.fit_intercept = fit_intercept
+        self.loss_tol = loss_tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)

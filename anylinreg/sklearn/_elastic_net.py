@@ -1,5 +1,7 @@
 """`ElasticNet` and `Lasso`."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np

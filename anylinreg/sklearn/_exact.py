@@ -1,18 +1,23 @@
 """`LinearRegression` and `Ridge`."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, Self
 
 import numpy as np
 
-from .._backends import Array, updated
-from .._compress.compressed import Compressed
+from .._backends import Array, ArrayLike, updated
 from .._compress.sources import compress_problem
 from .._errors import RankWarning
-from .._fitting.fit import closed_form
+from .._fitting.fit import fit
 from .._fitting.request import read_request
 from .._inputs.problem import read_problem
-from .._model.penalty import read_penalty
+from .._model.model import LinearModel
+from .._model.penalty import Objective
+from .._solvers.exact.adjoint import exact_gradient
+from .._solvers.exact.tall import Unfactored
+from .._solvers.resumable import resume, solve_resumably
 from .._solvers.small import small_problem
 from ._base import Linear, read_alpha, total_weight
 
@@ -20,42 +25,70 @@ from ._base import Linear, read_alpha, total_weight
 class _Exact(Linear):
     """The closed form. It keeps its statistics, so `partial_fit` is exact."""
 
-    _compressed: Compressed
-    _held_alpha = 0.0
-    """The part of the penalty that those statistics already include."""
+    _statistics: Any
+    _least_alpha: float
+    """That which the statistics are accurate enough for; until they are factored, the fit's."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        return self._solve(X, y, weights, total_weight(X, weights), 0.0)
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. The result is that of one `fit` on all the rows so far."""
-        first = not hasattr(self, "_compressed")
-        data = self._read(X, y, sample_weight, reset=first)
-        compressed = compress_problem(read_problem(*data, allow_empty=not first))
-        compressed = compressed if first else self._compressed + compressed
-        total = compressed.backend.to_host(compressed.weight).item()
-        with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
-            return self._solve(compressed, None, None, total, self._held_alpha)
-
-    def _solve(self, X: Any, y: Any, weights: Any, total: float, held: float) -> Self:
-        alpha = read_alpha(getattr(self, "alpha", 0))
-        if held and np.min(alpha) < held:
-            raise ValueError(f"alpha was {held} in fit, and partial_fit cannot lower it. Fit anew.")
-        l2 = (alpha - held) / total
-        request = read_request(X, y, weights, self.fit_intercept, 0, l2, False, "raise")
-        solution = closed_form(request, lasting=True)
-        evidence = solution.evidence
-        assert evidence is not None
-        if held:
-            request = request.with_penalty(
-                "l2", read_penalty(alpha / total, "alpha", solution.coef)
-            )
-            solution = updated(solution, rank=None, involved=None)
-        model = request.model(solution)
-        self._compressed = updated(evidence.compressed, layout=request.layout)
-        self._held_alpha = alpha if evidence.holds_penalty else held
+        alpha = self._alpha()
+        request = read_request(
+            X, y, weights, self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
+        )
+        arguments = request.data, request.objective
+        solution = request.backend.call_opaque(solve_resumably, *arguments, gradient=exact_gradient)
+        model, self._statistics = request.model(solution), solution.statistics
+        self._least_alpha = (
+            float(np.min(alpha)) if isinstance(self._statistics, Unfactored) else 0.0
+        )
         return self._present(model, squeeze=hasattr(self, "alpha"))
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The result is that of one `fit` on all the rows so far.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If `alpha` has been lowered so far since `fit` that dependent columns leave the result
+            to rounding.
+
+        Examples
+        --------
+        >>> from anylinreg.sklearn import LinearRegression
+        >>> LinearRegression().fit([[0], [1]], [1, 3]).partial_fit([[2]], [8]).coef_
+        array([3.5])
+        """
+        first, alpha = not hasattr(self, "_statistics"), self._alpha()
+        problem = read_problem(*self._read(X, y, sample_weight, reset=first), allow_empty=not first)
+        compressed, least = compress_problem(problem), 0.0
+        if not first:
+            before, share = resume(self._statistics)
+            least = self._least_alpha * (share if before is not self._statistics else 1)
+            compressed = updated(before, layout=self.model_._layout) + compressed
+        if np.min(alpha) < least:
+            raise ValueError(
+                f"The columns are too collinear to go on from fit with alpha below {least:.3g}. "
+                "Fit anew."
+            )
+        l2 = alpha / compressed.backend.to_host(compressed.weight).item()
+        with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
+            model = fit(compressed, fit_intercept=self.fit_intercept, l2=l2)
+        self._statistics, self._least_alpha = compressed, least
+        return self._present(model, squeeze=hasattr(self, "alpha"))
+
+    def _alpha(self) -> Any:
+        return 0.0
 
 
 class LinearRegression(_Exact):
@@ -83,9 +116,12 @@ class LinearRegression(_Exact):
     @property
     def singular_(self) -> Array:
         """The singular values of the centred, weighted X."""
-        compressed = self._compressed
-        backend, X = compressed.backend, small_problem(compressed, self.fit_intercept).X
-        values = backend.singular_values(X * backend.xp.sqrt(compressed.weight))
+        compressed = self._statistics
+        backend, X = (
+            compressed.backend,
+            small_problem(compressed, Objective(intercept=self.fit_intercept)).X,
+        )
+        values = backend.xp.linalg.svdvals(X * backend.xp.sqrt(compressed.weight))
         missing = min(int(compressed.n_rows), X.shape[1]) - values.shape[0]  # centring drops a row
         zeros = backend.full((max(missing, 0),), 0.0, values.dtype)
         return backend.cast(backend.xp.concat([values, zeros]), compressed.dtype)
@@ -115,11 +151,13 @@ class Ridge(_Exact):
         self.positive = positive
         self.random_state = random_state
 
-    def _solve(self, X: Any, y: Any, weights: Any, total: float, held: float) -> Self:
+    def _alpha(self) -> Any:
         if self.solver not in ("auto", "cholesky", "svd"):
             raise ValueError(
                 f'solver={self.solver!r} is not supported: this Ridge is always exact. Use "auto".'
             )
-        super()._solve(X, y, weights, total, held)
+        return read_alpha(self.alpha)
+
+    def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
         self.n_iter_, self.solver_ = 1, "cholesky"
-        return self
+        return super()._present(model)

@@ -1,5 +1,7 @@
 """`RidgeCV`."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any, Self
 
@@ -10,7 +12,7 @@ from .._compress.sources import compress_problem
 from .._fitting.cross_validation.leave_one_out import leave_one_out
 from .._fitting.request import read_request
 from .._inputs.problem import Problem
-from .._solvers.exact.solve import solve_compressed
+from .._solvers.choose import solve_squared
 from ._base import Linear, read_alpha, total_weight
 from ._exact import Ridge
 
@@ -61,7 +63,9 @@ class RidgeCV(Linear):
         compressed = compress_problem(Problem(rows, request.layout))
         # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
         solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
-        errors = backend.call_opaque(solver, rows, compressed, request.options, gradient="RidgeCV")
+        errors = backend.call_opaque(
+            solver, rows, compressed, request.objective, gradient="RidgeCV"
+        )
         scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
         scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
         best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
@@ -70,6 +74,6 @@ class RidgeCV(Linear):
             X, y, weights, self.fit_intercept, 0, self.alpha_ / total, False, "raise"
         )
         solution = backend.call_opaque(
-            solve_compressed, compressed, request.options, rows, gradient="RidgeCV"
+            solve_squared, compressed, request.objective, rows, gradient="RidgeCV"
         )
         return self._present(request.model(solution))

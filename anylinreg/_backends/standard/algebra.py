@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..records import Array
+from ..types import Array, epsilon, tiniest
 from .arrays import Arrays
 
 
@@ -15,16 +15,10 @@ class Algebra(Arrays):
         """The values, with 1 in place of 0: safe to divide by."""
         return self.xp.where(values == 0, 1.0, values)
 
-    def clamp(self, values: Array, limit: Array | float) -> Array:
-        """The values, kept between -limit and limit."""
-        if isinstance(limit, float):
-            return self.xp.clip(values, -limit, limit)
-        return self.xp.minimum(self.xp.maximum(values, -limit), limit)
-
     def power_of_two(self, sizes: Array) -> Array:
         """A power of two within a factor of two below each size; for 0, one near 1."""
-        xp, eps = self.xp, self.eps(sizes.dtype)
-        smallest = self.tiny(sizes.dtype) / eps
+        xp, eps = self.xp, epsilon(sizes.dtype)
+        smallest = tiniest(sizes.dtype) / eps
         sizes = xp.where(sizes > smallest, sizes, smallest + self.cast(sizes == 0, sizes.dtype))
         return (xp.nextafter(sizes, sizes + sizes) - sizes) / eps
 
@@ -42,10 +36,6 @@ class Algebra(Arrays):
         """The diagonal of aᵀ b, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
-    def count(self, flags: Array, axis: int) -> Array:
-        """How many flags are set along an axis, which is kept."""
-        return self.xp.sum(self.cast(flags, self.index), axis=axis, keepdims=True)
-
     def diagonal(self, matrix: Array) -> Array:
         """The diagonal, as a row."""
         return self.xp.linalg.diagonal(matrix)[..., None, :]
@@ -62,10 +52,6 @@ class Algebra(Arrays):
         largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
         scaled = matrix / self.safe_divisor(largest)
         return largest * xp.sqrt(self.column_dots(scaled, scaled))
-
-    def append_sum(self, matrix: Array, block: Array) -> Array:
-        """`matrix` with one more row: the sum of the rows of `block`."""
-        return self.xp.concat([matrix, self.xp.sum(block, axis=-2, keepdims=True)], axis=-2)
 
     def median(self, block: Array) -> Array:
         """The median of each column, as a row."""
@@ -106,11 +92,3 @@ class Algebra(Arrays):
     def qr_r(self, matrix: Array) -> Array:
         """The R of a reduced QR decomposition."""
         return self.xp.linalg.qr(matrix)[1]
-
-    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        """The reduced singular value decomposition: U, s, Vᵀ."""
-        U, s, Vt = self.xp.linalg.svd(matrix, full_matrices=False)
-        return U, s, Vt
-
-    def singular_values(self, matrix: Array) -> Array:
-        return self.xp.linalg.svdvals(matrix)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records import Array, DType
+from ..types import Array, DType
 
 ACCELERATOR = {"on_host": False, "block_bytes": 1 << 29, "batch_bytes": 1 << 29, "gram_leaves": 1}
 """The settings of a `Backend` on a GPU, which wants few and large operations."""
@@ -61,14 +61,6 @@ class Arrays:
             return "int", self.xp.iinfo(dtype).bits
         return ("int", 1) if self.xp.isdtype(dtype, "bool") else (str(dtype), 0)
 
-    def eps(self, dtype: DType) -> float:
-        """The spacing of float32 or float64 at 1."""
-        return 2.0**-23 if dtype == self.xp.float32 else 2.0**-52
-
-    def tiny(self, dtype: DType) -> float:
-        """The smallest normal float32 or float64."""
-        return 2.0**-126 if dtype == self.xp.float32 else 2.0**-1022
-
     def product_dtype(self, dtype: DType) -> DType:
         """The dtype to multiply in, to get at least the full precision of `dtype`."""
         return dtype
@@ -97,10 +89,6 @@ class Arrays:
     def to_host(self, array: Array) -> np.ndarray:
         """A NumPy array of the same values."""
         return np.from_dlpack(array, device="cpu")
-
-    def read(self, array: Array) -> np.ndarray | None:
-        """The values of a small array, or None under a transform that hides them."""
-        return None if self.is_traced(array) else self.to_host(array)
 
     def is_traced(self, array: Array) -> bool:
         """Whether a transform hides the values."""

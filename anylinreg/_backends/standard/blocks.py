@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..records import Array, tree_map
+from ..records import tree_map
+from ..types import Array
 from .arrays import Arrays
 
 T = TypeVar("T")
@@ -102,26 +103,6 @@ class RowBlocks(Arrays):
     def take_rows(self, array: Array, rows: Array) -> Array:
         """The rows at some indices, which are not negative."""
         return self.xp.take(array, rows, axis=-2)
-
-    def pick_rows(self, array: Array, rows: Array) -> Array:
-        """(..., sets, size, m): for each problem, its rows at the indices (..., sets, size)."""
-        xp, (*batch, n, m) = self.xp, array.shape
-        if batch:
-            rows = rows + xp.reshape(n * self.arange(math.prod(batch)), (*batch, 1, 1))
-        picked = self.take_rows(xp.reshape(array, (-1, m)), xp.reshape(rows, (-1,)))
-        return xp.reshape(picked, (*rows.shape, m))
-
-    def picker(self, index: Array, width: int) -> Callable[[Array], Array]:
-        """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
-        xp, lead = self.xp, index.shape[:-1]
-        starts = xp.reshape(width * self.arange(math.prod(lead)), (*lead, 1))
-        flat = xp.reshape(starts + index, (-1,))
-        return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
-
-    def transposed(self, matrix: Array) -> Array:
-        """The transpose, stored so that its rows are quick to pick."""
-        flat = self.xp.reshape(matrix.mT, (-1,))
-        return self.xp.reshape(flat, matrix.mT.shape)
 
     def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
         if array is None:

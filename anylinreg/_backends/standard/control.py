@@ -1,63 +1,54 @@
 """Branches, loops and calls that a transform can follow."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..records import Array, tree_map
+from ..records import tree_map
+from ..types import Array
 from .arrays import Arrays
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 HIGHER_ORDER = "the gradient of a fit"
+_MOST = 0.7
+"""Beyond this share of a batch, picking the problems out costs more than it saves."""
 
 
 class Control(Arrays):
     def any(self, flags: Array) -> bool:
         return bool(self.xp.any(flags))
 
-    def maybe(self, flags: Array) -> bool:
-        """Whether a flag is set, or might be because a transform hides them."""
-        values = self.read(flags)
-        return values is None or bool(values.any())
-
-    def surely(self, flags: Array) -> bool:
-        """Whether a flag is seen to be set. Under a transform nothing can be raised."""
-        values = self.read(flags)
-        return values is not None and bool(values.any())
-
     def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
         """`step(state)` if any flag is set. The step must be harmless where none is."""
         return step(state) if self.any(flags) else state
 
-    def apply_where(self, flags: Array, fix: Callable[[U, T], T], given: U, state: T) -> T:
-        """`fix(given, state)`, on just the problems of a batch that have a flag set.
+    def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
+        """`fix(*given)` in place of `state`, for just the problems of a batch that have a flag set.
 
-        The flags are (..., 1, k), and all arrays share their leading axes. As with `when`, the
-        fix must be harmless to the other problems.
+        The flags are (..., 1, k). As with `when`, the fix must be harmless to the other problems.
         """
         if not self.any(flags):
             return state
-        if flags.ndim == 2 or (known := self.read(flags)) is None:
-            return fix(given, state)
-        chosen = known.reshape(len(known), -1).max(axis=1)
-        if chosen.mean() > 0.7:
-            return fix(given, state)
+        if flags.ndim == 2 or self.is_traced(flags):
+            return fix(*given)
+        chosen, axis = self.to_host(flags).reshape(flags.shape[0], -1).max(axis=1), -flags.ndim
+        if chosen.mean() > _MOST:
+            return fix(*given)
         index = self.from_host(np.flatnonzero(chosen))
-        some = fix(*self.gather([(given, state)], index))
         places = np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
-        return self.gather((state, some), self.from_host(places))
 
-    def gather(self, batches: Sequence[T], places: Array) -> T:
-        """The problems at these places, were the batches laid end to end."""
+        def pick(places: Array, *parts: Array) -> Array:
+            if parts[0].ndim < -axis or parts[0].shape[axis] == 1:  # all problems share it
+                return parts[0]
+            whole = self.xp.concat(parts, axis=axis) if parts[1:] else parts[0]
+            return self.xp.take(whole, places, axis=axis)
 
-        def pick(*parts: Array) -> Array:
-            whole = parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
-            return self.xp.take(whole, places, axis=0)
-
-        return tree_map(pick, *batches)
+        fixed = fix(*tree_map(functools.partial(pick, index), given))
+        return tree_map(functools.partial(pick, self.from_host(places)), state, fixed)
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""

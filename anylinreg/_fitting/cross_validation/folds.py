@@ -2,22 +2,25 @@
 
 import numbers
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._backends import Array, kernel, updated
+from ..._backends import Array, kernel
 from ..._compress.compressed import Compressed, merge
+from ..._compress.totals import Totals
 from ..._errors import counted
 from ..._inputs.labels import factorize
+from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Options
+from ..._model.penalty import Objective
 from ..._model.scoring import compressed_rmse
 from ..._progress import progress_bar
 from ..._solvers.choose import solve_path
 from ..._solvers.exact.inverse import Inverse, invert
-from ..._solvers.exact.refine import scoring_tolerance
 from ..._solvers.exact.ridge import Found, by_band
+from ..._tolerances import SCORING_ERROR
 from ..report import warn_if_unconverged
 
 
@@ -42,13 +45,13 @@ def fold_members(folds: Any, rows: Rows, shuffle: bool, seed: int, index: Any) -
 
 
 def fold_errors(
-    parts: Sequence[Compressed], options: Options, name: str, grid: np.ndarray, progress: bool
+    parts: Sequence[Compressed], objective: Objective, name: str, grid: np.ndarray, progress: bool
 ) -> Array:
     """The weighted mean squared error, (g, 1, k), of predicting each part from the others."""
     errors, weight = 0.0, sum(part.weight for part in parts)
     with progress_bar(progress, total=len(parts), unit="fold") as bar:
         for train, held in leave_each_out(parts, None):
-            errors = errors + held_out_errors(train, held, options, name, grid) * (
+            errors = errors + held_out_errors(train, held, objective, name, grid) * (
                 held.weight / weight
             )
             bar.update(1)
@@ -69,42 +72,36 @@ def leave_each_out(
 
 
 def held_out_errors(
-    train: Compressed, held: Compressed, options: Options, name: str, grid: np.ndarray
+    train: Compressed, held: Compressed, objective: Objective, name: str, grid: np.ndarray
 ) -> Array:
     """The mean squared error on one fold, (g, 1, k)."""
     backend = train.backend
-    if name == "l1" or options.l1 is not None:
-        solution = solve_path(train, options, name, grid)
+    if name == "l1" or objective.penalty.l1 is not None:
+        solution = solve_path(train, objective, name, grid)
         warn_if_unconverged(solution)
         return compressed_rmse(held, (solution.coef, solution.intercept), solution.anchor) ** 2
-    stack = backend.from_host(grid[:, None, None], backend.wide)
+    stacked = objective.with_penalty(l2=backend.from_host(grid[:, None, None], backend.wide))
+    return by_band(partial(_band_errors, train, held, len(grid)), stacked)[0][0]
 
-    def solve(options: Options) -> Found:
-        inverse = invert(train, options, scoring_tolerance(train.single))[1]
-        return (_ridge_errors(held, train, inverse, options, stack),), ()
 
-    return by_band(solve, updated(options, l2=stack), backend)[0][0]
+def _band_errors(train: Compressed, held: Compressed, count: int, objective: Objective) -> Found:
+    _, inverse = invert(train, objective, SCORING_ERROR[train.single])
+    return (_ridge_errors(held, train, inverse, intercept=objective.intercept, count=count),), ()
 
 
 @kernel
 def _ridge_errors(
-    held: Compressed, train: Compressed, inverse: Inverse, options: Options, stack: Array
+    held: Compressed, train: Totals, inverse: Inverse, *, intercept: bool, count: int
 ) -> Array:
     """Works in the basis of the factorisation, one penalty at a time, and forms no coefficients."""
-    backend, ridge = held.backend, inverse.ridge
-    xp = backend.xp
-
-    def with_bias(rows: Array, mean: tuple[Array, Array], origin: tuple[Array, Array]) -> Array:
-        gap = (mean[0] - origin[0]) + (mean[1] - origin[1]) if options.intercept else mean[0]
-        return xp.concat([rows, gap], axis=-2)
-
-    X = inverse.project(with_bias(held.factor, held.x_mean, train.x_mean))
-    y = with_bias(held.targets, held.y_mean, train.y_mean)
-
-    def error(l2: Array | None) -> Array:
-        residual = y - ridge.shrunk(X.mT, l2).mT @ ridge.rotated
-        return backend.column_dots(residual, residual) + held.leftover**2
-
-    if ridge.stiffness is None:
-        return error(None) + 0 * stack
-    return xp.stack([error(options.l2[i, ...]) for i in range(stack.shape[0])])  # type: ignore[index]
+    backend, ridge, l2 = held.backend, inverse.ridge, inverse.penalty.l2
+    # One more row stands for the gap between the means, which is the bias of the predictions.
+    x_gap, y_gap = held.x_mean[0], held.y_mean[0]
+    if intercept:
+        x_gap = (x_gap - train.x_mean[0]) + (held.x_mean[1] - train.x_mean[1])
+        y_gap = (y_gap - train.y_mean[0]) + (held.y_mean[1] - train.y_mean[1])
+    X, y = inverse.project(joined([held.factor, x_gap], -2)), joined([held.targets, y_gap], -2)
+    penalties = [None] if l2 is None else [l2[i, ...] for i in range(count)]
+    residuals = (y - ridge.shrunk(X.mT, each).mT @ ridge.rotated for each in penalties)
+    errors = backend.xp.stack([backend.column_dots(r, r) for r in residuals]) + held.leftover**2
+    return backend.xp.broadcast_to(errors, (count, *errors.shape[1:]))

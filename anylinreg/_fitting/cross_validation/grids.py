@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from ..._backends import updated
+from ..._backends import epsilon
 from ..._compress.compressed import Compressed
-from ..._model.penalty import Options
+from ..._model.penalty import Objective
 from ..._solvers.small import small_problem
 
 
-def automatic_grid(compressed: Compressed, options: Options, name: str) -> np.ndarray:
+def automatic_grid(compressed: Compressed, objective: Objective, name: str) -> np.ndarray:
     """An ascending grid, from too light to matter to heavy enough to zero every coefficient."""
     backend = compressed.backend
     xp = backend.xp
-    problem = small_problem(compressed, options.intercept)
-    metric = problem.metric(updated(options, **{name: problem.error}))
+    problem = small_problem(compressed, objective.with_penalty(**{name: compressed.eps}))
+    metric = problem.metric
     X, varies = problem.X / metric, ~backend.to_host(problem.constant)
     if not varies.any():
         return np.ones(1)
@@ -31,6 +31,6 @@ def automatic_grid(compressed: Compressed, options: Options, name: str) -> np.nd
         return np.geomspace(lightest, heaviest, count)
     # l2 halves the part of the fit along a direction whose variance it equals.
     variances = backend.to_host(xp.linalg.eigvalsh(X @ X.mT)).astype(np.float64)
-    real = variances[variances > 100 * backend.eps(backend.wide) * variances.max()]
+    real = variances[variances > 100 * epsilon(backend.wide) * variances.max()]
     low, high = 1e-6 * min(real.min(), narrowest**2), 1e3 * real.max()
     return np.geomspace(low, high, min(64, math.ceil(3 * math.log10(high / low))))

@@ -3,23 +3,39 @@
 The formula divides by 1 - leverage. Only the few rows for which rounding hides that are refitted.
 """
 
-import functools
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, kernel, tree_map, updated
+from ..._backends import Array, epsilon, kernel, surely, tree_map, updated
 from ..._compress.compressed import Compressed
-from ..._compress.factor import compress_strictly, is_wide
+from ..._compress.factor import compress_strictly
+from ..._compress.totals import Totals
+from ..._compress.wide import is_wide
+from ..._matrix.matrix import Dense
 from ..._matrix.rows import Block, Blocking, Rows
-from ..._model.penalty import Options
+from ..._model.penalty import Objective
 from ..._solvers.exact.inverse import Inverse, invert
-from ..._solvers.exact.refine import scoring_tolerance
 from ..._solvers.exact.ridge import bands_of
+from ..._tolerances import LIGHT_PENALTY, NOISE_ROUNDINGS, SCORING_ERROR
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
 
+class _Formula(NamedTuple):
+    intercept: bool
+    wide: bool
+    fixed_sum: bool
+    snap: bool
+    """Whether a leverage within rounding of 1 is taken to be 1."""
+
+
 def leave_one_out(
-    rows: Rows, compressed: Compressed, options: Options, grid: np.ndarray, fixed_sum: bool = False
+    rows: Rows,
+    compressed: Compressed,
+    objective: Objective,
+    grid: np.ndarray,
+    fixed_sum: bool = False,
 ) -> Array:
     """The weighted mean squared error, (g, 1, k), of predicting each row from all the others.
 
@@ -34,11 +50,7 @@ def leave_one_out(
     wide, plain = is_wide(rows), compressed
     if wide:
         compressed = _with_unit_targets(rows, compressed)
-
-    def factor(least: float) -> Inverse:
-        both = backend.from_host([[[least]], [[2 * least + 1]]], backend.wide)  # to serve any
-        allowed = scoring_tolerance(compressed.single)
-        return invert(compressed, updated(options, l2=both), allowed)[1]
+    factor = partial(_factor, compressed, objective)
 
     # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
     unpenalised, refitted = factor(0.0), 0.0
@@ -47,25 +59,32 @@ def leave_one_out(
         if wide:
             hard = dominant_rows(rows, unpenalised)
         else:
-            hard = pinned_by_leverage(rows, compressed, unpenalised, lightest, options.intercept)
-    if backend.surely(hard):
-        rows, refitted = refit(rows, hard, plain, options, grid, fixed_sum)
+            hard = pinned_by_leverage(rows, compressed, unpenalised, lightest, objective.intercept)
+    if surely(hard):
+        rows, refitted = refit(rows, hard, plain, objective, grid, fixed_sum)
     stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
-    light = np.sqrt(grid) * stiffest <= (1e2 if backend.wide == backend.xp.float32 else 1e5)
-    if not wide and backend.surely(~is_sharp(unpenalised)):
+    light = np.sqrt(grid) * stiffest <= LIGHT_PENALTY[backend.wide == backend.xp.float32]
+    if not wide and surely(~is_sharp(unpenalised)):
         light = grid == 0  # the penalty makes for a better start
     bands = bands_of(np.where(light, 0, grid), backend)
-    grid = np.maximum(grid, (backend.eps(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
-    score = functools.partial(_errors, intercept=options.intercept, wide=wide, fixed_sum=fixed_sum)
+    grid = np.maximum(grid, (epsilon(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
     errors = {}
     for band in np.unique(bands):
         members = np.flatnonzero(bands == band)
         inverse = unpenalised if band < 0 else factor(grid[members].min())
         penalties = backend.from_host(grid[members], backend.wide)
         with rows.sharing():
-            found = score(rows, compressed, inverse, penalties, snap=bool(band < 0))
+            how = _Formula(objective.intercept, wide, fixed_sum, snap=bool(band < 0))
+            found = _errors(rows, compressed, inverse, penalties, how=how)
         errors.update({int(i): found[j, ...] for j, i in enumerate(members)})
     return backend.xp.stack([errors[i] for i in range(len(grid))]) + refitted
+
+
+def _factor(compressed: Compressed, objective: Objective, least: float) -> Inverse:
+    """An inverse that serves any penalty from `least` up."""
+    backend = compressed.backend
+    both = backend.from_host([[[least]], [[2 * least + 1]]], backend.wide)
+    return invert(compressed, objective.with_penalty(l2=both), SCORING_ERROR[compressed.single])[1]
 
 
 def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
@@ -77,15 +96,10 @@ def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
     backend, (n, _, k) = rows.backend, rows.sizes
     xp, origin = backend.xp, compressed.y_mean[0]
     # In one compression with y: where the factor is singular, two need not share a rotation.
-    _, y, weights = rows.whole((None, origin))
+    _, y, weights = rows.load((None, origin))
     unit = None if weights is None else backend.full((1, 1), 1.0, backend.wide)
-    y, large = (
-        xp.concat([y, backend.eye(n, backend.wide)], axis=-1),
-        (rows.large_integers[0], False),
-    )
-    both = compress_strictly(
-        updated(rows, y=y, weights=weights, weight_unit=unit, large_integers=large)
-    )
+    y = Dense(xp.concat([y, backend.eye(n, backend.wide)], axis=-1))
+    both = compress_strictly(updated(rows, y=y, weights=weights, weight_unit=unit))
     mean = tree_map(
         lambda own, new: xp.concat([own, new[:, k:]], axis=-1), compressed.y_mean, both.y_mean
     )
@@ -93,50 +107,41 @@ def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
 
 
 @kernel
-def _errors(
-    rows: Rows,
-    compressed: Compressed,
-    inverse: Inverse,
-    grid: Array,
-    *,
-    intercept: bool,
-    snap: bool,
-    wide: bool,
-    fixed_sum: bool,
-) -> Array:
-    backend, ridge = rows.backend, inverse.ridge
-    xp, (n, _, k) = backend.xp, rows.sizes
-    total = rows.in_block_units(compressed.weight)
-    rotated, (y_mean, y_low) = ridge.rotated[:, :k], (part[:, :k] for part in compressed.y_mean)
+def _errors(rows: Rows, totals: Totals, inverse: Inverse, grid: Array, *, how: _Formula) -> Array:
+    n, _, k = rows.sizes
+    origins = (totals.x_mean[0], totals.y_mean[0][:, :k]) if how.intercept else (None, None)
+    on_block = partial(
+        _block_errors, totals, rows.in_block_units(totals.weight), inverse, grid, how
+    )
+    return rows.total(
+        on_block, origins, Blocking(n, 1, n) if how.wide else rows.blocking(shrink=2)
+    )[0]
 
-    def on_block(block: Block) -> tuple[Array, ...]:
-        X, y, weights = block
-        share = 1 / total if weights is None else weights / total
-        if wide:
-            Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share)
+
+def _block_errors(
+    totals: Totals, total: Array, inverse: Inverse, grid: Array, how: _Formula, block: Block
+) -> tuple[Array]:
+    backend, ridge, (X, y, weights) = totals.backend, inverse.ridge, block
+    xp, k, share = backend.xp, y.shape[-1], 1 / total if weights is None else weights / total
+    if how.intercept:
+        X, y = X if how.wide else X - totals.x_mean[1], y - totals.y_mean[1][:, :k]
+    Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share) if how.wide else inverse.project(X)
+    squares, rotated = Q * Q, ridge.rotated[:, :k]
+    gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
+    residual = y - Q @ rotated
+    if how.snap:
+        through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.wide)
+        gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
+
+    errors = []
+    for i in range(grid.shape[0]):
+        extra = ridge.extra(grid[i] if how.fixed_sum else grid[i] * (1 - share.mT)).mT
+        lost = extra / (1 + extra)
+        if weights is None:
+            held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
         else:
-            Q = inverse.project(X - compressed.x_mean[1] if intercept else X)
-        squares, residual = Q * Q, (y - y_low if intercept else y) - Q @ rotated
-        leverage = share * (xp.sum(squares, axis=-1, keepdims=True) + float(intercept))
-        gap = 1 - leverage
-        if snap:  # a row that the fit passes through
-            through = gap < 16 * inverse.error + 64 * backend.eps(backend.wide)
-            gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
-
-        def error(l2: Array) -> Array:
-            extra = ridge.extra(l2 if fixed_sum else l2 * (1 - share.mT)).mT
-            lost = extra / (1 + extra)
-            if weights is None:
-                held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
-            else:
-                held_out = (Q * lost) @ rotated
-                lifted = xp.sum(squares * lost, axis=-1, keepdims=True)
-            held_out += residual
-            held_out *= held_out
-            return backend.inner(share / (gap + share * lifted) ** 2, held_out)
-
-        return (xp.stack([error(grid[i]) for i in range(grid.shape[0])]),)
-
-    origins = (compressed.x_mean[0], y_mean) if intercept else (None, None)
-    blocking = Blocking(n) if wide else rows.blocking(backend.wide, shrink=2)
-    return rows.total(on_block, backend.wide, blocking, origins)[0]
+            held_out, lifted = (Q * lost) @ rotated, xp.sum(squares * lost, axis=-1, keepdims=True)
+        held_out += residual
+        held_out *= held_out
+        errors.append(backend.inner(share / (gap + share * lifted) ** 2, held_out))
+    return (xp.stack(errors),)

@@ -1,14 +1,18 @@
 """Find the few rows whose leave-one-out error rounding would spoil, and refit without each."""
 
+import operator
+from functools import partial
+
 import numpy as np
 
-from ..._backends import Array, kernel, updated
+from ..._backends import Array, epsilon, kernel, surely, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
+from ..._matrix.elementary import count_true
 from ..._matrix.rows import Block, Rows
-from ..._model.penalty import Options
+from ..._model.penalty import Objective
 from ..._solvers.exact.inverse import Inverse
-from ..._solvers.exact.refine import scoring_tolerance
+from ..._tolerances import DOMINANT_ROW, DOMINANT_WEIGHT, SCORING_ERROR
 from .folds import held_out_errors, leave_each_out
 
 
@@ -19,9 +23,11 @@ def dominant_rows(rows: Rows, inverse: Inverse) -> Array:
     """
     backend, ridge, n = rows.backend, inverse.ridge, rows.sizes[0]
     reach = backend.to_host(backend.column_norms(ridge.rotated[:, -n:] * ridge.stiffness)).T
-    weights = backend.to_host(rows.whole().weights_or_ones())
+    weights = backend.to_host(rows.load().weights_or_ones())
     slack = reach / np.sqrt(weights)  # how far a little penalty pulls the fit from each row
-    hard = (slack < 1e-2 * np.median(slack)) | (weights.min() < 1e-8 * weights.max())
+    hard = (slack < DOMINANT_ROW * np.median(slack)) | (
+        weights.min() < DOMINANT_WEIGHT * weights.max()
+    )
     return backend.from_host(hard)
 
 
@@ -29,9 +35,8 @@ def pinned_by_leverage(
     rows: Rows, compressed: Compressed, inverse: Inverse, l2: Array, intercept: bool
 ) -> Array:
     """Of tall data, as a column: the rows whose leverage at this penalty is nearly 1."""
-    backend = rows.backend
     pinned, resolved = _near_one(rows, compressed, inverse, l2, intercept=intercept)
-    if not backend.surely(pinned & resolved):
+    if not surely(pinned & resolved):
         return pinned
     return pinned & ~(resolved & _lone(rows, pinned, intercept))
 
@@ -41,30 +46,28 @@ def _near_one(
     rows: Rows, compressed: Compressed, inverse: Inverse, l2: Array, *, intercept: bool
 ) -> tuple[Array, Array]:
     """Those rows; and the rows for which rounding does not hide how a light penalty moves them."""
-    backend = rows.backend
-    xp, wide = backend.xp, backend.wide
-    total = rows.in_block_units(compressed.weight)
-    least = xp.clip(1e9 * inverse.error, 1e-6, 1e-3)
-    origins = (compressed.x_mean[0] if intercept else None, None)
+    on_block = partial(
+        _near_one_in, inverse, l2, rows.in_block_units(compressed.weight), intercept, rows.single
+    )
+    return rows.map(on_block, (compressed.x_mean[0] if intercept else None, None))
 
-    def on_block(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
-        block = rows.load(X, y, weights, wide, origins)
-        Q = inverse.project(block.X)
-        reach = (Q * Q) @ (1 / (1 + inverse.ridge.extra(l2))) + float(intercept)
-        # A light penalty moves each direction by the square of its stiffness.
-        moves = xp.square(inverse.ridge.stiffness)
-        blur = inverse.error * xp.max(moves) * xp.sum(Q * Q, axis=-1, keepdims=True)
-        resolved = (blur < scoring_tolerance(compressed.single) * ((Q * Q) @ moves)) & is_sharp(
-            inverse
-        )
-        return 1 - reach * block.weights_or_ones() / total < least, resolved
 
-    return backend.map_rows(on_block, (rows.X, rows.y, rows.weights), rows.blocking(wide).rows)
+def _near_one_in(
+    inverse: Inverse, l2: Array, total: Array, intercept: bool, single: bool, block: Block
+) -> tuple[Array, Array]:
+    xp, squares = inverse.backend.xp, inverse.project(block.X) ** 2
+    reach = squares @ (1 / (1 + inverse.ridge.extra(l2))) + float(intercept)
+    # A light penalty moves each direction by the square of its stiffness.
+    moves = xp.square(inverse.ridge.stiffness)
+    blur = inverse.error * xp.max(moves) * xp.sum(squares, axis=-1, keepdims=True)
+    resolved = (blur < SCORING_ERROR[single] * (squares @ moves)) & is_sharp(inverse)
+    gap = 1 - reach * block.weights_or_ones() / total
+    return gap < xp.clip(1e9 * inverse.error, 1e-6, 1e-3), resolved
 
 
 def is_sharp(unpenalised: Inverse) -> Array:
     """Whether light penalties can be reached from the factorisation that has none."""
-    return unpenalised.error <= 1e4 * unpenalised.backend.eps(unpenalised.error.dtype)
+    return unpenalised.error <= 1e4 * epsilon(unpenalised.error.dtype)
 
 
 def _lone(rows: Rows, pinned: Array, intercept: bool) -> Array:
@@ -74,23 +77,24 @@ def _lone(rows: Rows, pinned: Array, intercept: bool) -> Array:
     """
     backend = rows.backend
     usual = int(np.argmin(backend.to_host(pinned)[:, 0] | rows.deleted()))
-    origins = rows.take(slice(usual, usual + 1)).whole().X if intercept else None, None
-    wide, blocking = backend.wide, rows.blocking(backend.wide)
+    origins = rows.take(slice(usual, usual + 1)).load().X if intercept else None, None
+    (counts,) = rows.fold(
+        lambda block: (count_true(_varying(block), axis=-2),), operator.add, origins
+    )
+    return rows.map(lambda block: count_true(_varying(block) & (counts == 1), axis=-1) > 0, origins)
 
-    def varying(block: Block) -> Array:
-        return (block.X != 0) & (block.weights_or_ones() > 0)
 
-    (counts,) = rows.total(lambda b: (backend.count(varying(b), axis=-2),), wide, blocking, origins)
-
-    def lone(X: Array, y: Array, weights: Array | None) -> Array:
-        odd = varying(rows.load(X, y, weights, wide, origins)) & (counts == 1)
-        return backend.xp.any(odd, axis=-1, keepdims=True)
-
-    return backend.map_rows(lone, (rows.X, rows.y, rows.weights), blocking.rows)
+def _varying(block: Block) -> Array:
+    return (block.X != 0) & (block.weights_or_ones() > 0)
 
 
 def refit(
-    rows: Rows, pinned: Array, total: Compressed, options: Options, grid: np.ndarray, fixed: bool
+    rows: Rows,
+    pinned: Array,
+    total: Compressed,
+    objective: Objective,
+    grid: np.ndarray,
+    fixed: bool,
 ) -> tuple[Rows, Array]:
     """The rows with these deleted, and their part of the errors."""
     backend = rows.backend
@@ -102,6 +106,6 @@ def refit(
     errors = 0.0
     for train, held in leave_each_out(alone, compress_strictly(rest)):
         penalties = grid * (backend.to_host(total.weight / train.weight).item() if fixed else 1)
-        found = held_out_errors(train, held, options, "l2", penalties)
+        found = held_out_errors(train, held, objective, "l2", penalties)
         errors = errors + found * (held.weight / total.weight)
     return rest, errors

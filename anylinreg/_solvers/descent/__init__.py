@@ -1,1 +1,1 @@
-"""Gradient descent: the objective, the loop, and the choices that make it need no tuning."""
+"""Gradient descent. Read `loop.py` first, and then `rules.py` and `stopping.py` beside it."""

@@ -1,14 +1,19 @@
-"""Make the automatic choices: the coordinates, the step, and when to stop."""
+"""Make the choices that depend on the data: the coordinates, the step, and when to stop."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import field
+from functools import partial
+from typing import Any
 
-from ..._backends import Array, Backend, kernel, record, tree_map, updated
+from ..._backends import STATIC, Array, Record, epsilon, kernel, maybe, tree_map, updated
 from ..._compress.compressed import Compressed
+from ..._compress.factor import compress_strictly
 from ..._matrix.rows import Rows
-from ..._model.losses import Huber, Loss, Squared
-from ..._model.penalty import Options
+from ..._model.penalty import Objective
+from ..._tolerances import ITERATION_FACTOR_ERROR, REFINABLE_ERROR
+from ..exact.inverse import invert
 from ..small import SmallProblem
+from .batches import AcceleratedBatches, MiniBatches, Rule, VarianceReduced
 from .coordinates import (
     Coordinates,
     on_compressed,
@@ -18,34 +23,13 @@ from .coordinates import (
     standard_coordinates,
 )
 from .curvature import Curvature, curvature_of, on_batches
-from .loop import Gauge, Method
-from .objective import Objective
-from .settings import GradientDescent
+from .landscape import Landscape
+from .rules import Momentum, Nesterov, Plain
+from .settings import Settings
+from .stopping import Gauge, Stop
 
 
-class Choices(NamedTuple):
-    """The settings that change the shape of the computation."""
-
-    on_rows: bool
-    standardize: bool
-    accelerate: bool
-    stop_early: bool
-    batch_size: int | None
-    seed: int
-
-
-@record
-class Knobs:
-    """The settings that are only numbers. A rate of None is automatic."""
-
-    rate: Array | None
-    momentum: Array | None
-    tol: Array | None
-    max_epochs: Array
-
-
-@record
-class Survey:
+class Survey(Record):
     """What one look at the data tells: its compressed form, and its rank."""
 
     compressed: Compressed
@@ -56,143 +40,139 @@ class Survey:
     """If X is rank-deficient and has a ridge penalty: B, for the coefficients it allows."""
 
 
-@record
-class Plan:
-    objective: Objective
-    method: Method
+class Plan(Record):
+    """All that the loop needs."""
+
+    landscape: Landscape
+    rule: Rule
+    stop: Stop
+    rate: Array
     coordinates: Coordinates
-    loss: Loss
     curvature: Curvature | None
-
-    @property
-    def backend(self) -> Backend:
-        return self.objective.backend
+    tunes_loss: bool = field(metadata=STATIC)
+    needs_gradient: bool = field(metadata=STATIC)
 
 
-def choose(
-    settings: GradientDescent, data: Rows | Compressed, loss: Loss, rates: Array | None = None
-) -> tuple[Choices, Knobs]:
-    """Fill in the settings that do not depend on the values in the data."""
-    backend, batch_size = data.backend, settings.batch_size
-    automatic = settings.learning_rate is None and rates is None
-    on_rows = batch_size is not None or not isinstance(loss, Squared)
-    if isinstance(data, Rows):
-        n, p, _ = data.sizes
-        batch_size = batch_size if batch_size and batch_size < n else None
-        # A Gram matrix costs about as much as p / 25 epochs on the rows.
-        brief = settings.max_epochs is not None and settings.max_epochs < p / 25
-        on_rows = on_rows or (brief and settings.tol == 0 and not automatic)
-    epochs, tol = settings.max_epochs, settings.tol
-    if epochs is None:
-        epochs = 2000 if batch_size else 50_000 if automatic and not on_rows else 10_000
-    if tol is None:
-        tol = 1e-6 if data.dtype == backend.xp.float32 else 1e-10
-    choices = Choices(
-        on_rows,
-        standardize=automatic if settings.standardize is None else bool(settings.standardize),
-        accelerate=automatic and settings.momentum is None,
-        stop_early=tol > 0 and loss.curvature is not None,
-        batch_size=batch_size,
-        seed=settings.seed,
+def survey(data: Rows | Compressed, objective: Objective) -> Survey:
+    compressed = (
+        data if isinstance(data, Compressed) else compress_strictly(data, ITERATION_FACTOR_ERROR)
     )
-
-    def number(value: float | None) -> Array | None:
-        return backend.from_host([[value]], backend.wide) if value else None
-
-    rate = number(settings.learning_rate) if rates is None else rates
-    limit = backend.from_host(epochs, backend.index)
-    return choices, Knobs(rate, number(settings.momentum), number(tol), limit)
-
-
-def make_plan(
-    data: Rows | Compressed,
-    options: Options,
-    loss: Loss,
-    knobs: Knobs,
-    choices: Choices,
-    found: Survey | None,
-) -> Plan:
-    """Without a survey, the rate must be given and the number of epochs fixed."""
-    plan = _plan(data, options, loss, knobs, found, choices=choices)
-    if plan.objective.X is None and isinstance(data, Rows):
-        return updated(plan, objective=updated(plan.objective, X=data.X))
-    return plan
+    backend, penalty, basis = data.backend, objective.penalty, None
+    # A penalty of 0 asks for the rank alone, but in the metric of the real one.
+    ridge = penalty.l2 is not None and penalty.l1 is None
+    zero = backend.from_host([[0.0]], backend.wide) if ridge else None
+    weightless = Objective(
+        penalty=updated(penalty, l1=None, l2=zero), intercept=objective.intercept
+    )
+    problem, inverse = invert(compressed, weightless, REFINABLE_ERROR)
+    if ridge and maybe(inverse.rank < problem.X.shape[-1]):
+        basis = inverse.explicit_basis()
+    return Survey(compressed, problem, inverse.rank, inverse.involved, basis)
 
 
 @kernel
-def _plan(
-    data: Any, options: Options, loss: Loss, knobs: Knobs, found: Survey | None, *, choices: Choices
-) -> Plan:
-    backend, rate, gauge, curvature = data.backend, knobs.rate, None, None
+def make_plan(settings: Settings, data: Any, objective: Objective, found: Survey | None) -> Plan:
+    """Without a survey, the rate must be given and there is no gauge."""
+    backend, rate, gauge, curvature = settings.backend, settings.rate, None, None
     xp = backend.xp
     if found is None:
-        coordinates = raw_coordinates(backend, data.batch, *data.sizes[1:])
-        objective = on_rows(data, coordinates, options, None, standardize=False)
-        y_size = xp.max(xp.abs(objective.y), axis=-2, keepdims=True)
+        _, p, k = data.sizes
+        coordinates = raw_coordinates(backend, data.batch, p, k, objective.intercept)
+        landscape = on_rows(data, coordinates, objective.penalty, standardize=False)
+        y_size = xp.max(xp.abs(landscape.y), axis=-2, keepdims=True)
     else:
-        compressed, problem = found.compressed, found.problem
-        y_size = problem.y_size() + backend.eps(backend.wide) * xp.abs(compressed.y_mean[0])
-        # The steps of a loss with a kink do not scale with y, so its y keeps its units.
-        y_unit = backend.power_of_two(y_size) if loss.curvature else xp.ones_like(y_size)
-        coordinates = standard = standard_coordinates(compressed, problem, options, y_unit)
-        objective = working = reference = on_compressed(compressed, problem, standard, options)
-        if not choices.standardize:
-            p, k = problem.X.shape[-1], problem.y.shape[-1]
-            coordinates = raw_coordinates(backend, data.batch, p, k)
-            objective = working = on_compressed(compressed, problem, coordinates, options)
-        if choices.on_rows:
-            objective = on_rows(data, coordinates, options, problem.spread, choices.standardize)
+        y_size = found.problem.y_size() + epsilon(backend.wide) * xp.abs(found.compressed.y_mean[0])
+        y_unit = backend.power_of_two(y_size) if objective.loss._rescales else xp.ones_like(y_size)
+        standard = standard_coordinates(
+            found.compressed, found.problem, y_unit, objective.intercept
+        )
+        coordinates, landscape, curvature, reference = _terrain(
+            settings, data, objective, found, standard
+        )
         y_size = y_size / coordinates.y_unit
+        stride = rate = _automatic_rate(settings, curvature) if rate is None else rate
+        if settings.standardize and settings.rate is None:
+            rate = rate * curvature.damping
+        if settings.tol is not None:
+            steps = math.ceil(landscape.count / (settings.batch_size or landscape.count))
+            gauge = _gauge(settings, curvature, standard, rate, steps * stride)
 
-        damped = choices.standardize and rate is None
-        if damped and found.basis is not None:
-            settle = settling(found.basis, problem, standard, options.intercept)
-            reference = working = updated(reference, settle=settle)
-            narrowed = tree_map(lambda factor: backend.cast(factor, objective.y.dtype), settle)
-            objective = updated(objective, settle=narrowed)
-        curvature = curvature_of(working, reference, found.rank + int(options.intercept), damped)
-        if choices.batch_size is not None:
-            curvature = on_batches(curvature, objective, choices.batch_size)
-        if rate is None:
-            rate = 1 / curvature.steepest
-            if choices.batch_size is not None and knobs.momentum is not None:
-                rate = rate * (1 - knobs.momentum)  # momentum piles up the noise of batches
-        if choices.stop_early:
-            steps = math.ceil(objective.count / (choices.batch_size or objective.count))
-            gauge = _gauge(curvature, standard, steps * rate, options, choices)
-        rate = rate * curvature.damping if damped else rate
+    dtype = landscape.y.dtype
+    loss_tol = None if settings.loss_tol is None else settings.loss_tol / coordinates.y_unit**2
+    numbers = rate, settings.momentum, epsilon(dtype) * y_size, gauge, loss_tol
+    rate, momentum, floor, gauge, loss_tol = tree_map(partial(backend.cast, dtype=dtype), numbers)
+    if gauge is not None and objective.penalty.l1 is not None:
+        gauge = updated(gauge, standard=reference)
+    if settings.on_rows and uses_callers_rows(settings, data):
+        landscape = updated(landscape, X=None)  # a compiled kernel would return a copy of them
+    stop = Stop(settings.max_epochs, None, floor, gauge, loss_tol)
+    needs_gradient = settings.batch_size is None or gauge is not None or settings.rate is None
+    rule, tunes = _rule(settings, rate, momentum), objective.loss._needs_tuning
+    return Plan(landscape, rule, stop, rate, coordinates, curvature, tunes, needs_gradient)
 
-    dtype = objective.y.dtype
-    numbers = rate, knobs.momentum, y_size, gauge, knobs.tol
-    method = Method(
-        *tree_map(lambda values: backend.cast(values, dtype), numbers),
-        knobs.max_epochs,
-        accelerate=choices.accelerate,
-        reduce_variance=knobs.rate is None,
-        tune_loss=isinstance(loss, Huber) and loss.delta is None,
-        intercept=options.intercept,
-        batch_size=choices.batch_size,
-        seed=choices.seed,
+
+def uses_callers_rows(settings: Settings, rows: Rows) -> bool:
+    """Whether a descent on the rows needs no copy of X."""
+    as_is = rows.X.as_array(rows.backend.product_dtype(rows.dtype)) is not None
+    return as_is and not (settings.standardize or rows.deletes)
+
+
+def _terrain(
+    settings: Settings, data: Any, objective: Objective, found: Survey, standard: Coordinates
+) -> tuple[Coordinates, Landscape, Curvature, Landscape]:
+    """Where the descent runs and how curved that is; and the same on standardised columns."""
+    backend, compressed, problem = settings.backend, found.compressed, found.problem
+    penalty = objective.penalty.resolved(problem.spread, problem.constant)
+    coordinates = standard
+    working = reference = on_compressed(compressed, problem, standard, penalty)
+    if not settings.standardize:
+        p, k = problem.X.shape[-1], problem.y.shape[-1]
+        coordinates = raw_coordinates(backend, data.batch, p, k, objective.intercept)
+        working = on_compressed(compressed, problem, coordinates, penalty)
+    landscape = (
+        on_rows(data, coordinates, penalty, settings.standardize) if settings.on_rows else working
     )
-    if gauge is not None and options.l1 is not None:
-        method = updated(method, gauge=updated(method.gauge, standard=reference))
-    if choices.on_rows and not choices.standardize and data.is_clean(dtype):
-        objective = updated(objective, X=None)  # a compiled kernel would return a copy of it
-    return Plan(objective, method, coordinates, coordinates.loss(loss, dtype), curvature)
+
+    damped = settings.standardize and settings.rate is None
+    if damped and found.basis is not None:
+        settle = settling(found.basis, problem, standard)
+        reference = updated(reference, settle=settle)
+        landscape = updated(
+            landscape, settle=tree_map(partial(backend.cast, dtype=landscape.y.dtype), settle)
+        )
+    steepness = (objective.loss.curvature or 2.0) / 2  # beside the squared loss
+    reference, working = (updated(each, X=each.X * steepness**0.5) for each in (reference, working))
+    rank = found.rank + int(objective.intercept)
+    curvature = curvature_of(None if settings.standardize else working, reference, rank, damped)
+    if settings.batch_size is not None:
+        curvature = on_batches(curvature, landscape, settings.batch_size / steepness)
+    return coordinates, landscape, curvature, reference
+
+
+def _automatic_rate(settings: Settings, curvature: Curvature) -> Array:
+    if settings.batch_size is None or settings.momentum is None:
+        return 1 / curvature.steepest
+    return (1 - settings.momentum) / curvature.steepest  # momentum piles up the noise of batches
+
+
+def _rule(settings: Settings, rate: Array, momentum: Array | None) -> Rule:
+    step = Plain(rate) if momentum is None else Momentum(rate, momentum)
+    if settings.batch_size is None:
+        return Nesterov(rate) if settings.accelerate else step
+    if settings.rate is not None:
+        return MiniBatches(step, settings.batch_size, settings.seed)
+    batches = VarianceReduced(step, settings.batch_size, settings.seed)
+    return AcceleratedBatches(Nesterov(rate), batches) if settings.accelerate else batches
 
 
 def _gauge(
-    curvature: Curvature, standard: Coordinates, stride: Array, options: Options, choices: Choices
+    settings: Settings, curvature: Curvature, standard: Coordinates, rate: Array, stride: Array
 ) -> Gauge:
     """`stride` is how far an epoch moves for each unit of gradient."""
-    xp = standard.backend.xp
-    scale, centre = xp.sqrt(curvature.damping), None
-    if not choices.standardize:
-        shrink = standard.backend.safe_divisor(standard.x_shrink).mT
-        if options.intercept:
-            one = xp.ones_like(shrink[..., :1, :])
-            shrink = xp.concat([shrink, one], axis=-2)
-            centre = xp.concat([standard.x_shift.mT, 0 * one], axis=-2)
-        scale = scale * shrink
+    backend, scale, centre = standard.backend, curvature.damping**0.5, None
+    if not settings.standardize:
+        scale = scale * standard.with_intercept(backend.safe_divisor(standard.x_shrink).mT, 1.0)
+        centre = standard.with_intercept(standard.x_shift.mT, 0.0) if standard.intercept else None
     slowness = 1 + 1 / (stride * curvature.smallest)
-    return Gauge(scale, centre, curvature.standard_smallest, slowness, None)
+    numbers = scale, centre, curvature.standard_smallest, settings.tol, rate, slowness
+    return Gauge(*numbers, None, standard.intercept, settings.accelerate)

@@ -1,159 +1,161 @@
 """Run a descent from start to finish, and hand back the result in the caller's units."""
 
-import functools
 import math
+import operator
+from functools import partial
+from typing import Any
 
-from ..._backends import Array, kernel, record, tree_map, updated
-from ..._compress.compressed import Compressed, Line
-from ..._compress.factor import compress_strictly
-from ..._matrix.rows import Block, Rows
-from ..._model.anchor import anchor_at
-from ..._model.losses import Huber, Loss, Squared
-from ..._model.model import Evidence, History
-from ..._model.penalty import Options
-from ..._progress import progress_bar
-from ..exact.inverse import invert
-from ..solution import Solution, count_and_validity
-from .loop import State, begin, run
-from .plan import Choices, Knobs, Plan, Survey, make_plan
+from ..._backends import Array, Record, epsilon, kernel, tree_map, updated
+from ..._compress.compressed import Compressed
+from ..._compress.totals import Line
+from ..._matrix.elementary import count_true, joined
+from ..._matrix.rows import Arrays, Block, Rows
+from ..._model.anchor import Anchor, point_at
+from ..._model.losses import AnyLoss
+from ..._model.model import History
+from ..._model.penalty import Objective
+from ..._progress import log, progress_bar
+from ..._tolerances import BLOWN
+from ..solution import Solution, solution_of
+from .loop import State, run
+from .plan import Plan, Survey, make_plan, survey
+from .settings import Settings
+from .stopping import Verdict
+
+_STRETCH, _STRETCH_VALUES = 1024, 1 << 22
+"""The most epochs, and entries of history, between two looks from Python."""
 
 
-@record
-class Outcome:
+class Outcome(Record):
     solution: Solution
     history: History
     """In canonical shapes."""
     blown: Array
     """(..., 1, k): where the loss ran away."""
-    flatness: Array
-
-
-def survey(data: Rows | Compressed, options: Options) -> Survey:
-    backend, basis = data.backend, None
-    compressed = data if isinstance(data, Compressed) else compress_strictly(data, 1e-9)
-    # A penalty of 0 asks for the rank alone, but in the metric of the real one.
-    ridge = options.l2 is not None and options.l1 is None
-    zero = backend.from_host([[0.0]], backend.wide) if ridge else None
-    problem, inverse = invert(compressed, updated(options, l1=None, l2=zero), 1e-4)
-    if ridge and backend.maybe(inverse.rank < problem.X.shape[-1]):
-        basis = inverse.explicit_basis()
-    return Survey(compressed, problem, inverse.rank, inverse.involved, basis)
+    verdict: Verdict
 
 
 def descend(
     data: Rows | Compressed,
-    options: Options,
-    loss: Loss,
-    knobs: Knobs,
+    objective: Objective,
+    settings: Settings,
     start: Line | None,
-    *,
-    choices: Choices,
-    keep_path: bool = False,
     progress: bool = False,
 ) -> Outcome:
     """Descend from `start`, or from zero."""
-    needs_survey = choices.stop_early or choices.standardize or options.scale_penalty
-    blind = choices.on_rows and knobs.rate is not None and not needs_survey
-    found = None if blind else survey(data, options)
-    plan = make_plan(data, options, loss, knobs, choices, found)
-    limit = int(data.backend.to_host(knobs.max_epochs))
-    backend = data.backend
-    first = state = begin(plan.objective, plan.method, plan.loss, _starting_point(plan, start))
-
-    # Python looks in between stretches of epochs, unless a transform hides the state.
-    stretch, visible = limit, backend.read(state.running) is not None
-    if visible and progress:
-        stretch = min(limit, 1 if choices.on_rows else 64)
-    elif visible:
-        entry = math.prod((state.point if keep_path else state.value).shape)
-        stretch = min(limit, 1024, max(1, (1 << 22) // entry))
-    advance = functools.partial(run, plan.objective, plan.method, keep_path=keep_path)
-    stretches, count = [], 0
-    with progress_bar(progress and visible, total=limit, unit="epoch") as bar:
-        while count < limit and backend.maybe(state.running):
-            state, seen = advance(state, epochs=stretch)
-            done = int(state.epoch) - count if visible else limit
-            stretches.append(tree_map(lambda entries: entries[:done, ...], seen))  # noqa: B023
-            count += done
-            bar.update(done)
-    solution, blown = _conclude(plan, state, first, found)
-    history = _history(plan, first, state, tuple(stretches), keep_path=keep_path)
-    return Outcome(
-        solution, updated(history, n_epochs=count) if visible else history, blown, state.flatness
-    )
+    needs_survey = settings.tol is not None or settings.standardize or objective.penalty.scaled
+    blind = settings.on_rows and settings.rate is not None and not needs_survey
+    found = None if blind else survey(data, objective)
+    plan = make_plan(settings, data, objective, found)
+    if plan.landscape.X is None and isinstance(data, Rows):
+        plan = updated(plan, landscape=updated(plan.landscape, X=data.X.dense().values))
+    log.debug("%s on %s", type(plan.rule).__name__, "the rows" if settings.on_rows else "a factor")
+    first, ceiling = _begin(plan, objective.loss, start)
+    plan = updated(plan, stop=updated(plan.stop, ceiling=ceiling))
+    last, stretches, n_epochs = _run(plan, first, settings, progress)
+    outcome = _conclude(plan, first, last, found, stretches, quadratic=objective.loss._quadratic)
+    return updated(outcome, history=updated(outcome.history, n_epochs=n_epochs))
 
 
 @kernel
-def _starting_point(plan: Plan, start: Line | None) -> Array:
-    backend, coordinates = plan.backend, plan.coordinates
+def _begin(plan: Plan, loss: AnyLoss, start: Line | None) -> tuple[State, Array]:
+    """The state before the first epoch, and the objective that would count as blown up."""
+    backend, coordinates, landscape = plan.backend, plan.coordinates, plan.landscape
+    cast = partial(backend.cast, dtype=landscape.y.dtype)
     line = start or (0 * coordinates.x_shift.mT, 0 * coordinates.y_shift)
-    coef, intercept = (backend.cast(part, backend.wide) for part in line)
-    point = coordinates.point(coef, intercept, plan.method.intercept)
-    return backend.cast(point, plan.objective.y.dtype)
+    point = cast(coordinates.point(*(backend.cast(part, backend.wide) for part in line)))
+    point = point + 0 * plan.rate  # a stack of rates starts a stack of points
+    loss, residual = tree_map(cast, loss._in_units(coordinates.y_unit)), landscape.residual(point)
+    if plan.tunes_loss:
+        loss = loss._tuned(residual, landscape.weights, plan.stop.floor, first=True)
+    value, y_size = landscape.value(point, residual, loss), plan.stop.floor / epsilon(point.dtype)
+    state = State(
+        point, value, 0 * point, loss, point, plan.rule.init(point), plan.stop.begin(value)
+    )
+    return state, BLOWN * (abs(value) + y_size * (y_size if loss.curvature else 1.0))
+
+
+def _run(
+    plan: Plan, state: State, settings: Settings, progress: bool
+) -> tuple[State, tuple[Arrays, ...], Any]:
+    """The last state, the history in stretches, and the number of epochs.
+
+    Python looks in between the stretches, unless a transform hides the state.
+    """
+    backend, keep_path = plan.backend, settings.keep_path
+    points = int(backend.to_host(settings.max_epochs)) + 1
+    if backend.is_traced(state.value):
+        state, seen = run(plan, state, epochs=points, keep_path=keep_path)
+        return state, (seen,), state.verdict.epoch
+    size = _STRETCH_VALUES // math.prod((state.point if keep_path else state.value).shape)
+    if progress:
+        size = 1 if settings.on_rows else 64
+    size, stretches, count = max(1, min(points, _STRETCH, size)), [], 0
+    with progress_bar(progress, total=points - 1, unit="epoch") as bar:
+        while backend.any(state.verdict.running):
+            state, seen = run(plan, state, epochs=size, keep_path=keep_path)
+            done = int(state.verdict.epoch) + 1 - count
+            stretches.append(tree_map(operator.itemgetter((slice(done), ...)), seen))
+            bar.update(done - (count == 0))
+            count += done
+    return state, tuple(stretches), count - 1
 
 
 @kernel
 def _conclude(
-    plan: Plan, state: State, first: State, found: Survey | None
-) -> tuple[Solution, Array]:
-    backend, objective, method = plan.backend, plan.objective, plan.method
-    xp, unit, loss = backend.xp, plan.coordinates.y_unit, state.loss
-    point = objective.settled(state.point)
-    if objective.l1 is not None:  # what the next step would send to zero is zero, not rounding
-        dead = xp.abs(point / method.rate - state.gradient) <= objective.l1
-        tiny = xp.abs(point) <= 4 * backend.eps(point.dtype) * method.rate * objective.l1
-        point = xp.where(tiny | (dead & state.converged & (objective.l1 > 0)), 0.0, point)
-    blown = ~(state.value <= state.ceiling)
-    line = plan.coordinates.line(point, method.intercept)
-    coef, intercept = (xp.where(blown, xp.nan, part) for part in line)
-    if isinstance(loss, Huber):
-        loss = updated(loss, delta=backend.cast(loss.delta, backend.wide) * unit)
-    x, y = plan.coordinates.x_shift, plan.coordinates.y_shift
-    level = backend.cast(point[..., -1:, :], backend.wide) * unit * float(method.intercept)
-    anchor = anchor_at(x, y, level, backend.cast(method.y_size, backend.wide) * unit)
-    if found is None:
-        weights = Block(objective.X, objective.y, objective.weights).weights_or_ones()
-        # With a start of zero, 0 * NaN still shows in the loss.
-        valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
-        solution = Solution(coef, intercept, anchor, backend.count(weights != 0, axis=-2), valid)
-    else:
-        solution = Solution(
-            coef,
-            intercept,
-            anchor,
-            *count_and_validity(found.compressed),
-            found.rank,
-            found.involved,
-        )
-        if isinstance(loss, Squared):
-            misfit = backend.column_norms(found.problem.y - found.problem.X @ coef)
-            residual = xp.hypot(misfit, found.problem.leftover)
-            solution = updated(solution, evidence=Evidence(found.compressed, residual))
-    return updated(solution, converged=state.converged, loss=loss), blown
-
-
-@kernel
-def _history(
     plan: Plan,
     first: State,
     last: State,
-    stretches: tuple[tuple[Array, Array | None], ...],
+    found: Survey | None,
+    stretches: tuple[Arrays, ...],
     *,
-    keep_path: bool,
-) -> History:
-    backend, coordinates = plan.backend, plan.coordinates
-    xp = backend.xp
+    quadratic: bool,
+) -> Outcome:
+    backend, landscape, coordinates = plan.backend, plan.landscape, plan.coordinates
+    xp, unit, widen = backend.xp, coordinates.y_unit, partial(backend.cast, dtype=backend.wide)
+    point, blown = _final_point(plan, last), ~(last.value <= plan.stop.ceiling)
+    coef, intercept = (xp.where(blown, xp.nan, part) for part in coordinates.line(point))
+    level = widen(point[..., -1:, :]) * unit * float(coordinates.intercept)
+    y_size = widen(plan.stop.floor) / epsilon(point.dtype) * unit
+    through = point_at(coordinates.x_shift, coordinates.y_shift, level)
+    if found is None:
+        n_rows = count_true(
+            Block(landscape.X, landscape.y, landscape.weights).weights_or_ones() != 0, axis=-2
+        )
+        # With a start of zero, 0 * NaN still shows in the loss.
+        valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
+        solution = Solution(coef, intercept, Anchor(y_size, *through), n_rows, valid, n_rows > 0)
+    else:
+        solution = solution_of(found.compressed, (coef, intercept), y_size, through, intercept=True)
+        solution = updated(solution, rank=found.rank, involved=found.involved)
+        if quadratic:
+            solution = updated(
+                solution, statistics=found.compressed, residual=found.problem.residual(coef)
+            )
+    tuned = tree_map(widen, last.loss)._in_units(1 / unit) if plan.tunes_loss else None
+    solution = updated(solution, converged=last.verdict.converged, tuned_loss=tuned)
+    return Outcome(solution, _history(plan, last, stretches), blown, last.verdict)
 
-    def join(start: Array, end: Array, parts: list[Array]) -> Array:
-        """Entries past the last epoch, which only a traced run has, repeat the final one."""
-        entries = xp.concat([start[None, ...], *parts], axis=0)
-        index = xp.reshape(backend.arange(entries.shape[0]), (-1,) + (1,) * start.ndim)
-        return xp.where(index <= last.epoch, entries, end)
 
-    values = join(first.value, last.value, [stretch[0] for stretch in stretches])
-    values = backend.cast(values, backend.wide) * coordinates.y_unit**2
-    if not keep_path:
-        return History(values, last.epoch)
-    points = join(first.point, last.point, [stretch[1] for stretch in stretches])
-    lines = coordinates.line(plan.objective.settled(points), plan.method.intercept)
-    return History(values, last.epoch, *lines)
+def _final_point(plan: Plan, last: State) -> Array:
+    """With l1, what the next step would send to zero is zero, and not rounding."""
+    xp, point, l1 = plan.backend.xp, plan.landscape.settled(last.point), plan.landscape.penalty.l1
+    if l1 is None:
+        return point
+    dead = (xp.abs(point / plan.rate - last.gradient) <= l1) & last.verdict.converged & (l1 > 0)
+    return xp.where(dead | (xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1), 0.0, point)
+
+
+def _history(plan: Plan, last: State, stretches: tuple[Arrays, ...]) -> History:
+    """Entries past the last epoch, which only a traced run has, repeat the final one."""
+    backend, coordinates, (values, points) = plan.backend, plan.coordinates, joined(stretches, 0)
+    epochs = backend.xp.reshape(backend.arange(values.shape[0]), (-1,) + (1,) * last.value.ndim)
+    ran = epochs <= last.verdict.epoch
+    values = (
+        backend.cast(backend.xp.where(ran, values, last.value), backend.wide)
+        * coordinates.y_unit**2
+    )
+    if points is None:
+        return History(values, None)
+    points = plan.landscape.settled(backend.xp.where(ran, points, last.point))
+    return History(values, None, *coordinates.line(points))

@@ -1,50 +1,57 @@
-"""Iterative refinement: repair coefficients from their true residual, reusing the factor."""
+"""Judge a solution, and repair its coefficients from their true residual, reusing the factor."""
 
-import functools
 import math
+from dataclasses import field
+from functools import partial
 
-from ..._backends import Array, kernel, record
-from ..._compress.compressed import Compressed, best_intercept
-from ..._compress.moments import summation_noise
-from ..._matrix.precision import root
-from ..._matrix.rows import Rows
-from ..._model.penalty import Options
+from ..._backends import STATIC, Array, Record, epsilon, kernel, maybe, read, updated
+from ..._compress.compressed import Compressed
+from ..._compress.totals import Totals, best_intercept
+from ..._matrix.elementary import clamp, either, root
+from ..._progress import log
+from ..._tolerances import (
+    COEF_ERROR,
+    COMPRESS_ERROR,
+    MAX_REFINEMENTS,
+    POLISH_AMPLIFICATION,
+    POLISH_FIT,
+)
 from ..small import SmallProblem
+from ..solution import Solution, solution_of
 from .inverse import Inverse
-from .residuals import Source, most_parts, precise_gradient, slicing
-
-System = tuple[Compressed, SmallProblem, Inverse, Options]
-"""A problem and its factorisation."""
+from .residuals import Sizes, Source, parts_needed, precise_gradient
 
 
-@record
-class Estimate:
+class System(Record):
+    """A problem and its factorisation."""
+
+    spread: Array
+    """(..., 1, p): the units in which errors of the coefficients are measured."""
+    y_size: Array
+    totals: Totals
+    inverse: Inverse
+    intercept: bool = field(metadata=STATIC)
+
+    def size_of(self, coef: Array) -> Array:
+        """(..., 1, k): the norm of the coefficients of columns with unit spread. Never quite 0."""
+        norm = self.backend.column_norms(coef * self.spread.mT)
+        return norm + epsilon(coef.dtype) * self.y_size
+
+
+class Estimate(Record):
     """A solution in the widest float."""
 
     coef: Array
     intercept: Array
     residual: Array
-    """(..., 1, k): the root mean square of the residuals of the unpenalised fit."""
+    """(..., 1, k): the root mean square of the residuals, if there is no penalty."""
     rough: Array
     """(..., 1, k): whether the coefficients may be further off than the tolerance."""
     needs: Array
     """(..., 1, k): by what factor the products of a refinement must beat ordinary ones."""
 
 
-def tolerance(single: bool) -> float:
-    """The normwise error that estimates must stay below: a margin under the promised one."""
-    return 5e-5 if single else 4e-12
-
-
-def scoring_tolerance(single: bool) -> float:
-    """The same for fits that are only scored, as in cross-validation."""
-    return max(tolerance(single), 1e-9)
-
-
-def _sizes(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
-    """The norms of y, and of the coefficients of columns with unit spread."""
-    backend, y_size = problem.backend, problem.y_size()
-    return y_size, backend.column_norms(coef * problem.spread.mT) + backend.eps(coef.dtype) * y_size
+Fit = tuple[System, Estimate]
 
 
 @kernel
@@ -52,102 +59,92 @@ def first_estimate(
     compressed: Compressed,
     problem: SmallProblem,
     inverse: Inverse,
-    options: Options,
     *,
+    intercept: bool,
     polish: bool,
-) -> Estimate:
-    """The solution of the small problem, judged by first-order perturbation theory.
+) -> Fit:
+    system, coef = (
+        System(problem.spread, problem.y_size(), compressed, inverse, intercept),
+        inverse.coef(),
+    )
+    return system, judge(system, coef, problem.residual(coef), polish)
 
-    With `polish` it is also rough where the last digits are at stake: if the fit is close, or
-    the columns are nearly collinear.
-    """
-    backend, coef = compressed.backend, inverse.coef(options.l2)
+
+def judge(system: System, coef: Array, residual: Array, polish: bool) -> Estimate:
+    """Estimate the error of `coef` by first-order perturbation theory."""
+    backend, inverse, tolerance = system.backend, system.inverse, COEF_ERROR[system.totals.single]
     xp, amplification, error = backend.xp, inverse.amplification, inverse.error
     if inverse.ridge.stiffness is not None:  # those two are of the lightest penalty
-        share = _share_of_amplification(problem, inverse, options.l2)
+        share = _share_of_amplification(system)
         # A penalty damps the error of a Gram matrix. A larger error may be one of y's.
-        damped = backend.clamp(error - inverse.ridge.error, 3 * tolerance(compressed.single))
+        damped = clamp(error - inverse.ridge.error, COMPRESS_ERROR[system.totals.single])
         amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
-    intercept = best_intercept(compressed, coef, options.intercept)
-    y_size, size = _sizes(problem, coef)
-    residual = xp.hypot(problem.leftover, backend.column_norms(problem.y - problem.X @ coef))
-    allowed = tolerance(compressed.single) * size
-    blur = backend.eps(backend.wide) * amplification
+    size, blur = system.size_of(coef), epsilon(backend.wide) * amplification
+    allowed = tolerance * size
     rough = error * (size + residual / 8) + blur * residual > allowed
     if polish:
-        rough = rough | (y_size > 30 * residual) | (amplification > 500)
+        close = system.y_size > POLISH_FIT * residual
+        rough = rough | close | (amplification > POLISH_AMPLIFICATION)
     needs = blur * (residual + size / xp.sqrt(amplification)) / backend.safe_divisor(allowed)
+    intercept = best_intercept(system.totals, coef, system.intercept)
     return Estimate(coef, intercept, residual, rough, needs)
 
 
-def _share_of_amplification(problem: SmallProblem, inverse: Inverse, l2: Array) -> Array:
+def _share_of_amplification(system: System) -> Array:
     """How much of the norm of H⁺ is left at each penalty."""
-    backend, ridge = problem.backend, inverse.ridge
-    lengths = ridge.stiffness
+    backend, inverse = system.backend, system.inverse
+    lengths = inverse.ridge.stiffness
     if inverse.span is None:
-        lengths = backend.column_norms(ridge.basis * problem.spread.mT).mT
+        lengths = backend.column_norms(inverse.ridge.basis * system.spread.mT).mT
     squares = (lengths / backend.safe_divisor(backend.column_norms(lengths))) ** 2
-    return backend.xp.sum(ridge.shrunk(squares, l2), axis=-2, keepdims=True)
+    return backend.xp.sum(inverse.ridge.shrunk(squares, inverse.penalty.l2), axis=-2, keepdims=True)
 
 
-def refine(rows: Source, system: System, estimate: Estimate, polish: bool) -> Estimate:
+def refine(fit: Fit, source: Source, polish: bool) -> Fit:
     """Take Newton steps while the estimate is rough."""
-    backend = rows.backend
-    if not backend.maybe(estimate.rough):
-        return estimate
-    parts = max(_parts(rows, backend.read(estimate.needs)), 1 + polish)
-
-    def steps(given: tuple[Source, Compressed, SmallProblem, Inverse], start: Estimate) -> Estimate:
-        step = functools.partial(_step, given[0], (*given[1:], system[3]), parts=parts)
-        return backend.loop(lambda estimate: estimate.rough, step, start, 4)
-
-    return backend.apply_where(estimate.rough, steps, (rows, *system[:3]), estimate)
+    (system, estimate), backend = fit, source.backend
+    if not maybe(estimate.rough):
+        return fit
+    log.debug("refinement")
+    steps = partial(_steps, parts=max(parts_needed(source, read(estimate.needs)), 1 + polish))
+    return system, backend.apply_where(estimate.rough, steps, estimate, system, source, estimate)
 
 
-def _parts(rows: Source, needs: Array | None) -> int:
-    """How many slices to cut each operand into. A transform hides the need."""
-    if not isinstance(rows, Rows):
-        return most_parts(rows)
-    backend, (blocking, bits) = rows.backend, slicing(rows)
-    if needs is None:
-        return 1 if rows.dtype != backend.wide else most_parts(rows)
-    most = float(needs[needs < math.inf].max(initial=0))
-    if most * summation_noise(backend, backend.wide, blocking.leaf_rows) <= backend.eps(
-        backend.wide
-    ):
-        return 1
-    # Sorted or repeated rows make rounding pile up, for which float32 leaves little room.
-    margin = 8 if backend.wide == backend.xp.float32 else 1
-    return min(4, 1 + math.ceil(math.log2(max(margin * most, 2)) / bits))
+def _steps(system: System, source: Source, estimate: Estimate, parts: int) -> Estimate:
+    step = partial(_step, system, source, parts=parts)
+    return system.backend.loop(lambda estimate: estimate.rough, step, estimate, MAX_REFINEMENTS)
 
 
 @kernel
-def _step(rows: Source, system: System, estimate: Estimate, *, parts: int) -> Estimate:
-    backend, (compressed, problem, inverse, options) = rows.backend, system
-    xp = backend.xp
-    y_size, size = _sizes(problem, estimate.coef)
-    unit = backend.power_of_two(y_size)
-    coef = estimate.coef / unit  # from here on, y is in this unit
+def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> Estimate:
+    backend, inverse, totals = system.backend, system.inverse, system.totals
+    xp, unit = backend.xp, backend.power_of_two(system.y_size)
+    coef, residual = estimate.coef / unit, estimate.residual / unit  # y is now in this unit
     # A residual far below y is known only roughly, from a difference of squares.
-    residual_size = (estimate.residual + 16 * math.sqrt(backend.eps(coef.dtype)) * y_size) / unit
-    sizes = problem.spread, unit, residual_size
+    residual_size = residual + 16 * math.sqrt(epsilon(coef.dtype)) * system.y_size / unit
+    sizes = Sizes(system.spread, unit, residual_size)
     slope, square, intercept = precise_gradient(
-        rows, compressed, coef, sizes, options.intercept, parts
+        source, totals, coef, sizes, system.intercept, parts
     )
-    if options.l2 is not None:
-        slope = slope - options.l2 * inverse.metric.mT * (inverse.metric.mT * coef)
-    change = inverse.apply(slope, options.l2)
-    if options.intercept:
-        intercept = intercept - compressed.x_mean[0] @ change
-    moved = backend.column_norms(change * problem.spread.mT) * unit
-    usable = xp.isfinite(moved) & (inverse.error < 0.5)
-    residual = estimate.residual / unit
+    if inverse.penalty.l2 is not None:
+        slope = slope - inverse.penalty.ridge(coef)
+    change = inverse.apply(slope)
+    if system.intercept:
+        intercept = intercept - totals.x_mean[0] @ change
     if square is not None:
-        residual = root(backend, square - backend.column_dots(slope, change))
-    return Estimate(
-        xp.where(usable, (coef + change) * unit, estimate.coef),
-        xp.where(usable, intercept * unit, estimate.intercept),
-        xp.where(usable, residual * unit, estimate.residual),
-        usable & (inverse.error * moved > tolerance(compressed.single) / 8 * size),
-        estimate.needs,
-    )
+        residual = root(square - backend.column_dots(slope, change))
+
+    moved = backend.column_norms(change * system.spread.mT) * unit
+    usable = xp.isfinite(moved) & (inverse.error < 0.5)
+    rough = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(estimate.coef)
+    new = (coef + change) * unit, intercept * unit, residual * unit
+    kept = either(usable, new, (estimate.coef, estimate.intercept, estimate.residual))
+    return Estimate(*kept, usable & rough, estimate.needs)
+
+
+def conclude(fit: Fit) -> Solution:
+    (system, estimate), inverse = fit, fit[0].inverse
+    line = estimate.coef, estimate.intercept
+    solution = solution_of(system.totals, line, system.y_size, intercept=system.intercept)
+    facts = {"rank": inverse.rank, "involved": inverse.involved, "residual": estimate.residual}
+    return updated(solution, statistics=system.totals, **facts)

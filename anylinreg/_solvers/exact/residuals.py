@@ -1,4 +1,4 @@
-"""The gradient of the squared loss on the rows, in more than the working precision.
+"""The gradient of the squared loss, in more than the working precision.
 
 At the solution, Xᵀr cancels to nothing, so its rounding is what limits accuracy. Each operand
 is therefore cut into `parts` slices on power-of-two grids, coarse enough that an ordinary
@@ -6,25 +6,41 @@ matrix product of the leading slices is exact.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
-from ..._backends import Array, Backend, tree_map, updated
-from ..._compress.compressed import Compressed
+import numpy as np
+
+from ..._backends import Array, backend_of, epsilon, tiniest, tree_map, updated
+from ..._compress.moments import summation_noise
 from ..._compress.precise_sums import PreciseSums
+from ..._compress.totals import Totals
+from ..._matrix.elementary import joined
+from ..._matrix.matrix import Dense
 from ..._matrix.precision import (
+    Pair,
     accurate_sum,
     add_pairs,
     precise_inner,
+    sliced_pair,
     sliced_product,
     slices,
     snap,
     two_product,
     two_sum,
 )
-from ..._matrix.rows import Block, Blocking, Rows
+from ..._matrix.rows import Arrays, Block, Blocking, Rows
 
 Source = Rows | PreciseSums
 """What a precise gradient can be taken on."""
+
+
+class Sizes(NamedTuple):
+    """What sets the grids. Coefficients, residuals and gradients are all in the `unit` of y."""
+
+    spread: Array
+    unit: Array
+    residual: Array
 
 
 class Gradient(NamedTuple):
@@ -37,137 +53,126 @@ class Gradient(NamedTuple):
     intercept: Array
 
 
-def slicing(rows: Rows) -> tuple[Blocking, int]:
+class _Slicing(NamedTuple):
+    """What each block of a pass needs. A grid is given by a number that snaps values to it."""
+
+    x_shift: Array | None
+    """None if X is shifted as it loads."""
+    x_grids: list[Array]
+    coef: tuple[list[Array], list[Array]]
+    level: Array
+    unit: Array
+    residual_grids: list[Array]
+
+
+def parts_needed(source: Source, needs: np.ndarray | None) -> int:
+    """How many slices to cut each operand into. With no `needs`, enough for any."""
+    if isinstance(source, PreciseSums):
+        return 1
+    backend, (blocking, bits) = source.backend, _blocks_and_bits(source)
+    if needs is None:
+        return 1 if source.dtype != backend.wide else 3 if bits > 6 else 4
+    most = float(needs[needs < math.inf].max(initial=0))
+    if most * summation_noise(backend.wide, blocking.leaf_rows) <= epsilon(backend.wide):
+        return 1
+    # Sorted or repeated rows make rounding pile up, for which float32 leaves little room.
+    margin = 8 if backend.wide == backend.xp.float32 else 1
+    return min(4, 1 + math.ceil(math.log2(max(margin * most, 2)) / bits))
+
+
+def _blocks_and_bits(rows: Rows) -> tuple[Blocking, int]:
     """Blocks small enough for their slices to stay in cache, and the bits of a slice."""
     backend, (n, p, _) = rows.backend, rows.sizes
-    blocking = rows.blocking(backend.wide, shrink=2, leaves=1)
+    blocking = rows.blocking(shrink=2, leaves=1)
     # Leave room for one leaf to hold the whole sum. float32 can spare that for a few leaves only.
     room = min(n, 8 * blocking.leaf_rows) if backend.wide == backend.xp.float32 else n
-    return blocking, max(3, int(-math.log2(backend.eps(backend.wide) * max(room, p)) / 2))
+    return blocking, max(3, int(-math.log2(epsilon(backend.wide) * max(room, p)) / 2))
 
 
-def most_parts(rows: Source) -> int:
-    """Enough slices for twice the working precision."""
-    return 3 if isinstance(rows, PreciseSums) or slicing(rows)[1] > 6 else 4
-
-
-def with_zero_targets(rows: Source) -> Source:
-    if isinstance(rows, PreciseSums):
-        size, xp = rows.sums[0].shape[-2], rows.backend.xp
-        return tree_map(lambda v: xp.concat([v[..., :size], 0 * v[..., :1]], axis=-1), rows)
+def with_zero_targets(source: Source) -> Source:
+    """The same X and weights, for results in the widest float."""
+    backend = source.backend
+    if isinstance(source, PreciseSums):
+        size = source.sums[0].shape[-2]
+        return tree_map(lambda v: joined([v[..., :size], 0 * v[..., :1]], -1), source)
     # These zeros keep the NaN by which y marks a row as missing.
-    zeros = rows.backend.xp.sum(0 * rows.backend.cast(rows.y, rows.backend.wide), axis=-1)
-    return updated(rows, y=zeros[..., None], large_integers=(rows.large_integers[0], False))
+    zeros = backend.xp.sum(0 * backend.cast(source.y.values, backend.wide), axis=-1, keepdims=True)
+    return updated(source, y=Dense(zeros), single=False)
 
 
 def precise_gradient(
-    rows: Source,
-    compressed: Compressed,
-    coef: Array,
-    sizes: tuple[Array, Array, Array],
-    centred: bool,
-    parts: int,
+    source: Source, totals: Totals, coef: Array, sizes: Sizes, centred: bool, parts: int
 ) -> Gradient:
-    """`sizes` holds the spread of X, the unit of y, and the size of the residuals.
+    if isinstance(source, PreciseSums):
+        return _from_sums(source, coef, sizes, centred)
+    return _from_rows(source, totals, coef, sizes, centred, parts)
 
-    `coef`, that last size and the results are all in that unit of y.
-    """
+
+def _from_rows(
+    rows: Rows, totals: Totals, coef: Array, sizes: Sizes, centred: bool, parts: int
+) -> Gradient:
     backend, (spread, unit, residual_size) = rows.backend, sizes
-    if isinstance(rows, PreciseSums):
-        return _from_sums(rows, coef, spread, unit, centred)
-    xp, wide = backend.xp, backend.wide
-    blocking, bits = slicing(rows) if parts > 1 else (rows.blocking(wide, leaves=1), 0)
+    xp = backend.xp
+    blocking, bits = _blocks_and_bits(rows) if parts > 1 else (rows.blocking(leaves=1), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
-    first = 3 * 2.0**-bits / backend.eps(wide)
+    first = 3 * 2.0**-bits / epsilon(backend.wide)
+    grids = [first * 2.0 ** (-bits * i) for i in range(parts - 1)]
 
-    def grids(size: Array) -> list[Array]:
-        return [size * (first * 2.0 ** (-bits * i)) for i in range(parts - 1)]
-
-    (x_mean, x_low), (y_mean, y_low) = compressed.x_mean, compressed.y_mean
-    if not centred:
-        x_mean, x_low, y_mean, y_low = (xp.zeros_like(v) for v in (x_mean, x_low, y_mean, y_low))
+    means = totals.x_mean, totals.y_mean
+    (x_mean, x_low), (y_mean, y_low) = means if centred else tree_map(xp.zeros_like, means)
     # X is measured from a shift near its mean. That must not round: either it is done as
     # the rows load (integers, or too few parts to care), or the shift lies on the first grid.
-    x_large, y_large = rows.large_integers
-    on_load = x_large or parts == 1
+    on_load = rows.X.large or parts == 1
     x_unit = backend.power_of_two(spread if on_load else spread + xp.abs(x_mean) * (8 / first))
-    x_grids = grids(x_unit)
-    shift = x_mean if on_load else snap(x_mean, x_grids[0])
+    shift = x_mean if on_load else snap(x_mean, x_unit * first)
     offset = (x_mean - shift) + x_low
-    y_origin = y_mean / unit if y_large else xp.zeros_like(y_mean)
+    y_origin = y_mean / unit if rows.y.large else xp.zeros_like(y_mean)
     level = (y_mean / unit - y_origin) + (y_low / unit - offset @ coef)
 
-    coef_slices = slices(coef, grids(backend.power_of_two(x_unit @ xp.abs(coef)) / x_unit.mT))
     if rows.weight_unit is not None:
-        mean_weight = rows.in_block_units(compressed.weight) / backend.safe_divisor(
-            compressed.count[0]
-        )
+        mean_weight = rows.in_block_units(totals.weight) / backend.safe_divisor(totals.count[0])
         residual_size = residual_size * mean_weight
-    residual_grids = grids(backend.power_of_two(residual_size))
+    coef_unit = backend.power_of_two(x_unit @ xp.abs(coef)) / x_unit.mT
+    x_grids, coef_grids, residual_grids = (
+        [size * grid for grid in grids]
+        for size in (x_unit, coef_unit, backend.power_of_two(residual_size))
+    )
+    cut = _Slicing(
+        None if on_load else shift, x_grids, slices(coef, coef_grids), level, unit, residual_grids
+    )
 
-    def sums(block: Block) -> tuple[Array, ...]:
-        X, y, weights = block
-        if on_load:
-            x_slices = slices(X, x_grids)[0]
-        else:
-            leading = (X + (x_grids[0] - shift)) - x_grids[0]
-            x_slices = [leading, *slices(X - (leading + shift), x_grids[1:])[0]]
-        terms = [level, *sliced_product(backend.times, x_slices, *coef_slices)]
-        residual, pieces, tails = _residual(backend, y / unit, terms, weights, residual_grids)
-        ones = backend.full((*y.shape[:-1], 1), 1.0, wide)
-        return (
-            backend.inner(ones, ones if weights is None else weights),
-            backend.column_dots(residual, tails[0]),
-            *(backend.inner(ones, piece) for piece in pieces),
-            *sliced_product(lambda x, r: backend.inner(r, x).mT, x_slices, pieces, tails),
-        )
-
-    origins = shift if on_load else None, y_mean if y_large else None
-    weight, square, *terms = rows.total(sums, wide, blocking, origins, exact=parts > 1)
+    origins = shift if on_load else None, y_mean if rows.y.large else None
+    weight, square, *terms = rows.total(partial(_sums, cut), origins, blocking, exact=parts > 1)
     weight = backend.safe_divisor(weight)
     mean, slope = (sum(some[1:], some[0]) / weight for some in (terms[:parts], terms[parts:]))
     if not centred:
         return Gradient(slope, square / weight, xp.zeros_like(mean))
-    high, low = _precise_prediction(backend, shift, coef)
+    high, low = _precise_prediction(shift, coef)
     intercept = ((y_origin - high) + level) + (mean - low)
     return Gradient(slope - offset.mT * mean, square / weight - mean * mean, intercept)
 
 
-def _from_sums(
-    source: PreciseSums, coef: Array, spread: Array, unit: Array, centred: bool
-) -> Gradient:
-    backend, size = source.backend, coef.shape[-2] + 1
-    xp, scale = backend.xp, backend.power_of_two(spread).mT
-    gram = tuple(part[..., 1:, :size] / scale for part in source.sums)
-    fitted = precise_inner(gram, (-coef * scale, 0 * coef))
-    high, low = add_pairs(tuple(part[..., size:] / unit for part in source.sums), fitted)
-    weight, first = (
-        backend.safe_divisor(source.sums[0][..., :1, :1]),
-        (source.sums[0] + source.sums[1])[..., 1:, :1],
+def _sums(cut: _Slicing, block: Block) -> Arrays:
+    """The weight, and the weighted sums of r²; of r, by slices; and of x r, by slices."""
+    backend, (X, y, weights) = backend_of(block.y), block
+    if cut.x_shift is None:
+        x_slices = slices(X, cut.x_grids)[0]
+    else:
+        leading = (X + (cut.x_grids[0] - cut.x_shift)) - cut.x_grids[0]
+        x_slices = [leading, *slices(X - (leading + cut.x_shift), cut.x_grids[1:])[0]]
+    terms = [cut.level, *sliced_product(backend.times, x_slices, *cut.coef)]
+    residual, pieces, tails = _residual(y / cut.unit, terms, weights, cut.residual_grids)
+    ones = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)
+    return (
+        backend.inner(ones, ones if weights is None else weights),
+        backend.column_dots(residual, tails[0]),
+        *(backend.inner(ones, piece) for piece in pieces),
+        *sliced_product(lambda x, r: backend.inner(r, x).mT, x_slices, pieces, tails),
     )
-    means = (high + low) / weight
-    # The low parts of such small sums have underflowed.
-    faint = (spread > 0) & (spread * xp.minimum(unit.mT, spread) < backend.tiny(coef.dtype) ** 0.5)
-    mean, slope = (
-        means[..., :1, :],
-        xp.where(xp.any(faint, axis=-1)[..., None, :], xp.nan, means[..., 1:, :]),
-    )
-    if not centred:
-        return Gradient(slope, None, xp.zeros_like(mean))
-    high, low = _precise_prediction(backend, source.centre[..., 1:size], coef)
-    intercept = (source.centre[..., size:] / unit - high) + (mean - low)
-    return Gradient(slope - first / weight * mean, None, intercept)
-
-
-def _precise_prediction(backend: Backend, x: Array, coef: Array) -> tuple[Array, Array]:
-    """x @ coef for one row, as a high and a low part."""
-    high, low = two_product(backend, x.mT, coef)
-    high, rest = accurate_sum(backend, high, -2)
-    return high, rest + backend.xp.sum(low, axis=-2, keepdims=True)
 
 
 def _residual(
-    backend: Backend, y: Array, terms: list[Array], weights: Array | None, grids: list[Array]
+    y: Array, terms: list[Array], weights: Array | None, grids: list[Array]
 ) -> tuple[Array, list[Array], list[Array]]:
     """y less the terms; and the slices and tails of its product with the weights."""
     if not grids:
@@ -180,8 +185,32 @@ def _residual(
         low = low + error
     residual = high + low
     if weights is not None:
-        high, error = two_product(backend, high, weights)
+        high, error = two_product(high, weights)
         low = low * weights + error
-    pieces, tails = slices(high, grids)
-    tails = [tail + low for tail in tails]
-    return residual, [*pieces[:-1], tails[-1]], tails
+    return residual, *sliced_pair((high, low), grids)
+
+
+def _from_sums(source: PreciseSums, coef: Array, sizes: Sizes, centred: bool) -> Gradient:
+    backend, size, (spread, unit, _) = source.backend, coef.shape[-2] + 1, sizes
+    xp, scale = backend.xp, backend.power_of_two(spread).mT
+    gram = tree_map(lambda part: part[..., 1:, :size] / scale, source.sums)
+    cross = tree_map(lambda part: part[..., size:] / unit, source.sums)
+    high, low = add_pairs(cross, precise_inner(gram, (-coef * scale, 0 * coef)))
+    totals = (source.sums[0] + source.sums[1])[..., :1]
+    weight = backend.safe_divisor(totals[..., :1, :])
+    mean, slope = (high + low)[..., :1, :] / weight, (high + low)[..., 1:, :] / weight
+    # The low parts of such small sums have underflowed.
+    faint = (spread.mT > 0) & (spread.mT * xp.minimum(unit, spread.mT) < tiniest(coef.dtype) ** 0.5)
+    slope = xp.where(faint, xp.nan, slope)
+    if not centred:
+        return Gradient(slope, None, xp.zeros_like(mean))
+    high, low = _precise_prediction(source.centre[..., 1:size], coef)
+    intercept = (source.centre[..., size:] / unit - high) + (mean - low)
+    return Gradient(slope - totals[..., 1:, :] / weight * mean, None, intercept)
+
+
+def _precise_prediction(x: Array, coef: Array) -> Pair:
+    """x @ coef, for one row."""
+    high, low = two_product(x.mT, coef)
+    high, rest = accurate_sum(high, -2)
+    return high, rest + backend_of(x).xp.sum(low, axis=-2, keepdims=True)

@@ -1,21 +1,23 @@
 """Ridge regression on a square problem, for one penalty or for many from one decomposition."""
 
-import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..._backends import Array, Backend, backend_of, record, tree_map, updated
-from ..._matrix.triangular import invert_patched, triangular
-from ..._model.penalty import Options
+from ..._backends import Array, Backend, Record, backend_of, epsilon, read, updated
+from ..._matrix.elementary import either, finite_part, joined, svd
+from ..._matrix.factoring import invert_patched, triangular
+from ..._matrix.rows import Arrays
+from ..._model.penalty import Objective, Penalty
+from ..._tolerances import BAND_DECADES, NOISE_ROUNDINGS
 
-Found = tuple[tuple[Array, ...], tuple[Array, ...]]
+Found = tuple[tuple[Any, ...], tuple[Any, ...]]
 """What depends on the penalty, and what does not."""
 
 
-@record
-class RidgeBasis:
+class RidgeBasis(Record):
     """A basis B in which XᵀX + least · metric² is the identity, and metric² is `stiffness²`."""
 
     basis: Array
@@ -38,8 +40,7 @@ class RidgeBasis:
 def factor_ridge(
     X: Array,
     y: Array,
-    metric: Array,
-    l2: Array | None,
+    penalty: Penalty,
     unused: Array | None = None,
     subspace: Array | None = None,
     tolerance: float = 0.0,
@@ -49,77 +50,68 @@ def factor_ridge(
     The penalty enters as extra rows of the problem, which mixed units do not harm. With several
     penalties those rows hold the least, and one rotation serves the rest, to `tolerance`.
     """
-    backend = backend_of(X)
-    xp = backend.xp
-    identity, least = backend.eye(X.shape[-1], X.dtype), 0.0 if l2 is None else xp.min(l2)
-    penalty = identity * metric if subspace is None else metric.mT * subspace
-    extra = least**0.5 * penalty
+    backend, l2, rows = backend_of(X), penalty.l2, penalty.ridge_rows(subspace)
+    extra = (0.0 if l2 is None else backend.xp.min(l2)) ** 0.5 * rows
     if unused is not None:  # a unit row holds each unused coefficient at zero
-        X = X @ subspace
-        extra = xp.concat([extra, identity * backend.cast(unused, X.dtype)], axis=-2)
+        held = backend.eye(X.shape[-1], X.dtype) * backend.cast(unused, X.dtype)
+        X, extra = X @ subspace, joined([extra, held], -2)
     blank = backend.full((*extra.shape[:-1], y.shape[-1]), 0.0, X.dtype)
-    upper, rotated, _ = triangular(
-        backend, xp.concat([extra, X], axis=-2), xp.concat([blank, y], axis=-2), blank[..., :1, :]
-    )
-    ridge = RidgeBasis(invert_patched(backend, upper), rotated)
+    upper, rotated, _ = triangular(*joined([(extra, blank), (X, y)], -2), blank[..., :1, :])
+    ridge = RidgeBasis(invert_patched(upper), rotated)
     if l2 is not None and math.prod(l2.shape) > 1:
-        ridge = _for_every_penalty(ridge, penalty @ ridge.basis, l2, tolerance)
+        ridge = _for_every_penalty(ridge, finite_part(rows @ ridge.basis), l2, tolerance)
     return ridge if subspace is None else updated(ridge, basis=subspace @ ridge.basis)
 
 
-def _for_every_penalty(
-    ridge: RidgeBasis, penalty: Array, l2: Array, tolerance: float
-) -> RidgeBasis:
+def _for_every_penalty(ridge: RidgeBasis, rows: Array, l2: Array, tolerance: float) -> RidgeBasis:
     """Turn the basis so that the rows of the penalty, too, have orthogonal columns in it."""
-    backend = backend_of(penalty)
-    xp, eps, least = backend.xp, backend.eps(penalty.dtype), backend.xp.min(l2)
-    penalty = xp.where(xp.isfinite(penalty), penalty, 0.0)
-
-    def by_svd(_: object) -> tuple[Array, Array, Array]:
-        _, values, turn = backend.svd(penalty)
-        return values[..., None], turn.mT, eps * xp.sqrt(xp.max(l2) - least) * values[..., :1, None]
-
-    if tolerance < 64 * eps:
-        stiffness, turn, error = by_svd(None)
+    backend, eps = ridge.backend, epsilon(rows.dtype)
+    xp = backend.xp
+    if tolerance < NOISE_ROUNDINGS * eps:
+        stiffness, turn, error = _by_svd(rows, l2)
     else:  # an eigendecomposition is several times faster, but squares the condition number
-        unit = backend.power_of_two(xp.max(xp.abs(penalty), axis=(-2, -1), keepdims=True))
-        scaled = penalty / unit
+        unit = backend.power_of_two(xp.max(xp.abs(rows), axis=(-2, -1), keepdims=True))
+        scaled = rows / unit
         squares, turn = xp.linalg.eigh(-backend.inner(scaled, scaled))
         squares = xp.abs(squares[..., None])
         error = eps * squares[..., :1, :] / xp.min(squares, axis=-2, keepdims=True)
-        found = xp.sqrt(squares) * unit, turn, error
-        stiffness, turn, error = backend.when(~(error <= tolerance / 4), by_svd, found)
-    least = least + xp.zeros_like(error)
+        found, rough = (xp.sqrt(squares) * unit, turn, error), ~(error <= tolerance / 4)
+        stiffness, turn, error = backend.apply_where(rough, _by_svd, found, rows, l2)
+    least = xp.min(l2) + xp.zeros_like(error)
     return RidgeBasis(ridge.basis @ turn, turn.mT @ ridge.rotated, stiffness, least, error)
 
 
-def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
-    """Number the bands of like sizes, from 0; a penalty of zero is in band -1.
+def _by_svd(rows: Array, l2: Array) -> Arrays:
+    xp, (_, values, turn) = backend_of(rows).xp, svd(rows)
+    error = epsilon(rows.dtype) * xp.sqrt(xp.max(l2) - xp.min(l2)) * values[..., :1, :]
+    return values, turn.mT, error
 
-    One decomposition serves a band, at a cost in accuracy of the root of its range.
-    """
-    decades = 4 if backend.wide == backend.xp.float32 else 8
+
+def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
+    """Number the bands of like sizes, from 0; a penalty of zero is in band -1."""
+    decades = BAND_DECADES[backend.wide == backend.xp.float32]
     logs = np.log10(np.where(penalties > 0, penalties, np.inf), dtype=np.float64)
     return np.where(penalties > 0, (np.minimum(logs, 400) - min(logs.min(), 400)) // decades, -1)
 
 
-def by_band(solve: Callable[[Options], Found], options: Options, backend: Backend) -> Found:
+def by_band(solve: Callable[[Objective], Found], objective: Objective) -> Found:
     """Solve for penalties that may differ by many orders, a band at a time."""
-    known = None if options.l2 is None else backend.read(options.l2)
+    l2 = objective.penalty.l2
+    known = None if l2 is None else read(l2)
     if known is None or (known.size == 1 and known.all()):
-        return solve(options)
+        return solve(objective)
+    backend = backend_of(l2)
     bands = bands_of(known, backend)
-
-    def solve_band(band: int) -> Found:
-        if band < 0:
-            return solve(updated(options, l2=None))
-        members = known[bands == band]
-        l2 = backend.xp.clip(options.l2, float(members.min()), float(members.max()))
-        return solve(updated(options, l2=l2))
-
-    first, *others = np.unique(bands)
-    found, shared = solve_band(first)
-    for band in others:
-        choose = functools.partial(backend.xp.where, backend.from_host(bands == band))
-        found = tree_map(choose, solve_band(band)[0], found)
+    first, *others = (bands == band for band in np.unique(bands))
+    found, shared = solve(_within(objective, known[first]))
+    for members in others:
+        found = either(
+            backend.from_host(members), solve(_within(objective, known[members]))[0], found
+        )
     return found, shared
+
+
+def _within(objective: Objective, band: np.ndarray) -> Objective:
+    """With every penalty moved into the range of a band."""
+    l2, least, most = objective.penalty.l2, float(band.min()), float(band.max())
+    return objective.with_penalty(l2=backend_of(l2).xp.clip(l2, least, most) if most else None)

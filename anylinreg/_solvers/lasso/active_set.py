@@ -7,17 +7,27 @@ pattern of signs comes twice, and the method ends at the optimality conditions.
 """
 
 from dataclasses import field
+from functools import partial
 
-from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
-from .newton import careful_solver, norms, quick_lift, quick_solver
+from ..._backends import (
+    STATIC,
+    Array,
+    Record,
+    backend_of,
+    epsilon,
+    kernel,
+    read,
+    updated,
+)
+from ..._matrix.elementary import pick_rows, picker
+from ..._tolerances import FIRM_RIDGE, FIRST_RECRUITS, WEAK_GRAM
+from .newton import Solver, careful_solver, newton_step, norms, quick_lift, quick_solver
 
-_FIRST_RECRUITS = 12.0
 _TRIALS = [[0.0], [0.125], [0.25], [0.5], [1.0]]
 """The shares of a step to try, if some coefficient would cross zero."""
 
 
-@record
-class Lanes:
+class Lanes(Record):
     """Minimise `|y - coef @ columns|² / 2 + Σ l1 |coef| + Σ l2 coef² / 2` for each lane.
 
     A lane is one target at one penalty, and is a row of each array but `columns`. Those have
@@ -32,18 +42,13 @@ class Lanes:
     tolerance: float = field(metadata=STATIC)
 
     @property
-    def backend(self) -> Backend:
-        return backend_of(self.y)
-
-    @property
     def capacity(self) -> int:
         """The most columns in a set. Without l2, all but the first m to join are independent."""
         p, m = self.columns.shape[-2:]
         return min(p, 2 * m + 1) if self.l2 is None else p
 
 
-@record
-class _State:
+class _State(Record):
     coef: Array
     residual: Array
     """Carried from step to step. Found anew, its rounding would swamp weak directions."""
@@ -58,151 +63,170 @@ class _State:
     """Whether the Gram matrix has proved too ill-conditioned for the steps."""
 
 
-def minimise(lasso: Lanes, start: Array) -> tuple[Array, Array]:
+class _Move(Record):
+    """A Newton step from a state, and the coefficients that it would take past zero."""
+
+    state: _State
+    step: Array
+    crossing: Array
+
+
+def minimise(lanes: Lanes, start: Array) -> tuple[Array, Array]:
     """The coefficients, (..., lanes, p), and whether each lane converged."""
-    backend, capacity = lasso.backend, lasso.capacity
-
-    def advance(state: _State, careful: bool) -> _State:
-        signs = backend.read(state.signs)
-        size = capacity if signs is None else int((signs != 0).sum(axis=-1).max(initial=1))
-        return _round(lasso, state, size=min(backend.padded(size), capacity), careful=careful)
-
-    state, limit = _begin(lasso, start), 200 + 10 * capacity
-    state = backend.loop(lambda s: s.running & ~s.weak, lambda s: advance(s, False), state, limit)
-    state = backend.loop(lambda s: s.running, lambda s: advance(s, True), state, limit)
+    backend, limit = lanes.backend, 200 + 10 * lanes.capacity
+    quick, careful = (partial(_advance, lanes, careful=care) for care in (False, True))
+    state = backend.loop(lambda s: s.running & ~s.weak, quick, _begin(lanes, start), limit)
+    state = backend.loop(lambda s: s.running, careful, state, limit)
     return state.coef, ~state.running
 
 
+def _advance(lanes: Lanes, state: _State, careful: bool) -> _State:
+    signs = read(state.signs)
+    size = lanes.capacity if signs is None else int((signs != 0).sum(axis=-1).max(initial=1))
+    return _round(
+        lanes, state, size=min(lanes.backend.padded(size), lanes.capacity), careful=careful
+    )
+
+
 @kernel
-def _begin(lasso: Lanes, coef: Array) -> _State:
-    backend = lasso.backend
+def _begin(lanes: Lanes, coef: Array) -> _State:
+    backend = lanes.backend
     zero = backend.xp.zeros_like(coef[..., :1])
-    residual = lasso.y - coef @ lasso.columns
-    state = _State(coef, residual, _signs(backend, coef), coef, zero == 0, zero, zero != 0)
-    return _recruit(lasso, state)[0]
+    residual = lanes.y - coef @ lanes.columns
+    state = _State(coef, residual, _signs(coef), coef, zero == 0, zero, zero != 0)
+    return _recruit(lanes, state)[0]
 
 
 @kernel
-def _round(lasso: Lanes, state: _State, *, size: int, careful: bool) -> _State:
+def _round(lanes: Lanes, state: _State, *, size: int, careful: bool) -> _State:
     """Minimise on the active columns, which are at most `size`, then recruit and judge."""
-    backend = lasso.backend
+    backend = lanes.backend
     xp = backend.xp
     moving = state.running if careful else state.running & ~state.weak
-    new, excess = _recruit(lasso, _on_active(lasso, updated(state, running=moving), size, careful))
-    left, reach = norms(backend, new.pull), norms(backend, new.coef)
-    weak = new.amplification * quick_lift(lasso.columns, size) > 1e-2
+    new, excess = _recruit(lanes, _on_active(lanes, updated(state, running=moving), size, careful))
+    left, reach = norms(new.pull), norms(new.coef)
+    weak = new.amplification * quick_lift(lanes.columns, size) > WEAK_GRAM
     # Close: the error is small, and cannot hide a column that should join.
-    close = (left * new.amplification <= lasso.tolerance * reach) & (careful | ~weak)
+    close = (left * new.amplification <= lanes.tolerance * reach) & (careful | ~weak)
     close = close & (excess < -left * xp.sqrt(new.amplification))
-    at_rounding = left <= 4 * size**0.5 * _rounding(backend, new)
-    exact = norms(backend, new.residual) <= backend.eps(left.dtype) * (1 + reach)
+    at_rounding = left <= 4 * size**0.5 * _rounding(new)
+    exact = norms(new.residual) <= epsilon(left.dtype) * (1 + reach)
     done = moving & (close | at_rounding | exact | ~xp.isfinite(left))
     return updated(new, running=state.running & ~done, weak=state.weak | (moving & weak))
 
 
-def _recruit(lasso: Lanes, state: _State) -> tuple[_State, Array]:
+def _recruit(lanes: Lanes, state: _State) -> tuple[_State, Array]:
     """Add the most promising columns. Also says by how much the best one beat its penalty."""
-    backend, signs = lasso.backend, state.signs
-    xp, (p, m) = backend.xp, lasso.columns.shape[-2:]
-    slope = state.residual @ lasso.columns.mT
-    if lasso.l2 is not None:
-        slope = slope - lasso.l2 * state.coef
-    excess, outside = xp.abs(slope) - lasso.l1, signs == 0
+    backend, signs = lanes.backend, state.signs
+    xp, (p, m) = backend.xp, lanes.columns.shape[-2:]
+    slope = state.residual @ lanes.columns.mT
+    if lanes.l2 is not None:
+        slope = slope - lanes.l2 * state.coef
+    excess, outside = xp.abs(slope) - lanes.l1, signs == 0
     # A copy of an active column shares its error, and must not join for that.
     error = xp.max(xp.where(outside, 0.0, xp.abs(excess)), axis=-1, keepdims=True)
-    bar = _rounding(backend, state) + xp.where(state.amplification > 0, 2 * error, 0.0)
+    bar = _rounding(state) + xp.where(state.amplification > 0, 2 * error, 0.0)
     excess = xp.where(outside, excess, -xp.inf)
     joining = excess > bar
-
-    def ration(joining: Array) -> Array:
-        order = xp.argsort(xp.where(joining, -excess, 0.0), axis=-1, stable=False)
-        place = backend.cast(xp.argsort(order, axis=-1, stable=False), room.dtype)
-        return joining & (place + 1 <= room)
-
-    if p > min(_FIRST_RECRUITS, m):
-        # A set at most doubles, and nears the number of rows slowly: there it turns singular.
-        count = xp.sum(xp.abs(signs), axis=-1, keepdims=True)
-        room = xp.where(count > _FIRST_RECRUITS, count, _FIRST_RECRUITS)
-        if m < p:
-            gap = xp.where(count < m, m - count, 0.0)
-            if lasso.l2 is not None:  # which keeps it regular, unless it is very light
-                firm = xp.max(lasso.l2, axis=-1, keepdims=True) > 1e-4
-                gap = xp.where(firm, xp.inf, xp.abs(m - count))
-            room = xp.where(count < lasso.capacity, xp.minimum(room, 1 + gap / 3), 0.0)
+    if p > min(FIRST_RECRUITS, m):
+        room = _room(lanes, signs)
         crowded = xp.sum(backend.cast(joining, room.dtype), axis=-1, keepdims=True) > room
-        joining = backend.when(crowded, ration, joining)
-    signs = xp.where(joining, _signs(backend, slope), signs)
-    pull = xp.where(signs == 0, 0.0, slope - lasso.l1 * signs)
+        joining = backend.when(crowded, partial(_ration, excess, room), joining)
+    signs = xp.where(joining, _signs(slope), signs)
+    pull = xp.where(signs == 0, 0.0, slope - lanes.l1 * signs)
     return updated(state, signs=signs, pull=pull), xp.max(excess, axis=-1, keepdims=True)
 
 
-def _on_active(lasso: Lanes, state: _State, size: int, careful: bool) -> _State:
+def _room(lanes: Lanes, signs: Array) -> Array:
+    """A set at most doubles, and nears the number of rows slowly: there it turns singular."""
+    xp, (p, m) = lanes.backend.xp, lanes.columns.shape[-2:]
+    count = xp.sum(xp.abs(signs), axis=-1, keepdims=True)
+    room = xp.where(count > FIRST_RECRUITS, count, FIRST_RECRUITS)
+    if m >= p:
+        return room
+    gap = xp.where(count < m, m - count, 0.0)
+    if lanes.l2 is not None:
+        firm = xp.max(lanes.l2, axis=-1, keepdims=True) > FIRM_RIDGE
+        gap = xp.where(firm, xp.inf, xp.abs(m - count))
+    return xp.where(count < lanes.capacity, xp.minimum(room, 1 + gap / 3), 0.0)
+
+
+def _ration(excess: Array, room: Array, joining: Array) -> Array:
+    """Those of the joining columns that beat their penalty by the most."""
+    backend = backend_of(excess)
+    order = backend.xp.argsort(backend.xp.where(joining, -excess, 0.0), axis=-1, stable=False)
+    place = backend.cast(backend.xp.argsort(order, axis=-1, stable=False), room.dtype)
+    return joining & (place + 1 <= room)
+
+
+def _on_active(lanes: Lanes, state: _State, size: int, careful: bool) -> _State:
     """`_descend`, with each lane's active columns gathered so that the rest cost nothing."""
-    backend = lasso.backend
+    backend = lanes.backend
     xp = backend.xp
-    if size == lasso.columns.shape[-2]:
-        return _descend(updated(lasso, columns=lasso.columns[..., None, :, :]), state, careful)
+    if size == lanes.columns.shape[-2]:
+        return _descend(updated(lanes, columns=lanes.columns[..., None, :, :]), state, careful)
     active = state.signs != 0
     chosen = xp.argsort(backend.cast(~active, xp.int8), axis=-1, stable=True)[..., :size]
-    pick = backend.picker(chosen, active.shape[-1])
-    l1, l2 = pick(lasso.l1), None if lasso.l2 is None else pick(lasso.l2)
+    pick = picker(chosen, active.shape[-1])
+    l1, l2 = pick(lanes.l1), None if lanes.l2 is None else pick(lanes.l2)
     found = _descend(
-        updated(lasso, columns=backend.pick_rows(lasso.columns, chosen), l1=l1, l2=l2),
+        updated(lanes, columns=pick_rows(lanes.columns, chosen), l1=l1, l2=l2),
         updated(state, coef=pick(state.coef), signs=pick(state.signs), pull=pick(state.pull)),
         careful,
     )
     place = xp.cumulative_sum(backend.cast(active, backend.index), axis=-1) - 1
-    spread = backend.picker(xp.where(active, place, 0), size)
+    spread = picker(xp.where(active, place, 0), size)
     coef, signs = (xp.where(active, spread(values), 0.0) for values in (found.coef, found.signs))
     return updated(found, coef=coef, signs=signs)
 
 
-def _descend(lasso: Lanes, state: _State, careful: bool) -> _State:
+def _descend(lanes: Lanes, state: _State, careful: bool) -> _State:
     """Newton steps, until one can be taken whole. Here each lane has `columns` of its own."""
-    backend, columns, l2 = lasso.backend, lasso.columns, lasso.l2
+    columns, l2 = lanes.columns, lanes.l2
+    solve = careful_solver(columns, l2, _rounding(state)) if careful else quick_solver(columns, l2)
+    retry, first = partial(_stop_at_zero, lanes, solve), _newton(lanes, solve, state)
+    move = lanes.backend.loop(lambda move: move.crossing, retry, first, columns.shape[-2])
+    return _moved(move.state, move.step, (move.step[..., None, :] @ columns)[..., 0, :])
+
+
+def _newton(lanes: Lanes, solve: Solver, state: _State) -> _Move:
+    step, amplification = newton_step(solve, state.signs != 0, state.pull)
+    step = lanes.backend.xp.where(state.running, step, 0.0)
+    crossing = (state.coef + step) * state.signs * lanes.l1 < 0
+    return _Move(updated(state, amplification=amplification), step, crossing)
+
+
+def _stop_at_zero(lanes: Lanes, solve: Solver, last: _Move) -> _Move:
+    """Going as far as the first zero is sure to help. Going further, with each coefficient held
+    once it reaches zero, often helps more."""
+    backend, state, columns, l2 = lanes.backend, last.state, lanes.columns, lanes.l2
     xp = backend.xp
-    if careful:
-        solve = careful_solver(columns, l2, _rounding(backend, state))
-    else:
-        solve = quick_solver(columns, l2)
-
-    def newton(state: _State) -> tuple[_State, Array, Array]:
-        step, amplification = solve(state.signs != 0, state.pull)
-        step = xp.where(state.running, step, 0.0)
-        crossing = (state.coef + step) * state.signs * lasso.l1 < 0
-        return updated(state, amplification=amplification), step, crossing
-
-    def stop_at_zero(at: tuple[_State, Array, Array]) -> tuple[_State, Array, Array]:
-        """Going as far as the first zero is sure to help. Going further, with each coefficient
-        held once it reaches zero, often helps more."""
-        state = at[0]
-        coef, step, crossing = (values[..., None, :] for values in (state.coef, *at[1:]))
-        zero_at = xp.where(crossing, -coef / backend.safe_divisor(step), 1.0)
-        first = xp.min(zero_at, axis=-1, keepdims=True)
-        lengths = xp.maximum(first, backend.from_host(_TRIALS, first.dtype))
-        held = crossing & (zero_at <= lengths)
-        moves = xp.where(held, -coef, lengths * step)
-        fits = moves @ columns
-        pushes = fits @ columns.mT if l2 is None else fits @ columns.mT + l2[..., None, :] * moves
-        gains = xp.linalg.vecdot(moves, state.pull[..., None, :] - pushes / 2)
-        best = (xp.argmax(gains, axis=-1, keepdims=True) == backend.arange(len(_TRIALS)))[..., None]
-        move, fit, push = (xp.sum(xp.where(best, v, 0.0), axis=-2) for v in (moves, fits, pushes))
-        signs = xp.where(xp.any(best & held, axis=-2), 0.0, state.signs)
-        pull = xp.where(signs == 0, 0.0, state.pull - push)
-        return newton(updated(_moved(state, move, fit), signs=signs, pull=pull))
-
-    state, step, _ = backend.loop(lambda at: at[2], stop_at_zero, newton(state), columns.shape[-2])
-    return _moved(state, step, (step[..., None, :] @ columns)[..., 0, :])
+    coef, step, crossing = (
+        values[..., None, :] for values in (state.coef, last.step, last.crossing)
+    )
+    zero_at = xp.where(crossing, -coef / backend.safe_divisor(step), 1.0)
+    first = xp.min(zero_at, axis=-1, keepdims=True)
+    lengths = xp.maximum(first, backend.from_host(_TRIALS, first.dtype))
+    held = crossing & (zero_at <= lengths)
+    moves = xp.where(held, -coef, lengths * step)
+    fits = moves @ columns
+    pushes = fits @ columns.mT if l2 is None else fits @ columns.mT + l2[..., None, :] * moves
+    gains = xp.linalg.vecdot(moves, state.pull[..., None, :] - pushes / 2)
+    best = (xp.argmax(gains, axis=-1, keepdims=True) == backend.arange(len(_TRIALS)))[..., None]
+    move, fit, push = (xp.sum(xp.where(best, v, 0.0), axis=-2) for v in (moves, fits, pushes))
+    signs = xp.where(xp.any(best & held, axis=-2), 0.0, state.signs)
+    pull = xp.where(signs == 0, 0.0, state.pull - push)
+    return _newton(lanes, solve, updated(_moved(state, move, fit), signs=signs, pull=pull))
 
 
 def _moved(state: _State, step: Array, fit: Array) -> _State:
     return updated(state, coef=state.coef + step, residual=state.residual - fit)
 
 
-def _rounding(backend: Backend, state: _State) -> Array:
+def _rounding(state: _State) -> Array:
     """Of an entry of the gradient."""
-    return 2 * backend.eps(state.coef.dtype) * norms(backend, state.residual)
+    return 2 * epsilon(state.coef.dtype) * norms(state.residual)
 
 
-def _signs(backend: Backend, values: Array) -> Array:
-    return values / backend.safe_divisor(backend.xp.abs(values))  # `sign` fails under torch.vmap
+def _signs(values: Array) -> Array:
+    return values / backend_of(values).safe_divisor(abs(values))  # `sign` fails under torch.vmap

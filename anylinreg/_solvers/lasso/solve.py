@@ -1,140 +1,162 @@
 """Fits with an l1 penalty: pose the small problem in lanes, and walk down a grid of penalties."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from ..._backends import Array, kernel, record, tree_map, updated
-from ..._compress.compressed import Compressed, best_intercept
-from ..._model.penalty import Options
+from ..._backends import Array, Record, backend_of, kernel, surely, tiniest, tree_map, updated
+from ..._compress.compressed import Compressed
+from ..._compress.factor import compress_strictly
+from ..._compress.precise_sums import PreciseSums
+from ..._compress.totals import Totals, best_intercept
+from ..._matrix.elementary import clamp, either, gather, joined, transposed
+from ..._matrix.rows import Arrays, Rows
+from ..._model.penalty import Objective, Penalty
 from ..._progress import progress_bar
-from ..exact.inverse import invert
+from ..._tolerances import ITERATION_ERROR, ITERATION_FACTOR_ERROR, PATH_LANES, PATH_WORK
+from ..exact.factored import solve_factored
+from ..exact.path import ridge_path
+from ..exact.residuals import Source
 from ..small import small_problem
-from ..solution import Solution, through_means
+from ..solution import Solution, solution_of
 from .active_set import Lanes, minimise
 
 
-@record
-class _Units:
+class _Units(Record):
     """Coefficients in the caller's units are `y_unit * coef * shrink`."""
 
     shrink: Array
     y_unit: Array
-    """(..., k, 1)."""
-    metric: Array
-    """What the penalty makes of a coefficient of a column of norm 1."""
+    y_size: Array
+    penalty: Penalty
 
 
-def solve_lasso(compressed: Compressed, options: Options) -> Solution:
+def solve_lasso(
+    data: Rows | Compressed, objective: Objective, source: Source | None = None
+) -> Solution:
     """The solution for one penalty, or for one for each target."""
-    lasso, units = _pose(compressed, options)
-    found = _in_blocks(*_penalised(lasso, units, options.l1, options.l2, None))
-    solution = _conclude(compressed, options, units, (found,), None)
-    return _with_rank(solution, compressed, options)
+    if isinstance(data, Rows):
+        source, data = data, compress_strictly(data, ITERATION_FACTOR_ERROR, leftover=False)
+    lanes, units = _pose(data, objective)
+    found = _in_blocks(*_penalised(lanes, units, None, count=1))
+    solution = _conclude(data, units, (found,), None, intercept=objective.intercept)
+    return _without_l1(solution, data, objective, source)
 
 
 def lasso_path(
-    compressed: Compressed, options: Options, name: str, grid: np.ndarray, progress: bool
+    compressed: Compressed, objective: Objective, name: str, progress: bool, rows: Rows | None
 ) -> Solution:
-    """The solutions for a grid of the penalty `name`, along a new first axis.
+    """The solutions for a stack of the penalty `name`, along a new first axis.
 
     From the heaviest penalty down, each starts where the last ended.
     """
-    backend = compressed.backend
-    options = updated(options, **{name: backend.from_host([[grid.min()]], backend.wide)})
-    lasso, units = _pose(compressed, options)
+    backend, stack = compressed.backend, getattr(objective.penalty, name)
+    grid, (lanes, units) = backend.to_host(stack), _pose(compressed, objective)
     # On a small problem Python takes most of the time, so several penalties share each step.
-    work = math.prod(lasso.y.shape) * lasso.capacity * lasso.columns.shape[-2]
-    runs = math.ceil(len(grid) / max(1, min(32, round(4096 / work**0.5))))
-    order = np.argsort(-grid, kind="stable")
+    work = math.prod(lanes.y.shape) * lanes.capacity * lanes.columns.shape[-2]
+    runs = math.ceil(len(grid) / max(1, min(PATH_LANES, round(PATH_WORK / work**0.5))))
+    order = np.argsort(-grid.ravel(), kind="stable")
     coef, parts = None, []
     with progress_bar(progress, total=len(grid), unit="penalty") as bar:
         for some in np.array_split(grid[order], runs):
-            stack = backend.from_host(some[:, None, None], backend.wide)
-            l1, l2 = (stack, options.l2) if name == "l1" else (options.l1, stack)
-            coef, converged = _in_blocks(*_penalised(lasso, units, l1, l2, coef))
+            penalty = updated(units.penalty, **{name: backend.from_host(some, backend.wide)})
+            posed = _penalised(lanes, updated(units, penalty=penalty), coef, count=len(some))
+            coef, converged = _in_blocks(*posed)
             parts.append((coef, converged))
             bar.update(len(some))
     places = backend.from_host(np.argsort(order))
-    solution = _conclude(compressed, options, units, tuple(parts), places)
-    return _with_rank(solution, compressed, options)
+    solution = _conclude(compressed, units, tuple(parts), places, intercept=objective.intercept)
+    return _without_l1(solution, compressed, objective, rows)
 
 
 @kernel
-def _pose(compressed: Compressed, options: Options) -> tuple[Lanes, _Units]:
+def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, _Units]:
     """The problem in columns of norm 1, so far without penalties."""
-    backend = compressed.backend
-    xp = backend.xp
-    problem = small_problem(compressed, options.intercept)
-    idle = problem.constant | (problem.spread < backend.tiny(backend.wide))
-    shrink = xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
-    y_unit = backend.power_of_two(backend.column_norms(problem.y)).mT
-    columns = backend.transposed(problem.X * shrink)
-    tolerance = 1e-6 if compressed.single else 1e-11
-    lasso = Lanes(columns, problem.y.mT / y_unit, None, None, tolerance)
-    return lasso, _Units(shrink, y_unit, problem.metric(options) * shrink)
+    backend, problem = compressed.backend, small_problem(compressed, objective)
+    idle = problem.constant | (problem.spread < tiniest(backend.wide))
+    shrink = backend.xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
+    y_unit = backend.power_of_two(backend.column_norms(problem.y))
+    columns, tolerance = transposed(problem.X * shrink), ITERATION_ERROR[compressed.single]
+    lanes = Lanes(columns, (problem.y / y_unit).mT, None, None, tolerance)
+    return lanes, _Units(shrink, y_unit, problem.y_size(), problem.penalty)
 
 
 @kernel
 def _penalised(
-    lasso: Lanes, units: _Units, l1: Array, l2: Array | None, last: Array | None
+    lanes: Lanes, units: _Units, last: Array | None, *, count: int
 ) -> tuple[Lanes, Array]:
-    """A lane for each penalty and target, and a start from the last penalty before."""
-    backend = lasso.backend
-    xp, (*batch, k, _) = backend.xp, lasso.y.shape
-    count = max(math.prod(penalty.shape[:-2]) for penalty in (l1, l2) if penalty is not None)
-    most = backend.tiny(backend.wide) ** -0.5  # a heavier penalty does no more, and may overflow
-    blank = backend.full((*batch, count, k, 1), 0.0, backend.wide)
-
-    def lanes(values: Array) -> Array:
-        return xp.reshape(values + blank, (*batch, count * k, values.shape[-1]))
-
-    metric, y_unit = units.metric[..., None, :, :], units.y_unit[..., None, :, :]
-    l1 = lanes(backend.clamp(l1.mT * metric / (2 * y_unit), most))
-    if l2 is not None:
-        l2 = lanes(backend.clamp(l2.mT * metric * metric, most))
-    start = xp.zeros_like(l1) if last is None else lanes(last[..., None, -k:, :])
-    return updated(lasso, y=lanes(lasso.y[..., None, :, :]), l1=l1, l2=l2), start
+    """A lane for each of `count` penalties and each target, and a start from the last before."""
+    backend, (*batch, k, _) = lanes.backend, lanes.y.shape
+    penalty = units.penalty.in_units(units.shrink, units.y_unit)
+    most = tiniest(backend.wide) ** -0.5  # a heavier penalty does no more, and may overflow
+    l1, l2 = tree_map(lambda v: clamp(v.mT, most), (penalty.l1 / 2, penalty.l2))  # type: ignore[operator]
+    start = backend.xp.zeros_like(l1) if last is None else last[..., -k:, :]
+    y, l1, l2, start = tree_map(partial(_in_lanes, (count, *batch, k)), (lanes.y, l1, l2, start))
+    return updated(lanes, y=y, l1=l1, l2=l2), start
 
 
-def _in_blocks(lasso: Lanes, start: Array) -> tuple[Array, Array]:
+def _in_lanes(lead: tuple[int, ...], values: Array) -> Array:
+    """From (count, ..., k, m), or what broadcasts to it, to (..., count * k, m)."""
+    backend, m = backend_of(values), values.shape[-1]
+    values = backend.xp.moveaxis(values + backend.full((*lead, 1), 0.0, values.dtype), 0, -3)
+    return backend.xp.reshape(values, (*lead[1:-1], -1, m))
+
+
+def _in_blocks(lanes: Lanes, start: Array) -> tuple[Array, Array]:
     """Each lane has a Hessian of its own, so only so many run at once."""
-    backend = lasso.backend
+    backend = lanes.backend
+    lane_bytes = 8 * math.prod(lanes.columns.shape) // lanes.columns.shape[-2] * lanes.capacity
+    size = max(1, backend.batch_bytes // lane_bytes)
+    return backend.map_rows(
+        partial(_minimise_some, lanes), (lanes.y, lanes.l1, lanes.l2, start), size
+    )
 
-    def solve(y: Array, l1: Array, l2: Array | None, start: Array) -> tuple[Array, Array]:
-        return minimise(updated(lasso, y=y, l1=l1, l2=l2), start)
 
-    lane_bytes = 8 * math.prod(lasso.columns.shape) // lasso.columns.shape[-2] * lasso.capacity
-    lanes = max(1, backend.batch_bytes // lane_bytes)
-    return backend.map_rows(solve, (lasso.y, lasso.l1, lasso.l2, start), lanes)
+def _minimise_some(
+    lanes: Lanes, y: Array, l1: Array, l2: Array | None, start: Array
+) -> tuple[Array, Array]:
+    return minimise(updated(lanes, y=y, l1=l1, l2=l2), start)
 
 
 @kernel
 def _conclude(
-    compressed: Compressed,
-    options: Options,
+    totals: Totals,
     units: _Units,
-    runs: tuple[tuple[Array, Array], ...],
+    runs: tuple[Arrays, ...],
     places: Array | None,
+    *,
+    intercept: bool,
 ) -> Solution:
     """From runs of lanes to the caller's units; with `places`, a path in that order."""
-    xp, k = compressed.backend.xp, units.y_unit.shape[-2]
-
-    def joined(*parts: Array) -> Array:
-        values = xp.concat(parts, axis=-2)
-        values = xp.reshape(values, (*compressed.batch, -1, k, values.shape[-1]))
-        return xp.take(xp.moveaxis(values, -3, 0), places, axis=0)
-
-    coef, converged = runs[0] if places is None else tree_map(joined, *runs)
-    coef = (coef * units.y_unit * units.shrink).mT
-    intercept = best_intercept(compressed, coef, options.intercept)
-    facts = through_means(compressed, coef, intercept=options.intercept)
-    return Solution(coef, intercept, *facts, converged=converged.mT)
+    xp, found = totals.backend.xp, joined(runs, -2)
+    if places is not None:
+        lead = (*totals.batch, -1, units.y_unit.shape[-1])
+        found = tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*lead, v.shape[-1])), -3, 0), found)
+        found = gather(places, (found,))
+    coef = found[0].mT * units.y_unit * units.shrink.mT
+    line = coef, best_intercept(totals, coef, intercept)
+    return updated(
+        solution_of(totals, line, units.y_size, intercept=intercept), converged=found[1].mT
+    )
 
 
-def _with_rank(solution: Solution, compressed: Compressed, options: Options) -> Solution:
-    """The rank matters only if some fit has no penalty at all."""
-    if options.penalises_all(compressed.backend):
-        return solution
-    _, inverse = invert(compressed, Options(intercept=options.intercept), 1e-4)
-    return updated(solution, rank=inverse.rank, involved=inverse.involved)
+def _without_l1(
+    lasso: Solution, compressed: Compressed, objective: Objective, source: Source | None
+) -> Solution:
+    """Where l1 is 0 the closed form takes over, which can refine on the rows and finds the rank."""
+    free: Array = objective.penalty.l1 == 0
+    l2 = objective.penalty.l2
+    if not surely(free):
+        return lasso
+    if l2 is not None and l2.ndim > 2 and not isinstance(source, PreciseSums):
+        exact = ridge_path(compressed, objective.with_penalty(l1=None), source)
+    else:
+        exact = solve_factored(compressed, objective.with_penalty(l1=None), source)
+    coef, intercept, level = either(
+        free, *((s.coef, s.intercept, s.anchor.y) for s in (exact, lasso))
+    )
+    found = updated(lasso, coef=coef, intercept=intercept, anchor=updated(lasso.anchor, y=level))
+    return updated(
+        found, converged=free | lasso.converged, rank=exact.rank, involved=exact.involved
+    )

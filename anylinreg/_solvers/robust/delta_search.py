@@ -5,8 +5,8 @@ make its slope near 0, or steep, and setting delta to the wanted one then crawls
 ever. Secants inside a bracket do neither.
 """
 
-from ..._backends import Array, backend_of, record
-from ..._compress.compressed import Line
+from ..._backends import Array, Record, backend_of
+from ..._compress.totals import Line
 from .newton import advance
 
 _GROWTH = 3
@@ -17,8 +17,7 @@ _STALE = 1e-3
 """A bracket this narrow, relative to the error, has an end whose sign was misjudged."""
 
 
-@record
-class Search:
+class Search(Record):
     """The last trial, and the deltas known to lie below and above the root."""
 
     delta: Array

@@ -4,29 +4,28 @@ If delta is to be found, it follows the residuals after every step. Where that i
 has many ties, it is held until the line settles, and then moved by `delta_search`.
 """
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
-from ..._backends import Array, kernel, record, tree_map, updated
-from ..._compress.compressed import Line
-from ..._model.losses import efficient_delta
+from ..._backends import Array, Record, backend_of, kernel, tree_map, updated
+from ..._compress.totals import Line
+from ..._matrix.elementary import clamp, either, joined
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._model.scale import efficient_delta
+from ..._tolerances import HUBER_STEPS, LINE_SEARCH_SLOPE, SETTLED_STEP, SLOW_STEP, SLOW_STEPS
+from ..solution import Solution
 from .delta_search import Search, next_trial, start_search
 from .newton import Hessian, Target, advance, factor_hessian
+from .targets import Start, column, least_squares_start, robust_solution
 
-_MAX_STEPS = 500
-"""Most fits take about 10 steps, and the hardest searches for delta about 100."""
-_SLOW = 0.4
-"""A step above this share of the last is slow: a new Hessian would repay its cost."""
-_PATIENCE = 3
-"""The slow steps after which the search takes over. Ordinary fits have one or two."""
-_SETTLED = 0.03
-"""After a step below this share of the error in delta, the sign of that error can be trusted."""
+_VECTORS = 14
+"""How many columns of n values the solver holds at its peak, as measured."""
 
 
-@record
-class _State:
-    line: Line
+class _State(Record):
     residual: Array
+    line: Line
     delta: Array
     wanted: Array
     """The delta that the residuals call for."""
@@ -41,24 +40,49 @@ class _State:
     running: Array
 
 
-def solve_huber(
-    target: Target, line: Line, delta: Array | None, hessian: Hessian | None
-) -> tuple[Array, Array, Array, Array]:
-    """The coefficients, the intercept, whether they converged, and the final delta."""
-    state, floor = _begin(target, line, delta)
-    state = _refactor(target, state) if hessian is None else updated(state, hessian=hessian)
-    iterate = functools.partial(_iterate, target, floor)
-    state = target.backend.loop(lambda state: state.running, iterate, state, _MAX_STEPS)
-    return *state.line, ~state.running, state.delta
+class _Bracket(Record):
+    """Of a line search: the length last tried, and those known to be too short and too long.
+
+    Each comes with the rate of descent there. A `high` of 0 stands for none.
+    """
+
+    length: Array
+    rate: Array
+    low: Array
+    at_low: Array
+    high: Array
+    at_high: Array
+
+
+def solve_huber(rows: Rows, objective: Objective) -> Solution:
+    start, loss = least_squares_start(rows, objective, _VECTORS), objective.loss
+    found = [_solve_target(start, j, vars(loss)["delta"]) for j in range(rows.sizes[2])]
+    line, converged, delta = joined(found, -1)
+    tuned = updated(loss, delta=delta) if loss._needs_tuning else None
+    return updated(robust_solution(start, line, converged), tuned_loss=tuned)
+
+
+def _solve_target(start: Start, j: int, delta: Array | float | None) -> tuple[Line, Array, Array]:
+    """The line, whether it converged, and the final delta."""
+    target, line = start.target(j)
+    state, floor = _begin(target, line, tree_map(partial(column, j), delta))
+    if target.penalty.l2 is None:  # that of least squares will do at first
+        weight = target.backend.xp.ones_like(start.compressed.weight)
+        state = updated(state, hessian=Hessian(start.inverse, start.compressed.x_mean[1], weight))
+    else:
+        state = _refactor(target, state)
+    iterate = partial(_iterate, target, floor)
+    state = target.backend.loop(lambda state: state.running, iterate, state, HUBER_STEPS)
+    return state.line, ~state.running, state.delta
 
 
 def _iterate(target: Target, floor: Array, state: _State) -> _State:
     backend = target.backend
-    state = backend.when(state.slow, functools.partial(_refactor, target), state)
+    state = backend.when(state.slow, partial(_refactor, target), state)
     state, searching = _step(target, state, floor)
     if state.search is None:
         return state
-    return backend.when(searching, functools.partial(_move_delta, target, searching, floor), state)
+    return backend.when(searching, partial(_move_delta, target, searching, floor), state)
 
 
 @kernel
@@ -67,9 +91,9 @@ def _begin(target: Target, line: Line, delta: Array | None) -> tuple[_State, Arr
     residual, floor = target.residual(line), target.floor()
     search = start_search(line) if delta is None else None
     delta = efficient_delta(residual, target.weights, floor) if delta is None else delta + 0 * floor
-    patience, moved = xp.full_like(floor, _PATIENCE), xp.full_like(floor, xp.inf)
+    patience, moved = xp.full_like(floor, SLOW_STEPS), xp.full_like(floor, xp.inf)
     slow, running = floor < 0, xp.isfinite(line[1])
-    return _State(line, residual, delta, delta, search, patience, None, moved, slow, running), floor
+    return _State(residual, line, delta, delta, search, patience, None, moved, slow, running), floor
 
 
 def _refactor(target: Target, state: _State) -> _State:
@@ -101,13 +125,13 @@ def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
     goal, noise = _limits(target, residual, delta, floor)
     stalled = (moved >= state.moved) & (moved <= noise)
     running = state.running & (moved > goal) & ~stalled
-    slow = running & (moved > _SLOW * state.moved)
+    slow = running & (moved > SLOW_STEP * state.moved)
     # In units of delta, so that steps which only shrink along with it count as slow.
     patience = state.patience - backend.cast(
-        moved * (state.delta / delta) > _SLOW * state.moved, moved.dtype
+        moved * (state.delta / delta) > SLOW_STEP * state.moved, moved.dtype
     )
     return _State(
-        line, residual, delta, wanted, state.search, patience, state.hessian, moved, slow, running
+        residual, line, delta, wanted, state.search, patience, state.hessian, moved, slow, running
     ), searching
 
 
@@ -117,7 +141,7 @@ def _limits(target: Target, residual: Array, delta: Array, floor: Array) -> tupl
     Coefficients that cancel raise the rounding above the floor; steps then stop shrinking.
     """
     backend = target.backend
-    error = target.tolerance * target.mean(backend.clamp(backend.xp.abs(residual), delta))
+    error = target.tolerance * target.mean(clamp(backend.xp.abs(residual), delta))
     return error + floor, 1000 * error + 30 * floor
 
 
@@ -129,11 +153,11 @@ def _move_delta(target: Target, searching: Array, floor: Array, state: _State) -
     search, delta, line = next_trial(state.search, state.delta, state.wanted, state.line, floor)
     error, resting = xp.abs(state.wanted - state.delta), ~state.running
     goal, noise = _limits(target, state.residual, state.delta, floor)
-    right = (error <= noise) & (xp.abs(delta - state.delta) <= goal + _SETTLED * error)
-    move = searching & xp.where(resting, ~right, state.moved <= _SETTLED * error)
+    right = (error <= noise) & (xp.abs(delta - state.delta) <= goal + SETTLED_STEP * error)
+    move = searching & xp.where(resting, ~right, state.moved <= SETTLED_STEP * error)
     new = search, delta, line, xp.full_like(delta, xp.inf)
     old = state.search, state.delta, state.line, state.moved
-    search, delta, line, moved = tree_map(functools.partial(xp.where, move), new, old)
+    search, delta, line, moved = either(move, new, old)
     state = updated(state, search=search, delta=delta, line=line, moved=moved)
     return updated(state, residual=target.residual(line), running=state.running | move)
 
@@ -143,44 +167,45 @@ def _newton_step(target: Target, state: _State) -> tuple[Line, Array]:
     backend = target.backend
     xp = backend.xp
     assert state.hessian is not None
-    pull = target.shares * backend.clamp(state.residual, state.delta)
+    pull = target.shares * clamp(state.residual, state.delta)
     step = state.hessian.step(target, pull, state.line[0])
     change = target.predict(step)
-
-    def descent_rate(length: Array) -> Array:
-        """Minus half the derivative of the objective along the step, in units of delta."""
-        pull = backend.clamp((state.residual - length * change) / state.delta, 1.0)
-        rate = target.mean(pull * change)
-        if target.l2 is None:
-            return rate
-        coef = state.line[0] + length * step[0]
-        return rate - target.l2 * backend.column_dots(coef, step[0] / state.delta)
-
-    length = xp.where(state.running, _line_search(target, descent_rate, state.delta), 0.0)
+    length = _line_search(partial(_descent_rate, target, state, step, change), state.delta)
+    length = xp.where(state.running, length, 0.0)
     return advance(state.line, step, length), length * target.mean(xp.abs(change))
 
 
-def _line_search(target: Target, rate: Callable[[Array], Array], like: Array) -> Array:
+def _descent_rate(target: Target, state: _State, step: Line, change: Array, length: Array) -> Array:
+    """Minus half the derivative of the objective along the step, in units of delta."""
+    rate = target.mean(clamp((state.residual - length * change) / state.delta, 1.0) * change)
+    if target.penalty.l2 is None:
+        return rate
+    ridge = target.penalty.ridge(state.line[0] + length * step[0])
+    return rate - target.backend.column_dots(ridge, step[0] / state.delta)
+
+
+def _line_search(rate: Callable[[Array], Array], like: Array) -> Array:
     """A length at which the falling function `rate` is near zero, by bracketing secants."""
-    backend = target.backend
-    xp = backend.xp
-    zero = xp.zeros_like(like)
+    backend = backend_of(like)
+    zero = backend.xp.zeros_like(like)
     start = rate(zero)
+    first = _Bracket(zero + 1, rate(zero + 1), zero, start, zero, zero)
+    return backend.loop(partial(_unsettled, start), partial(_narrow, rate, start), first, 30).length
 
-    def narrow(at: tuple[Array, ...]) -> tuple[Array, ...]:
-        length, value, low, at_low, high, at_high = at
-        short = value > 0
-        low, at_low = xp.where(short, length, low), xp.where(short, value, at_low)
-        high, at_high = xp.where(short, high, length), xp.where(short, at_high, value)
-        share = xp.clip(at_low / backend.safe_divisor(at_low - at_high), 0.1, 0.9)
-        reach = low * xp.clip(start / backend.safe_divisor(start - at_low), 1.01, 8.0)
-        further = xp.where(at_low < start, reach, 8 * low)
-        trial = xp.where(high > 0, low + share * (high - low), further)
-        length = xp.where(unsettled(at), trial, length)
-        return length, rate(length), low, at_low, high, at_high
 
-    def unsettled(at: tuple[Array, ...]) -> Array:
-        return (xp.abs(at[1]) > 0.03 * start) & (start > 0)
+def _unsettled(start: Array, at: _Bracket) -> Array:
+    return (abs(at.rate) > LINE_SEARCH_SLOPE * start) & (start > 0)
 
-    first = zero + 1, rate(zero + 1), zero, start, zero, zero
-    return backend.loop(unsettled, narrow, first, 30)[0]
+
+def _narrow(rate: Callable[[Array], Array], start: Array, at: _Bracket) -> _Bracket:
+    backend, tried = at.backend, (at.length, at.rate)
+    xp = backend.xp
+    low, at_low, high, at_high = either(
+        at.rate > 0, (*tried, at.high, at.at_high), (at.low, at.at_low, *tried)
+    )
+    share = xp.clip(at_low / backend.safe_divisor(at_low - at_high), 0.1, 0.9)
+    reach = low * xp.clip(start / backend.safe_divisor(start - at_low), 1.01, 8.0)
+    further = xp.where(at_low < start, reach, 8 * low)
+    trial = xp.where(high > 0, low + share * (high - low), further)
+    length = xp.where(_unsettled(start, at), trial, at.length)
+    return _Bracket(length, rate(length), low, at_low, high, at_high)

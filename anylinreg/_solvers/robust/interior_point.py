@@ -5,15 +5,15 @@ The residual is split as `above - below`, both positive. The dual gives each row
 `(1 - rank) * above` vanish, and their weighted sum bounds how far the objective is from it.
 """
 
-import functools
+from functools import partial
 from typing import NamedTuple
 
-from ..._backends import Array, kernel, record, tree_map
-from ..._compress.compressed import Line
+from ..._backends import Array, Record, backend_of, kernel, updated
+from ..._compress.totals import Line
+from ..._matrix.elementary import either
+from ..._tolerances import INTERIOR_STEPS
 from .newton import Hessian, Target, advance, factor_hessian
 
-_MAX_STEPS = 300
-"""Most fits take 10 to 30 steps, and heavy tails at an extreme q up to about 100."""
 _SHORT = 0.9995
 """The share of the way to a zero that a step may go."""
 _TILT = 2 / 3
@@ -24,14 +24,13 @@ few rows at a time, in hundreds of steps. Powers from 0.5 to 0.7 took the fewest
 """
 
 
-@record
-class _State:
-    line: Line
+class _State(Record):
     above: Array
     below: Array
     rank: Array
     rest: Array
     """1 - rank, kept apart because either may be tiny."""
+    line: Line
     running: Array
 
 
@@ -49,12 +48,8 @@ def interior_point(
 ) -> tuple[Line, Array]:
     """The best line, and whether it converged: to within `gap`, or else to `allowed_gap`."""
     state, floor = _begin(target, line, q=q)
-
-    def step(state: _State) -> _State:
-        hessian = factor_hessian(target, _weights(target, state))
-        return _step(target, state, hessian, floor, gap, q=q)
-
-    state = target.backend.loop(lambda state: state.running, step, state, _MAX_STEPS)
+    step = partial(_iterate, target, floor, gap, q)
+    state = target.backend.loop(lambda state: state.running, step, state, INTERIOR_STEPS)
     return state.line, ~state.running
 
 
@@ -77,7 +72,7 @@ def _begin(target: Target, line: Line, *, q: float) -> tuple[_State, Array]:
     gap, (part_above, part_below) = size + margin, _parts(q)
     above, below = gap * (part_above / q), gap * (part_below / (1 - q))
     rank, rest = xp.full_like(size, 1 - q), xp.full_like(size, q)
-    return _State(line, above, below, rank, rest, xp.isfinite(margin)), floor
+    return _State(above, below, rank, rest, line, xp.isfinite(margin)), floor
 
 
 def _give(state: _State) -> Array:
@@ -90,56 +85,69 @@ def _weights(target: Target, state: _State) -> Array:
     return target.shares * _give(state)
 
 
+def _iterate(target: Target, floor: Array, gap: Array | None, q: float, state: _State) -> _State:
+    hessian = factor_hessian(target, _weights(target, state))
+    return _step(target, state, hessian, floor, gap, q=q)
+
+
 @kernel
 def _step(
     target: Target, state: _State, hessian: Hessian, floor: Array, enough: Array | None, *, q: float
 ) -> _State:
-    backend = target.backend
-    xp = backend.xp
-    above, below, rank, rest = state.above, state.below, state.rank, state.rest
-    residual, give = target.residual(state.line), _give(state)
-
-    def longest(*shrink_rates: Array) -> Array:
-        """The step, at most 1, that stops just short of the first zero."""
-        fastest = xp.max(xp.maximum(*shrink_rates), axis=-2, keepdims=True)
-        return _SHORT / xp.clip(fastest, _SHORT, None)
-
-    def direction(goal_above: Array | float, goal_below: Array | float) -> _Direction:
-        """The Newton step towards `rest * above = goal_above` and `rank * below = goal_below`."""
-        aim_above, aim_below = goal_above / rest, goal_below / rank
-        wanted = residual - aim_above + aim_below
-        pull = target.shares * (give * wanted + (rank - (1 - q)))
-        line = hessian.step(target, pull, state.line[0])
-        d_rank = give * (wanted - target.predict(line))
-        if target.weighted:  # a deleted row must not hold the others back
-            d_rank = xp.where(target.shares > 0, d_rank, 0.0)
-        up, down = d_rank / rest, d_rank / rank
-        rate_above, rate_below = 1 - up - aim_above / above, 1 + down - aim_below / below
-        lengths = longest(rate_above, rate_below), longest(up, -down)
-        return _Direction(line, -rate_above * above, -rate_below * below, d_rank, *lengths)
-
-    def after(d: _Direction) -> tuple[Array, ...]:
-        length, turn = d.primal_length, d.dual_length * d.rank
-        return above + length * d.above, below + length * d.below, rank + turn, rest - turn
-
-    def gap(above: Array, below: Array, rank: Array, rest: Array) -> Array:
-        return target.mean(rest * above + rank * below)
-
-    now, bold = gap(above, below, rank, rest), direction(0.0, 0.0)
-    goal = (gap(*after(bold)) / backend.safe_divisor(now)) ** 3 * now
+    """A bold step straight at the minimum tells how far the real one can aim."""
+    backend, residual = target.backend, target.residual(state.line)
+    direction = partial(_direction, target, state, hessian, residual, _give(state), q)
+    now, bold = _gap(target, state), direction(0.0, 0.0)
+    goal = (_gap(target, _after(state, bold)) / backend.safe_divisor(now)) ** 3 * now
     goal_above, goal_below = (part * goal for part in _parts(q))
     second_order = bold.rank * (bold.primal_length * bold.dual_length) ** 0.5
     d = direction(goal_above + second_order * bold.above, goal_below - second_order * bold.below)
-    moved = after(d)
-    left = gap(*moved)
-    keep = state.running & xp.isfinite(left)
-    new = advance(state.line, d.line, d.primal_length), *moved
-    old = state.line, above, below, rank, rest
-    line, above, below, rank, rest = tree_map(functools.partial(xp.where, keep), new, old)
-    done = (
-        _is_closed(target, left, xp.abs(residual), floor, q) if enough is None else left <= enough
-    )
-    return _State(line, above, below, rank, rest, state.running & ~done)
+    moved = _after(state, d)
+    left = _gap(target, moved)
+    done = _is_closed(target, left, abs(residual), floor, q) if enough is None else left <= enough
+    moved = either(state.running & backend.xp.isfinite(left), moved, state)
+    return updated(moved, running=state.running & ~done)
+
+
+def _direction(
+    target: Target,
+    state: _State,
+    hessian: Hessian,
+    residual: Array,
+    give: Array,
+    q: float,
+    goal_above: Array | float,
+    goal_below: Array | float,
+) -> _Direction:
+    """The Newton step towards `rest * above = goal_above` and `rank * below = goal_below`."""
+    above, below, rank, rest = state.above, state.below, state.rank, state.rest
+    aim_above, aim_below = goal_above / rest, goal_below / rank
+    wanted = residual - aim_above + aim_below
+    line = hessian.step(target, target.shares * (give * wanted + (rank - (1 - q))), state.line[0])
+    d_rank = give * (wanted - target.predict(line))
+    if target.weighted:  # a deleted row must not hold the others back
+        d_rank = target.backend.xp.where(target.shares > 0, d_rank, 0.0)
+    up, down = d_rank / rest, d_rank / rank
+    rate_above, rate_below = 1 - up - aim_above / above, 1 + down - aim_below / below
+    lengths = _longest(rate_above, rate_below), _longest(up, -down)
+    return _Direction(line, -rate_above * above, -rate_below * below, d_rank, *lengths)
+
+
+def _longest(*shrink_rates: Array) -> Array:
+    """The step, at most 1, that stops just short of the first zero."""
+    xp = backend_of(shrink_rates[0]).xp
+    return _SHORT / xp.clip(xp.max(xp.maximum(*shrink_rates), axis=-2, keepdims=True), _SHORT, None)
+
+
+def _after(state: _State, d: _Direction) -> _State:
+    length, turn = d.primal_length, d.dual_length * d.rank
+    above, below = state.above + length * d.above, state.below + length * d.below
+    line = advance(state.line, d.line, length)
+    return _State(above, below, state.rank + turn, state.rest - turn, line, state.running)
+
+
+def _gap(target: Target, state: _State) -> Array:
+    return target.mean(state.rest * state.above + state.rank * state.below)
 
 
 def _is_closed(target: Target, gap: Array, size: Array, floor: Array, q: float) -> Array:

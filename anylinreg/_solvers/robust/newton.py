@@ -1,37 +1,32 @@
 """One target of a robust fit, and Newton steps on it under changing weights."""
 
-import math
 from dataclasses import field
 
-from ..._backends import STATIC, Array, Backend, backend_of, kernel, record, updated
-from ..._compress.compressed import Compressed, Line, best_intercept
+from ..._backends import STATIC, Array, Record, backend_of, epsilon, kernel, updated
+from ..._compress.attempt import Goal
 from ..._compress.factor import compress_rows
-from ..._compress.moments import Goal
+from ..._compress.totals import Line
+from ..._matrix.matrix import Dense
 from ..._matrix.rows import Rows
-from ..._model.losses import typical_size, weighted_median
-from ..._model.penalty import Options
+from ..._model.penalty import Objective, Penalty
+from ..._model.scale import typical_size, weighted_median
+from ..._tolerances import REFINABLE_ERROR
 from ..exact.inverse import Inverse, invert
-from ..small import SmallProblem
 
 
-@record
-class Target:
-    """Centred rows in the widest float, scaled so that the penalty is plain `l2 |coef|²`."""
+class Target(Record):
+    """Centred rows in the widest float."""
 
     X: Array
     y: Array
     shares: Array
     """The weights, summing to 1."""
-    l2: Array | None
+    penalty: Penalty
     rounding: Array
     """(..., 1, p): the relative precision of each centred column."""
     intercept: bool = field(metadata=STATIC)
     weighted: bool = field(metadata=STATIC)
     tolerance: float = field(metadata=STATIC)
-
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.y)
 
     @property
     def weights(self) -> Array | None:
@@ -51,70 +46,40 @@ class Target:
 
     def floor(self) -> Array:
         """The size of the rounding in a typical residual. Never 0."""
-        backend = self.backend
-        eps, mean = backend.eps(self.y.dtype), self.mean(backend.xp.abs(self.y))
+        eps, mean = epsilon(self.y.dtype), self.mean(abs(self.y))
         return 4 * eps * (typical_size(self.y, self.weights) + eps * mean)
 
 
-@kernel
-def prepare(
-    rows: Rows, compressed: Compressed, problem: SmallProblem, inverse: Inverse, options: Options
-) -> tuple[Target, Line, Array, "Hessian | None"]:
-    """All targets, their least-squares fit, the scale of the columns, and a first Hessian."""
-    backend = rows.backend
-    xp = backend.xp
-    X, y, weights = block = rows.whole((compressed.x_mean[0] if options.intercept else None, None))
-    coef, scale = inverse.coef(options.l2), inverse.metric
-    level = best_intercept(compressed, coef, options.intercept)
-    if options.intercept:
-        level = level + compressed.x_mean[0] @ coef
-    if options.scale_penalty:
-        X = X / scale
-    shares = block.weights_or_ones() / backend.safe_divisor(block.weight())
-    rounding = xp.where(
-        problem.constant, 1.0, problem.noise / backend.safe_divisor(problem.spread) / 65
-    )
-    tolerance = 1e-6 if compressed.single else 1e-11
-    target = Target(
-        X, y, shares, options.l2, rounding, options.intercept, weights is not None, tolerance
-    )
-    first = None
-    if options.l2 is None:
-        first = Hessian(inverse, compressed.x_mean[1], xp.ones_like(compressed.weight), None)
-    return target, (coef * scale.mT, level), scale, first
-
-
-@record
-class Hessian:
-    """The factored matrix `Σ weights x xᵀ + l2`, with the intercept's row and column."""
+class Hessian(Record):
+    """The factored matrix `Σ weights x xᵀ + ridge`, with the intercept's row and column."""
 
     inverse: Inverse
     mean: Array
     weight: Array
-    l2: Array | None
 
     def step(self, target: Target, pull: Array, coef: Array) -> Line:
-        """The step that balances `Σ pull x - l2 coef`."""
+        """The step that balances `Σ pull x` with the ridge."""
         backend = target.backend
         slope = backend.inner(pull, target.X).mT
         level = backend.xp.sum(pull, axis=-2, keepdims=True)
-        if target.l2 is not None:
-            slope = slope - target.l2 * coef
+        if target.penalty.l2 is not None:
+            slope = slope - target.penalty.ridge(coef)
         if not target.intercept:
-            return self.inverse.apply(slope / self.weight, self.l2), 0 * level
-        step = self.inverse.apply((slope - self.mean.mT * level) / self.weight, self.l2)
+            return self.inverse.apply(slope / self.weight), 0 * level
+        step = self.inverse.apply((slope - self.mean.mT * level) / self.weight)
         return step, level / self.weight - self.mean @ step
 
 
 def factor_hessian(target: Target, weights: Array) -> Hessian:
-    backend = target.backend
-    rows = Rows(target.X, 0 * target.y, weights, _unit(weights), dtype=backend.wide, rounding=0.0)
-    with rows.sharing():  # a step need only be roughly right
-        compressed = updated(compress_rows(rows, Goal(1e-4, math.inf)), rounding=target.rounding)
+    backend, penalty = target.backend, target.penalty
+    rows = Rows(Dense(target.X), Dense(0 * target.y), weights, _unit(weights))
+    with rows.sharing():
+        compressed = updated(compress_rows(rows, Goal(REFINABLE_ERROR)), rounding=target.rounding)
     weight = backend.safe_divisor(compressed.weight)
-    l2 = None if target.l2 is None else target.l2 / weight
-    _, inverse = invert(compressed, Options(None, l2, target.intercept), 1e-4)
-    return Hessian(inverse, compressed.x_mean[0], weight, l2)
+    if penalty.l2 is not None:  # a `Compressed` holds means, and not sums
+        penalty = updated(penalty, l2=penalty.l2 / weight)
+    objective = Objective(penalty=penalty, intercept=target.intercept)
+    return Hessian(invert(compressed, objective, REFINABLE_ERROR)[1], compressed.x_mean[0], weight)
 
 
 @kernel

@@ -12,15 +12,20 @@ import operator
 import numpy as np
 
 from ..._backends import Array, backend_of, kernel, tree_map, updated
-from ..._compress.compressed import Line
+from ..._compress.totals import Line
+from ..._matrix.elementary import joined
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._progress import log
+from ..._tolerances import MERGE_KEPT, MERGE_ROUNDS, MERGE_ROWS
 from ..exact.inverse import Inverse
+from ..solution import Solution
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
+from .targets import least_squares_start, robust_solution
 
-_FEWEST_ROWS = 10_000
-"""Below this, two small fits cost as much as the whole one."""
-_MOST_KEPT = 0.5
-"""If a larger share of the rows must be kept, merging the rest does not pay."""
+_VECTORS = 34
+"""How many columns of n values the interior point holds at its peak, as measured."""
 _SAMPLE = 0.6
 """The sample has this many times `(p n) ** (2 / 3)` rows, which balances the two fits."""
 _SAMPLE_TOLERANCE = 1e-6
@@ -31,29 +36,33 @@ _STANDARD_ERRORS = 4
 """How far the band of kept rows reaches. A row beyond it seldom changes side."""
 _FEW = 0.2
 """Up to this share of the kept rows, strays join them. More mean that the band is too narrow."""
-_MAX_ROUNDS = 8
-"""Most fits take one round or two. After so many, the whole problem is cheaper."""
 
 
-def solve_quantile(
-    target: Target, line: Line, inverse: Inverse, q: float
-) -> tuple[Array, Array, Array]:
-    """The coefficients, the intercept, and whether they converged."""
+def solve_quantile(rows: Rows, objective: Objective) -> Solution:
+    if objective.penalty.l1 is not None or objective.penalty.l2 is not None:
+        raise ValueError(
+            "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
+            "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
+        )
+    start, q = least_squares_start(rows, objective, _VECTORS), vars(objective.loss)["q"]
+    found = [_solve_target(*start.target(j), start.inverse, q) for j in range(rows.sizes[2])]
+    return robust_solution(start, *joined(found, -1))
+
+
+def _solve_target(target: Target, line: Line, inverse: Inverse, q: float) -> tuple[Line, Array]:
+    """The line, and whether it converged."""
     backend = target.backend
     xp, (*batch, n, _) = backend.xp, target.y.shape
     # How many rows are kept depends on the values, which a trace hides.
-    if n < _FEWEST_ROWS or 2 * _band(target, q) > _MOST_KEPT or backend.is_traced(line[1]):
-        line, converged = interior_point(target, line, q)
-        return *line, converged
+    if n < MERGE_ROWS or 2 * _band(target, q) > MERGE_KEPT or backend.is_traced(line[1]):
+        return interior_point(target, line, q)
+    log.debug("merged rows")
     problems = target, line, _reach(target, inverse)
     found = [
         _solve_one(*tree_map(operator.itemgetter((*index, ...)), problems), q)
         for index in np.ndindex(*batch)
     ]
-    line, converged = tree_map(
-        lambda *parts: xp.reshape(xp.stack(parts), (*batch, *parts[0].shape)), *found
-    )
-    return *line, converged
+    return tree_map(lambda *parts: xp.reshape(xp.stack(parts), (*batch, *parts[0].shape)), *found)
 
 
 def _solve_one(target: Target, start: Line, reach: Array, q: float) -> tuple[Line, Array]:
@@ -73,9 +82,9 @@ def _solve_merged(target: Target, start: Line, reach: Array, q: float) -> Line |
     pilot, _ = interior_point(sample, start, q)
     distance, gap = _distances(target, sample, pilot, reach, q=q)
     kept = _within(distance, band, size=size)
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(MERGE_ROUNDS):
         count = int(backend.xp.count_nonzero(kept))
-        if count > _MOST_KEPT * n:
+        if count > MERGE_KEPT * n:
             break
         merged = _merge(target, kept, distance, size=backend.padded(count))
         line, converged = interior_point(merged, pilot, q, gap)

@@ -1,0 +1,60 @@
+"""Compress rows that are no more than their columns. Once centred, they are their own factor."""
+
+from functools import partial
+
+from .._backends import Array, backend_of, kernel, tree_map
+from .._matrix.factoring import triangular
+from .._matrix.precision import two_sum
+from .._matrix.rows import Arrays, Block, Blocking, Origins, Rows
+from .compressed import Compressed
+from .totals import totals_of, weight_sums
+
+
+def is_wide(rows: Rows) -> bool:
+    n, p, _ = rows.sizes
+    return n - 1 <= p
+
+
+@kernel
+def keep_rows(rows: Rows) -> Compressed:
+    """Centred rows are dependent. A Householder reflection folds the first into the rest."""
+    backend, n = rows.backend, rows.sizes[0]
+    xp, blocking = backend.xp, rows.blocking(tall=False)
+    x_shift, y_shift, weight = _means(rows, (None, None), blocking)
+    shifts = x_shift, y_shift
+    offsets = _means(rows, shifts, blocking)[:2]
+    head = rows.take(slice(1)).load(shifts)
+    first = xp.sqrt(head.weights_or_ones() / backend.safe_divisor(weight))
+    pivots = tree_map(
+        lambda row, mean: mean + first / (1 + first) * (row - mean), head[:2], offsets
+    )
+
+    X, y, weights = rows.map(partial(_reflect, pivots, weight), shifts, blocking)
+    X, y = (v[..., 1:, :] if n > 1 else xp.zeros_like(v) for v in (X, y))
+    factor, targets, leftover = triangular(X, y, xp.zeros_like(y_shift))
+    poison = 0 * xp.sum(0 * xp.concat(offsets, axis=-1), axis=-1, keepdims=True)  # 0, or NaN
+    means = two_sum(x_shift, offsets[0]), two_sum(y_shift, offsets[1] + poison)
+    totals = totals_of(rows, *means, weight_sums(weights))
+    small = {"factor": factor, "targets": targets, "leftover": leftover, "error": totals.eps}
+    return Compressed(**vars(totals), **small)
+
+
+def _means(rows: Rows, origins: Origins, blocking: Blocking) -> Arrays:
+    """Of X and of y, from their origins; and the sum of the weights."""
+    n = rows.sizes[0]
+    x, y, weight = rows.total(partial(_shrunk_sums, n), origins, blocking)
+    divisor = rows.backend.safe_divisor(weight)
+    return x / divisor, y / divisor, weight * n
+
+
+def _shrunk_sums(n: int, block: Block) -> Arrays:
+    """Over n, so that they cannot overflow."""
+    backend, weights = backend_of(block.y), block.weights_or_ones() / n
+    total = backend.xp.sum(weights, axis=-2, keepdims=True)
+    return backend.inner(weights, block.X), backend.inner(weights, block.y), total
+
+
+def _reflect(pivots: Arrays, weight: Array, block: Block) -> tuple[Array, Array, Array | None]:
+    backend = backend_of(weight)
+    roots = backend.xp.sqrt(block.weights_or_ones() / backend.safe_divisor(weight))
+    return (block.X - pivots[0]) * roots, (block.y - pivots[1]) * roots, block.weights

@@ -1,0 +1,68 @@
+"""Check the options that every kind of fit shares."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backends import Array, backend_of, read
+from .arrays import as_array, require_together
+
+Missing = Literal["raise", "drop"]
+
+
+def require_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def read_strength(value: Any, name: str, y: Array) -> Array | None:
+    """One number, or one for each target, as a row on the device of y. None if it is zero."""
+    if isinstance(value, int | float) and value == 0:
+        return None
+    backend, targets = backend_of(y), y.shape[-1]
+    if value is None or isinstance(value, str):
+        raise TypeError(
+            f"{name} must be a number, or one for each target; got {value!r}. Use 0 for none."
+        )
+    array = as_array(value, name)
+    if array.ndim > 1 or (array.ndim == 1 and array.shape[0] != targets):
+        raise ValueError(
+            f"{name} has shape {tuple(array.shape)}, but must be one number, or one for each "
+            f"target ({targets}). To try a grid of penalties, use fit_path."
+        )
+    known = read(array)
+    if known is not None and not ((known >= 0) & np.isfinite(known)).all():
+        raise ValueError(
+            f"{name} must be finite and not negative; got {known}. Use 0 for no penalty."
+        )
+    if isinstance(array, np.ndarray):  # settings from the host suit any backend
+        row = array.astype(np.float64).reshape(1, -1)
+        return backend.from_host(row, backend.wide) if row.any() else None
+    require_together(y=y, **{name: array})
+    return backend.xp.reshape(backend.cast(array, backend.wide), (1, -1))
+
+
+def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:
+    """Which penalty is a grid (or "auto"), and both penalties with 0 in its place."""
+    grids = [
+        isinstance(value, str) or as_array(value, name).ndim > 0
+        for name, value in (("l1", l1), ("l2", l2))
+    ]
+    if all(grids):
+        raise ValueError("Only one of l1 and l2 can be a grid. Give the other one number.")
+    return ("l1", (0, l2)) if grids[0] else ("l2", (l1, 0)) if grids[1] else (None, (l1, l2))
+
+
+def read_grid(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, str):
+        raise ValueError(f'{name} must be a list of numbers, or in fit_cv "auto"; got {values!r}.')
+    array = as_array(values, name)
+    if backend_of(array).is_watched(array):
+        raise NotImplementedError(
+            f"A grid of {name} cannot be traced or differentiated. Detach it."
+        )
+    grid = backend_of(array).to_host(array).astype(np.float64)
+    if grid.ndim != 1 or not (grid.size and np.isfinite(grid).all() and (grid >= 0).all()):
+        raise ValueError(f"The values of {name} must be finite and not negative; got {values}.")
+    return grid

@@ -1,0 +1,92 @@
+"""Small functions of arrays that every library can take from the standard."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from .._backends import Array, backend_of, kernel, tree_map
+
+T = TypeVar("T")
+
+
+def clamp(values: Array, limit: Array | float) -> Array:
+    """The values, kept between -limit and limit."""
+    xp = backend_of(values).xp
+    if isinstance(limit, float):
+        return xp.clip(values, -limit, limit)
+    return xp.minimum(xp.maximum(values, -limit), limit)
+
+
+def root(squares: Array) -> Array:
+    """The square root of what rounding may have pushed below zero."""
+    xp = backend_of(squares).xp
+    return xp.sqrt(xp.where(squares < 0, 0.0, squares))
+
+
+def count_true(flags: Array, axis: int) -> Array:
+    """How many flags are set along an axis, which is kept."""
+    backend = backend_of(flags)
+    return backend.xp.sum(backend.cast(flags, backend.index), axis=axis, keepdims=True)
+
+
+def finite_part(values: Array) -> Array:
+    """0 in place of NaN and infinity, on which a decomposition would fail for a whole batch."""
+    xp = backend_of(values).xp
+    return xp.where(xp.isfinite(values), values, 0.0)
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """The reduced singular value decomposition of the finite part: U, s as a column, and Vᵀ."""
+    left, values, right = backend_of(matrix).xp.linalg.svd(finite_part(matrix), full_matrices=False)
+    return left, values[..., None], right
+
+
+def singular_values(matrix: Array) -> Array:
+    """Of the finite part, as a descending column."""
+    return backend_of(matrix).xp.linalg.svdvals(finite_part(matrix))[..., None]
+
+
+def either(flags: Array, chosen: T, other: T) -> T:
+    """`where`, for each array of two matching records or tuples."""
+    return tree_map(partial(backend_of(flags).xp.where, flags), chosen, other)
+
+
+def joined(trees: Sequence[T], axis: int) -> T:
+    """`concat`, for each array of some matching records or tuples."""
+    if len(trees) == 1:
+        return trees[0]
+    return tree_map(lambda *parts: backend_of(parts[0]).xp.concat(parts, axis=axis), *trees)
+
+
+@kernel
+def gather(places: Array, batches: tuple[T, ...]) -> T:
+    """The problems at these places, were the batches laid end to end."""
+    return tree_map(
+        lambda whole: backend_of(whole).xp.take(whole, places, axis=0), joined(batches, 0)
+    )
+
+
+def pick_rows(array: Array, rows: Array) -> Array:
+    """(..., sets, size, m): for each problem, its rows at the indices (..., sets, size)."""
+    backend, (*batch, n, m) = backend_of(array), array.shape
+    xp = backend.xp
+    if batch:
+        rows = rows + xp.reshape(n * backend.arange(math.prod(batch)), (*batch, 1, 1))
+    picked = backend.take_rows(xp.reshape(array, (-1, m)), xp.reshape(rows, (-1,)))
+    return xp.reshape(picked, (*rows.shape, m))
+
+
+def picker(index: Array, width: int) -> Callable[[Array], Array]:
+    """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
+    backend, lead = backend_of(index), index.shape[:-1]
+    xp = backend.xp
+    starts = xp.reshape(width * backend.arange(math.prod(lead)), (*lead, 1))
+    flat = xp.reshape(starts + index, (-1,))
+    return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
+
+
+def transposed(matrix: Array) -> Array:
+    """The transpose, stored so that its rows are quick to pick."""
+    xp = backend_of(matrix).xp
+    return xp.reshape(xp.reshape(matrix.mT, (-1,)), matrix.mT.shape)

@@ -1,0 +1,85 @@
+"""Ridge regression for a grid of penalties, from one decomposition for each band of them."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ..._backends import Array, kernel, maybe, read, tree_map, updated
+from ..._compress.compressed import Compressed
+from ..._compress.totals import Line
+from ..._matrix.elementary import gather, joined
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._tolerances import COEF_ERROR, PATH_COPIES
+from ..small import SmallProblem
+from ..solution import Solution, solution_of
+from .factored import solve_factored
+from .inverse import Inverse, invert
+from .refine import first_estimate
+from .ridge import Found, by_band
+
+
+def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) -> Solution:
+    """The solutions for a stack of penalties, along a new first axis."""
+    count = objective.penalty.l2.shape[0]  # type: ignore[union-attr]
+    (*line, rough), shared = by_band(partial(_solve_band, compressed, rows, count), objective)
+    if rows is not None and maybe(rough):
+        line = list(_refined(compressed, objective, rows, (line[0], line[1]), rough))
+    y_size, rank, involved = shared
+    solution = solution_of(compressed, tuple(line), y_size, intercept=objective.intercept)
+    return updated(solution, rank=rank, involved=involved)
+
+
+def _solve_band(
+    compressed: Compressed, rows: Rows | None, count: int, objective: Objective
+) -> Found:
+    problem, inverse = invert(compressed, objective, COEF_ERROR[compressed.single], rows)
+    return _stacked_estimate(
+        compressed, problem, inverse, intercept=objective.intercept, count=count
+    )
+
+
+@kernel
+def _stacked_estimate(
+    compressed: Compressed, problem: SmallProblem, inverse: Inverse, *, intercept: bool, count: int
+) -> Found:
+    xp, lead = compressed.backend.xp, (count, *compressed.batch)
+    system, found = first_estimate(compressed, problem, inverse, intercept=intercept, polish=False)
+    stacks = (
+        xp.broadcast_to(v, (*lead, *v.shape[-2:]))
+        for v in (found.coef, found.intercept, found.rough)
+    )
+    return tuple(stacks), (system.y_size, inverse.rank, inverse.involved)
+
+
+def _refined(
+    compressed: Compressed, objective: Objective, rows: Rows, line: Line, rough: Array
+) -> Line:
+    """Solve the rough entries of a path again, on the rows."""
+    backend, known = rows.backend, read(rough)
+    grid = backend.to_host(objective.penalty.l2).ravel()
+    again = np.arange(len(grid)) if known is None else np.unique(np.nonzero(known)[0])
+    again = again[np.argsort(grid[again])]
+    runs = np.array_split(again, math.ceil(len(again) / max(1, PATH_COPIES // rows.sizes[2])))
+    refined = (_side_by_side(compressed, objective, rows, grid[some]) for some in runs)
+    places = np.arange(len(grid))
+    places[again] = len(grid) + np.arange(len(again))
+    return gather(backend.from_host(places), (line, *refined))
+
+
+def _side_by_side(
+    compressed: Compressed, objective: Objective, rows: Rows, grid: np.ndarray
+) -> Line:
+    """The penalties stand as those of so many copies of the targets, and share each pass."""
+    backend, k = rows.backend, rows.sizes[2]
+    xp, per_target = (
+        backend.xp,
+        (compressed.targets, compressed.leftover, compressed.y_mean, rows.y),
+    )
+    targets, leftover, y_mean, y = joined([per_target] * len(grid), -1)
+    copies = updated(compressed, targets=targets, leftover=leftover, y_mean=y_mean)
+    l2 = backend.from_host(grid[None].repeat(k, axis=-1), backend.wide)
+    found = solve_factored(copies, objective.with_penalty(l2=l2), updated(rows, y=y))
+    line = found.coef, found.intercept
+    return tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*v.shape[:-1], -1, k)), -2, 0), line)

@@ -1,0 +1,35 @@
+"""A closed form that keeps statistics which more rows can join, perhaps under another penalty."""
+
+from functools import partial
+
+from .._backends import surely, updated
+from .._compress.attempt import Goal, factor_moments
+from .._compress.compressed import Compressed
+from .._compress.factor import compress_strictly
+from .._matrix.rows import Rows, in_chunks
+from .._model.penalty import Objective
+from .._tolerances import FACTOR_ERROR
+from .choose import NORMAL, choose, solve_squared
+from .exact.tall import Unfactored, solve_tall
+from .solution import Solution
+
+
+def solve_resumably(rows: Rows, objective: Objective) -> Solution:
+    """The `statistics` of the solution are a `Compressed`, or `Unfactored`."""
+    if choose(rows, objective) is not NORMAL:
+        return solve_squared(rows, objective)
+    solution = in_chunks(partial(solve_tall, keep=True), rows, objective)
+    if isinstance(solution.statistics, Compressed | Unfactored):
+        return solution
+    return updated(solution, statistics=compress_strictly(rows))
+
+
+def resume(statistics: Compressed | Unfactored) -> tuple[Compressed, float]:
+    """The rows of the fit, and the least share of its penalty that they are accurate enough for."""
+    if isinstance(statistics, Compressed):
+        return statistics, 0.0
+    backend, moments = statistics.backend, statistics.moments
+    factor = partial(factor_moments, goal=Goal(FACTOR_ERROR[moments.totals.single]))
+    attempt = backend.call(factor, moments)[0]
+    lightest = backend.to_host(statistics.lightest).item() if surely(attempt.rotate) else 0.0
+    return attempt.compressed, lightest

@@ -1,0 +1,92 @@
+"""Start a robust fit from least squares, and join the results of its targets.
+
+Each target weighs the rows in its own way, so they are solved one by one.
+"""
+
+import math
+from functools import partial
+
+from ..._backends import Array, Record, kernel, tree_map, updated
+from ..._compress.compressed import Compressed
+from ..._compress.factor import compress_strictly
+from ..._compress.totals import Line, Totals
+from ..._errors import require_memory
+from ..._matrix.rows import Rows
+from ..._model.anchor import point_at
+from ..._model.losses import Squared
+from ..._model.penalty import Objective
+from ..._tolerances import ITERATION_ERROR, NOISE_ROUNDINGS, REFINABLE_ERROR, ROBUST_FACTOR_ERROR
+from ..exact.inverse import Inverse, invert
+from ..small import SmallProblem
+from ..solution import Solution, solution_of
+from .newton import Target
+
+
+class Start(Record):
+    """All targets, and their least-squares fit."""
+
+    compressed: Compressed
+    targets: Target
+    line: Line
+    """Its intercept is the value at the mean of X."""
+    inverse: Inverse
+    y_size: Array
+
+    def target(self, j: int) -> tuple[Target, Line]:
+        y, l2, line = tree_map(
+            partial(column, j), (self.targets.y, self.targets.penalty.l2, self.line)
+        )
+        return updated(self.targets, y=y, penalty=updated(self.targets.penalty, l2=l2)), line
+
+
+def column(j: int, values: Array) -> Array:
+    """Of target j, from values for each target or for all."""
+    return values if values.shape[-1] == 1 else values[..., j : j + 1]
+
+
+def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start:
+    """`vectors` is how many columns of n values the solver holds at its peak, beside X and y."""
+    backend, (n, p, k) = rows.backend, rows.sizes
+    m, vectors = min(n, p), max(vectors, p + k + 4) if rows.deletes else vectors  # a second copy
+    values = n * (p + k + vectors) + m * (6 * (p + k) + 20 * m)  # as measured on collinear columns
+    size = math.prod(rows.batch) * values * backend.kind(backend.wide)[1] // 8
+    remedy = "Fit a sample, or use squared loss on all rows at once."
+    require_memory(backend, size, f"A fit with {objective.loss._name} loss", remedy)
+    compressed = compress_strictly(rows, ROBUST_FACTOR_ERROR)
+    problem, inverse = invert(compressed, updated(objective, loss=Squared()), REFINABLE_ERROR)
+    targets, line, y_size = _centre(
+        rows, compressed, problem, inverse, intercept=objective.intercept
+    )
+    return Start(compressed, targets, line, inverse, y_size)
+
+
+@kernel
+def _centre(
+    rows: Rows, totals: Totals, problem: SmallProblem, inverse: Inverse, *, intercept: bool
+) -> tuple[Target, Line, Array]:
+    backend, coef = rows.backend, inverse.coef()
+    X, y, weights = block = rows.load((totals.x_mean[0] if intercept else None, None))
+    level = (totals.y_mean[0] + (totals.y_mean[1] - totals.x_mean[1] @ coef)) * float(intercept)
+    shares = block.weights_or_ones() / backend.safe_divisor(block.weight())
+    rounding = problem.noise / backend.safe_divisor(problem.spread) / (1 + NOISE_ROUNDINGS)
+    rounding, tolerance = (
+        backend.xp.where(problem.constant, 1.0, rounding),
+        ITERATION_ERROR[rows.single],
+    )
+    targets = Target(
+        X, y, shares, problem.penalty, rounding, intercept, weights is not None, tolerance
+    )
+    return targets, (coef, level), problem.y_size()
+
+
+@kernel
+def robust_solution(start: Start, line: Line, converged: Array) -> Solution:
+    totals, (coef, level) = start.compressed, line
+    x_mean, intercept = totals.x_mean[0], start.targets.intercept
+    line = coef, (level - x_mean @ coef) * float(intercept)
+    solution = solution_of(
+        totals, line, start.y_size, point_at(x_mean, 0 * level, level), intercept=intercept
+    )
+    return updated(
+        solution, rank=start.inverse.rank, involved=start.inverse.involved, converged=converged
+    )

@@ -1,0 +1,159 @@
+"""Every tolerance and threshold that decides how a problem is solved, each with its reason.
+
+They change the time of a fit. Only those under "Accuracy" bear on its result. What suits a device,
+such as the size of a block, is a setting of its backend.
+"""
+
+from typing import NamedTuple
+
+
+class ByDtype(NamedTuple):
+    """A figure for each dtype of results. Index it with `single`."""
+
+    float64: float
+    float32: float
+
+
+# Accuracy
+
+COEF_ERROR = ByDtype(4e-12, 5e-5)
+"""The estimated error of a closed form: a margin under the promised 1e-11 and 1e-4."""
+ITERATION_ERROR = ByDtype(1e-11, 1e-6)
+"""Where the lasso and the robust solvers stop. Their last steps gain digits fast."""
+DESCENT_ERROR = ByDtype(1e-10, 1e-6)
+"""The default `tol` of a descent, for which each digit costs as much as the last."""
+SCORING_ERROR = ByDtype(1e-9, 5e-5)
+"""Of a fit that is only scored, as in cross-validation."""
+FACTOR_ERROR = ByDtype(1e-6, 1e-3)
+"""Of a factor that standard errors are read from. Refinement repairs only the coefficients."""
+COMPRESS_ERROR = ByDtype(1e-11, 1e-4)
+"""Of a `Compressed`, which nothing can repair later: that of a QR decomposition."""
+ITERATION_FACTOR_ERROR = ByDtype(1e-9, 1e-4)
+"""Of the factor that a lasso or a descent runs on. The estimate is some 100 times the error."""
+ROBUST_FACTOR_ERROR = ByDtype(1e-6, 1e-4)
+"""Of the factor that gives a robust fit its start and its first Hessian."""
+LEFTOVER_ERROR = ByDtype(1e-9, 1e-3)
+"""Of the residual sum of squares in a `Compressed`."""
+WINDOW_ERROR = ByDtype(1e-10, 1e-4)
+"""Of the running sums of a window, which are not refined. It left errors up to 5e-12."""
+WINDOW_LEFTOVER_ERROR = ByDtype(1e-7, 1e-2)
+"""Of a window's residual sum of squares. Short windows often fit closely by chance."""
+NOISE_ROUNDINGS = 64
+"""How many roundings of its spread a column may have gathered. Less than that has no rank."""
+PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
+"""If rounding moves a ridge's solution by less, directions without rank need not be dropped."""
+
+# The pass over the rows
+
+NARROW_COLUMNS, NARROW_WORK = 32, 1 << 24
+"""From so many columns and multiplications, products and not memory traffic take the time, so
+float32 data are multiplied in float32."""
+SAMPLE_ROWS = 256
+"""Enough for a shift within a tenth of a spread of the mean."""
+TALL_ROWS = 1 << 13
+"""From this many rows on, a close look at the sample costs nothing."""
+PILOT_ROWS = ByDtype(128, 32)
+"""The rows for each column from which a trial fit of the sample is cheap, by the dtype of the
+products. Narrow ones have more to gain from it."""
+PILOT_RIDGE = 1024
+"""The least ridge of that fit, in roundings, which keeps its Gram matrix positive definite."""
+SHIFT_INFLATION = 16
+"""A shift that inflates the squares by more than this is worth a second pass from the mean."""
+MAX_PASSES = 3
+"""Of each kind, after the first. A rotation gains half the digits of the float."""
+
+# Factoring
+
+REFINABLE_ERROR = 1e-4
+"""The error of an inverse whose steps will be repeated. Each step then gains four digits."""
+RIDGE_ERROR = ByDtype(1e-3, 0.1)
+"""The most that `MAX_REFINEMENTS` can repair. A ridge has no standard errors to ask for more."""
+SHARPEN_COLUMNS, SHARPEN_ABOVE = 12, 256
+"""The cheap bound on an inverse is up to √p too high. From here, a closer one repays a product."""
+CHOLESKY_COLUMNS = 32
+"""Below this, a CPU's QR of a small problem is as fast as its Cholesky factor."""
+CHOLESKY_AMPLIFICATION = ByDtype(1024, 16)
+"""Up to this, by the dtype of the matrix, that factor is as good as the QR."""
+BAND_DECADES = ByDtype(8, 4)
+"""The range of penalties that one decomposition serves, by the widest float. It loses the root."""
+WIDE_RANGE = ByDtype(128.0, 8.0)
+"""Columns of wide data may differ by this factor in `X @ X.T`, at the cost of its square."""
+WIDE_ERROR = 0.1
+"""Up to this error, a second Cholesky factor of `X @ X.T` restores the accuracy of QR."""
+NULL_ROUNDINGS = 256
+"""How many roundings an entry of a null vector may be off by before it is refined."""
+
+# Refinement
+
+MAX_REFINEMENTS = 4
+REFINE_COLUMNS, REFINE_COLUMNS_PER_TARGET = 200, 12
+"""Beyond so many columns, a pass to refine costs less than float64 products would."""
+POLISH_VALUES = 1 << 13
+"""Up to this many values in X and y, the last digits of a float64 fit cost almost nothing."""
+POLISH_FIT, POLISH_AMPLIFICATION = 30, 500
+"""Those digits are at stake if y is so many times its residuals, or X so collinear."""
+PATH_COPIES = 32
+"""The most columns of y that one pass over the rows refines for a path."""
+
+# The lasso
+
+FIRST_RECRUITS = 12.0
+"""How many columns may join an empty active set. Later it at most doubles in a round."""
+WEAK_GRAM = 1e-2
+"""If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+FIRM_RIDGE = 1e-4
+"""On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
+PATH_LANES, PATH_WORK = 32, 4096
+"""Small problems solve up to so many penalties at once, as Python takes most of their time. A step
+then does about the square of `PATH_WORK` multiplications."""
+
+# Descent
+
+EPOCHS_IN_BATCHES, EPOCHS_ON_ROWS, EPOCHS_COMPRESSED = 2000, 10_000, 50_000
+"""The default limits, by what an epoch costs."""
+COLUMNS_PER_EPOCH = 25
+"""A Gram matrix costs about one epoch on the rows for every so many columns."""
+BLOWN = 1e8
+"""A loss this many times the one at the start will not come back."""
+RESTART_RISE = 1e-5
+"""In mini-batches, momentum restarts if the objective rises by this share. Less may be rounding."""
+LASSO_CURVATURE = 1e-4
+"""The share of the largest curvature that the columns kept by l1 are hoped to have. It is checked
+before a stop."""
+
+# Huber
+
+HUBER_STEPS = 500
+"""Most fits take about 10 steps, and the hardest searches for delta about 100."""
+SLOW_STEP = 0.4
+"""A step above this share of the last is slow: a new Hessian would repay its cost."""
+SLOW_STEPS = 3
+"""The slow steps after which a search for delta takes over. Ordinary fits have one or two."""
+SETTLED_STEP = 0.03
+"""After a step below this share of the error in delta, the sign of that error can be trusted."""
+LINE_SEARCH_SLOPE = 0.03
+"""A line search ends where the slope has fallen to this share."""
+
+# Quantiles
+
+INTERIOR_STEPS = 300
+"""Most fits take 10 to 30 steps, and heavy tails at an extreme q up to about 100."""
+MERGE_ROWS = 10_000
+"""Below this, fits of a sample and of the merged rows cost as much as one of all rows."""
+MERGE_KEPT = 0.5
+"""If a larger share of the rows must be kept, merging the rest does not pay."""
+MERGE_ROUNDS = 8
+"""Most fits take one round or two. After so many, the whole problem is cheaper."""
+
+# Leave-one-out
+
+DOMINANT_ROW, DOMINANT_WEIGHT = 1e-2, 1e-8
+"""Wide data refit a row that a penalty moves so much less than the median row, and every row if
+the weights span more than this."""
+LIGHT_PENALTY = ByDtype(1e5, 1e2)
+"""How stiff a penalty the unpenalised factor can serve, by the widest float."""
+
+# Memory
+
+EVIDENCE_VALUES, EVIDENCE_COPIES = 1 << 26, 4
+"""Many fits keep their factors for inference up to 512 MB, or so many times the rows."""
