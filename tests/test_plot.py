@@ -1,5 +1,7 @@
 """Each picture holds the numbers that it claims to."""
 
+import itertools
+
 import numpy as np
 import pytest
 from oracle import problem
@@ -10,6 +12,11 @@ plt, plot, pd = map(pytest.importorskip, ["matplotlib.pyplot", "anylinreg.plot",
 
 X, y = problem()
 x = X[:, 0]
+to_hex = pytest.importorskip("matplotlib.colors").to_hex
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 @pytest.fixture(autouse=True)
@@ -33,9 +40,22 @@ def test_pictures_of_a_descent(xp):
 
 def test_pictures_of_a_sweep():
     sweep = alr.sweep_learning_rates(x, y, [0.1, 9, 0.01])
-    stable, diverged = plot.learning_rates(sweep).lines
-    assert (stable.get_xdata().tolist(), diverged.get_xdata().tolist()) == ([0.01, 0.1], [9])
-    assert len(plot.loss_curves(sweep).lines) == 3
+    assert plot.learning_rates(sweep).lines[0].get_xdata().tolist() == [0.01, 0.1]
+    ax = plot.loss_curves(sweep)
+    assert legend_of(ax) == ["rate 0.1", "rate 9, diverged", "rate 0.01"]
+    assert [line.get_linestyle() for line in ax.lines] == ["-", "--", "-"]
+
+
+@pytest.mark.parametrize("rates", [[0.1, 9, 90], [9, 90]])
+def test_a_diverged_rate_has_no_height(rates):
+    sweep = alr.sweep_learning_rates(x, y, rates)
+    ax = plot.learning_rates(sweep)
+    marks = ax.collections[0]
+    assert np.array_equal(marks.get_segments(), [[[9, 0], [9, 1]], [[90, 0], [90, 1]]])
+    assert marks.get_transform() == ax.get_xaxis_transform()
+    assert ax.get_xlim()[0] < rates[0] < rates[-1] < ax.get_xlim()[1]
+    assert (len(ax.get_yticks()) > 0) == (0.1 in rates)
+    assert plot.loss_curves(sweep).get_ylim()[1] <= 100 * sweep.loss[0].max()
 
 
 def test_pictures_of_an_inference():
@@ -82,3 +102,85 @@ def test_a_list_of_runs():
 def test_influential_rows_are_labelled_by_the_index():
     frame = pd.DataFrame({"x": np.r_[30, x[1:]]}, index=[f"$row {59 - i}" for i in range(60)])
     assert plot.leverage(alr.fit(frame, y), frame, y).texts[-1].get_text() == "$row 59"
+
+
+@pytest.mark.parametrize("size", [(3, 2.5), (9, 7)])
+@pytest.mark.parametrize("gap", [0, 0.3])
+def test_labels_of_neighbouring_outliers_stay_apart(size, gap):
+    data = np.r_[5, 5, 5, x[3:]], np.r_[90, 90 + gap, 90 - gap, y[3:]]
+    figure, ax = plt.subplots(figsize=size, layout="constrained")
+    plot.leverage(alr.fit(*data), *data, ax=ax)
+    figure.canvas.draw()
+    assert sorted(text.get_text() for text in ax.texts) == ["0", "1", "2"]
+    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(ax.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_each_fitted_line_has_its_own_colour_above_the_data():
+    ax = plt.subplots()[1]
+    for slope in range(14):
+        plot.fitted_line(alr.LinearModel(slope), x, y, ax)
+    assert len({to_hex(line.get_color()) for line in ax.lines}) == len(ax.lines) == 15
+    plot.fitted_line(alr.LinearModel(-1), x, -y, ax)
+    rows, line = ax.lines[-2:]
+    assert len({to_hex(one.get_color()) for one in (ax.lines[0], rows, line)}) == 3
+    assert rows.get_zorder() < ax.lines[1].get_zorder()
+
+
+def test_a_band_has_the_colour_of_its_line():
+    first, second = alr.fit(x, y), alr.fit(x, -y)
+    ax = plot.fitted_line(first, x, y, color="purple")
+    plot.band(alr.infer(second), x, ax=ax)
+    plot.band(alr.infer(first), x, "prediction", ax)
+    plot.fitted_line(second, x, y, ax)
+    bands = [to_hex(band.get_facecolor()[0]) for band in ax.collections]
+    assert bands == [to_hex(ax.lines[2].get_color()), to_hex("purple")]
+    assert bands[0] != bands[1]
+
+
+def test_matplotlib_keywords():
+    model = alr.fit(x, y, solver=alr.GradientDescent(keep_path=True))
+    style = {"c": "red", "lw": 3, "ls": ":", "label": "mine"}
+    for ax in (
+        plot.fitted_line(model, x, y, **style),
+        plot.loss_curves(model, **style),
+        plot.descent_path(model, x, y, **style),
+        plot.learning_rates(alr.sweep_learning_rates(x, y, [0.1]), **style),
+    ):
+        (line,) = (line for line in ax.lines if line.get_label() == "mine")
+        assert (line.get_color(), line.get_linewidth(), line.get_linestyle()) == ("red", 3, ":")
+        assert "mine" in legend_of(ax)
+    ax = plot.band(alr.infer(model), x, color="red", alpha=0.5, ls="--", label="mine")
+    assert (ax.collections[0].get_facecolor().tolist(), legend_of(ax)) == (
+        [[1, 0, 0, 0.5]],
+        ["mine"],
+    )
+    assert plot.fitted_line(model, x, y, label=None).get_legend() is None
+    with pytest.raises(ValueError, match="label names one curve"):
+        plot.loss_curves([model, model], label="mine")
+    with pytest.raises(ValueError, match="empty"):
+        plot.loss_curves([])
+
+
+@pytest.mark.parametrize("p", [13, 40, 50])
+def test_a_path_of_many_features_has_a_legend(p):
+    features, target, _ = alr.data.simulate(200, coef=np.arange(1, p + 1), noise=0)
+    frame = pd.DataFrame(features, columns=[rf"_a long $\name$ {j}" for j in range(p)])
+    ax = plot.penalty_path(alr.fit_path(frame, target, l2=[1e-6, 1e-3]))
+    assert legend_of(ax) == list(frame.columns[-40:])
+    assert len({(line.get_color(), line.get_ls()) for line in ax.lines[-40:]}) == min(p, 40)
+    ax.figure.canvas.draw()
+    box = ax.get_legend().get_window_extent()
+    assert not box.overlaps(ax.bbox)
+    assert all(ax.figure.bbox.contains(*corner) for corner in box.corners())
+
+
+def test_contours_are_whole_rings_of_equal_mse():
+    run = alr.fit(x, y, solver=alr.GradientDescent(keep_path=True))
+    ax = plot.descent_path(run, x, y)
+    (contours,) = plot.descent_path(run, x, y, ax).collections
+    for ring in contours.get_segments():
+        errors = ((y - ring[:, :1] * x - ring[:, 1:]) ** 2).mean(axis=1)
+        np.testing.assert_allclose(errors, errors[0])
+        np.testing.assert_allclose(ring[0], ring[-1])

@@ -1,45 +1,60 @@
 """Pictures of a descent."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
+from .._backends import ArrayLike
 from .._fitting.fit import fit
 from .._fitting.sweep import Sweep
-from .._model.metrics import mse
 from .._model.model import History, LinearModel
-from ._canvas import labelled_axes, legend, on_host, one_column, single
+from ._canvas import (
+    distinct_styles,
+    labelled_axes,
+    legend,
+    line_style,
+    on_host,
+    one_column,
+    single,
+    update_legend,
+)
+
+Run: TypeAlias = LinearModel | History
 
 
-def loss_curves(runs: Any, ax: Axes | None = None) -> Axes:
+def loss_curves(
+    runs: Run | Sweep | Sequence[Run] | Mapping[Any, Run], ax: Axes | None = None, **style: object
+) -> Axes:
     """Loss by epoch: of a model, a `History`, a `Sweep`, or a list or dict of models."""
-    curves: dict[Any, np.ndarray]
-    if isinstance(runs, Sweep):
-        names = [f"rate {rate:.3g}" for rate in on_host(runs.rates)]
-        curves = dict(zip(names, single(runs.loss, 2).T, strict=True))
-    else:
-        named = runs if isinstance(runs, Mapping) else {None: runs}
-        if isinstance(runs, list | tuple):
-            named = {f"run {i}": run for i, run in enumerate(runs)}
-        curves = {name: single(_history(run).loss, 1) for name, run in named.items()}
+    names, curves, looks = _sweep_curves(runs) if isinstance(runs, Sweep) else _run_curves(runs)
+    if "label" in style and len(curves) > 1:
+        raise ValueError(
+            f"label names one curve, but there are {len(curves)}. Pass a dict of runs by name."
+        )
     ax = labelled_axes(ax, "epoch", "loss")
-    if isinstance(runs, Sweep):
-        ax.set_prop_cycle(color=plt.colormaps["viridis"](np.linspace(0, 0.9, len(curves))))
-    lines = [ax.plot(loss)[0] for loss in curves.values()]
+    lines = [
+        ax.plot(loss, **line_style(style, **look))[0]
+        for loss, look in zip(curves, looks, strict=True)
+    ]
     ax.set_yscale("log")
-    if len(curves) > 1:  # one run that blows up must not flatten the others
-        start = max(loss[0] for loss in curves.values())
-        least = min(np.nanmin(loss) for loss in curves.values())
-        ax.set_ylim(least / 2 or None, min(ax.get_ylim()[1], 100 * start))
-    if None not in curves:
-        legend(ax, lines, list(curves))
+    start = max(loss[0] for loss in curves)
+    if any((loss > 100 * start).any() for loss in curves) and len(curves) > 1:
+        least = min(np.nanmin(loss) for loss in curves)
+        ax.set_ylim(least / 2 or None, 100 * start)  # a run that blows up must not flatten the rest
+    if "label" in style:
+        update_legend(ax)
+    elif names:
+        legend(ax, lines, names)
     return ax
 
 
-def descent_path(run: LinearModel | History, x: Any, y: Any, ax: Axes | None = None) -> Axes:
+def descent_path(
+    run: Run, x: ArrayLike, y: ArrayLike, ax: Axes | None = None, **style: object
+) -> Axes:
     """The steps of a one-feature descent (`keep_path=True`) over the contours of the MSE."""
     history, x, y = _history(run), one_column(x, "x"), one_column(y, "y")
     if history.coef is None:
@@ -47,39 +62,78 @@ def descent_path(run: LinearModel | History, x: Any, y: Any, ax: Axes | None = N
     steps = np.column_stack(
         [single(part, 1, "feature") for part in (history.coef, history.intercept)]
     )
-    best = fit(x, y, missing="drop")
-    least = mse(*(v[np.isfinite(x + y)] for v in (y, best.predict(x))))
-    points = np.vstack([steps, [best.coef, best.intercept]])
-    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-    margin = 0.25 * np.where(high > low, high - low, 1)
-    slope, intercept = np.meshgrid(*np.linspace(low - margin, high + margin, 300).T)
-    x = x[np.isfinite(x + y)]
-    turn, lift = slope - best.coef, intercept - best.intercept
-    excess = x.var() * turn**2 + (x.mean() * turn + lift) ** 2
+    model = fit(x, y, missing="drop")
+    best = np.array([model.coef, model.intercept])
     ax = labelled_axes(ax, "slope", "intercept")
-    levels = least + excess.max() * np.geomspace(1e-4, 1, 13)
-    ax.contour(slope, intercept, least + excess, levels, colors="0.75", linewidths=0.8)
-    ax.plot(*steps.T, ".-", markersize=4, linewidth=1, label="descent")
-    ax.plot(best.coef, best.intercept, "*", color="C1", markersize=14, label="closed form")
-    ax.legend(loc="upper left")
+    ax.plot(*steps.T, **line_style(style, marker=".", markersize=4, linewidth=1, label="descent"))
+    if not any(np.array_equal(line.get_xydata(), [best]) for line in ax.lines):
+        ax.plot(*best, "*", color="black", markersize=11, zorder=3, label="closed form")
+        rings = list(best + _contours(x[np.isfinite(x + y)], steps - best))
+        contours = LineCollection(rings, colors="0.75", linewidths=0.8, zorder=1)
+        ax.add_collection(contours, autolim=False)
+    ax.margins(0.25)
+    update_legend(ax, "upper left")
     return ax
 
 
-def learning_rates(sweep: Sweep, ax: Axes | None = None) -> Axes:
-    """The final loss at each rate of a sweep. Rates that diverged are crosses along the top."""
+def learning_rates(sweep: Sweep, ax: Axes | None = None, **style: object) -> Axes:
+    """The final loss at each rate of a sweep. A rate that diverged is a vertical line."""
     order = np.argsort(on_host(sweep.rates))
     rates, final = on_host(sweep.rates)[order], single(sweep.loss, 2)[-1, order]
     failed = single(sweep.diverged, 1)[order] > 0
     ax = labelled_axes(ax, "learning rate", "final loss")
-    ax.loglog(rates[~failed], final[~failed], "o-", label="stable")
+    ax.set_xscale("log")
+    if not failed.all():
+        ax.plot(rates[~failed], final[~failed], **line_style(style, marker="o", label="stable"))
+        ax.set_yscale("log")
+    elif not ax.has_data():
+        ax.set_yticks([])
     if failed.any():
-        heights, along_top = np.full(failed.sum(), 0.96), ax.get_xaxis_transform()
-        ax.plot(rates[failed], heights, "x", color="C3", transform=along_top, label="diverged")
-    ax.legend(loc="lower left")
+        name = "every rate diverged" if failed.all() else "diverged"
+        full_height = ax.get_xaxis_transform()
+        ax.vlines(rates[failed], 0, 1, "C3", "dashed", label=name, transform=full_height)
+    update_legend(ax)
     return ax
 
 
-def _history(run: LinearModel | History) -> History:
+def _sweep_curves(sweep: Sweep) -> tuple[list[Any], list[np.ndarray], list[dict[str, Any]]]:
+    """The name, losses and look of each rate."""
+    rates, failed = on_host(sweep.rates), single(sweep.diverged, 1) > 0
+    colors = plt.colormaps["viridis"](np.linspace(0, 0.9, len(rates)))
+    names, looks = [], []
+    for rate, diverged, color in zip(rates, failed, colors, strict=True):
+        names.append(f"rate {rate:.3g}" + (", diverged" if diverged else ""))
+        looks.append({"color": color, "linestyle": "--" if diverged else "-"})
+    return names, list(single(sweep.loss, 2).T), looks
+
+
+def _run_curves(runs: Any) -> tuple[list[Any], list[np.ndarray], list[dict[str, Any]]]:
+    """The name, losses and look of each run. A lone run has no name."""
+    if isinstance(runs, list | tuple):
+        runs = {f"run {i}": run for i, run in enumerate(runs)}
+    if not isinstance(runs, Mapping):
+        return [], [single(_history(runs).loss, 1)], [{}]
+    if not runs:
+        raise ValueError("runs is empty. Pass at least one model that descent fitted.")
+    curves = [single(_history(run).loss, 1) for run in runs.values()]
+    return list(runs), curves, distinct_styles(len(runs)) if len(runs) > 10 else [{}] * len(runs)
+
+
+def _contours(x: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Rings of equal MSE about its minimum, out to beyond these errors of slope and intercept.
+
+    Errors of w and b add (std(x) w)² + (mean(x) w + b)² to the MSE, so each ring is an ellipse.
+    Whole ellipses still fill the picture when the caller changes its limits or its aspect.
+    """
+    spread = x.std() or 1e-6 * (abs(x.mean()) or 1)  # a constant x gives parallel lines
+    to_circle = np.array([[spread, x.mean()], [0, 1]])
+    reach = np.nanmax(np.hypot(*(errors @ to_circle).T)) or 1
+    angles = np.linspace(0, 2 * np.pi, 361)
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]) @ np.linalg.inv(to_circle)
+    return reach * 1.5 ** np.arange(-9, 4)[:, None, None] * ring
+
+
+def _history(run: Run) -> History:
     if not isinstance(run, LinearModel | History):
         raise TypeError(
             f"Pass a model that descent fitted, or its history; got {type(run).__name__}."

@@ -1,5 +1,6 @@
 """Pictures of the residuals."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -7,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from .._backends import ArrayLike
 from .._inference.infer import infer
 from .._inputs.frames import pandas_index
 from .._model.display import label
@@ -14,7 +16,7 @@ from .._model.model import LinearModel
 from ._canvas import GREY, dots, labelled_axes, one_column, single
 
 
-def residuals(model: LinearModel, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """Residuals against predictions. A good fit shows a level band with no pattern."""
     prediction = single(model.predict(X), 1)
     ax = labelled_axes(ax, "prediction", "residual")
@@ -23,7 +25,13 @@ def residuals(model: LinearModel, X: Any, y: Any, ax: Axes | None = None) -> Axe
     return ax
 
 
-def qq(model: LinearModel, X: Any, y: Any, weights: Any = None, ax: Axes | None = None) -> Axes:
+def qq(
+    model: LinearModel,
+    X: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Studentised residuals against normal quantiles. Normal noise lies along the line."""
     values = np.sort(_influence(model, X, y, weights)[1])
     ax = labelled_axes(ax, "normal quantile", "studentised residual")
@@ -33,7 +41,11 @@ def qq(model: LinearModel, X: Any, y: Any, weights: Any = None, ax: Axes | None 
 
 
 def leverage(
-    model: LinearModel, X: Any, y: Any, weights: Any = None, ax: Axes | None = None
+    model: LinearModel,
+    X: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Studentised residuals against leverage. The three rows of most influence are labelled,
     by their pandas index or else by position."""
@@ -42,14 +54,34 @@ def leverage(
     ax = labelled_axes(ax, "leverage", "studentised residual")
     dots(ax, hat, values)
     ax.axhline(0, color=GREY, linewidth=1)
-    for i in np.argsort(values**2 * hat / (1 - hat))[-3:]:
-        name = label(rows[i] if index is None else index[[rows[i]]].tolist()[0])
-        place = {"xytext": (-4, 3), "textcoords": "offset points", "ha": "right"}
-        ax.annotate(name, (hat[i], values[i]), parse_math=False, **place)  # type: ignore[arg-type]
+    worst = np.argsort(values**2 * hat / (1 - hat))[-3:]
+    # A higher point's label is raised by a line more, so no two meet at any size of figure.
+    line = 1.3 * plt.rcParams["font.size"]
+    lifts = line * (np.argsort(np.argsort(values[worst])) - 1)
+    for i, lift in zip(worst, lifts, strict=True):
+        on_right = hat[i] > (hat.min() + hat.max()) / 2
+        ax.annotate(
+            label(rows[i] if index is None else index[[rows[i]]].tolist()[0]),
+            (hat[i], values[i]),
+            xytext=(-16 if on_right else 16, lift),
+            textcoords="offset points",
+            ha="right" if on_right else "left",
+            va="center",
+            arrowprops={"arrowstyle": "-", "color": GREY, "relpos": (int(on_right), 0.5)},
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
+            parse_math=False,
+        )
+    ax.margins(y=0.2)
     return ax
 
 
-def diagnostics(model: LinearModel, X: Any, y: Any, weights: Any = None, axes: Any = None) -> Any:
+def diagnostics(
+    model: LinearModel,
+    X: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    axes: Sequence[Axes] | np.ndarray | None = None,
+) -> Sequence[Axes] | np.ndarray:
     """`residuals`, `qq` and `leverage` on three Axes, which are returned."""
     axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")[1] if axes is None else axes
     residuals(model, X, y, axes[0])

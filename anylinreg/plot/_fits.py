@@ -1,43 +1,86 @@
 """Pictures of a fit: its line, its bands and its coefficients."""
 
-from typing import Any
+import itertools
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import hsv_to_rgb, to_hex, to_rgb
+from matplotlib.typing import ColorType
 
+from .._backends import ArrayLike
 from .._inference.inference import Inference
 from .._model.display import label
 from .._model.model import LinearModel
-from ._canvas import GREY, dots, labelled_axes, legend, on_host, one_column, single
+from ._canvas import (
+    GREY,
+    MOST_STYLES,
+    distinct_styles,
+    dots,
+    labelled_axes,
+    legend,
+    line_style,
+    on_host,
+    one_column,
+    single,
+    update_legend,
+)
+
+_FITS: WeakKeyDictionary[Artist, tuple[tuple[float, float], ColorType]] = WeakKeyDictionary()
+"""For each line and band drawn: the slope and intercept of its model, and its colour."""
 
 
-def fitted_line(model: LinearModel, x: Any, y: Any, ax: Axes | None = None) -> Axes:
+def fitted_line(
+    model: LinearModel, x: ArrayLike, y: ArrayLike, ax: Axes | None = None, **style: object
+) -> Axes:
     """The data of a one-feature model, and its line."""
     x, y = one_column(x, "x"), one_column(y, "y")
-    slope, intercept = (single(part, 0, "feature") for part in (model.coef, model.intercept))
+    slope, intercept = fit = _slope_and_intercept(model)
     ax = labelled_axes(ax, model._layout.column_labels(1)[0], model._layout.target_labels(1)[0])
-    dots(ax, x, y)
     ends = np.array([np.nanmin(x), np.nanmax(x)])
     name = f"slope {slope:.4g}, intercept {intercept:.4g}"
     heights = single(model.to(np).predict(ends[:, None] if model._layout.feature_axis else ends), 1)
-    ax.plot(ends, heights, color="C1", label=name)
-    ax.legend()
+    look = line_style(style, label=name)
+    if look.get("color") is None:
+        look["color"] = _color_for(fit, ax)
+    shown = [line.get_xydata() for line in ax.lines if line.get_linestyle() == "None"]
+    if not any(np.array_equal(rows, np.column_stack([x, y]), equal_nan=True) for rows in shown):
+        pale = to_hex(tuple(0.5 + 0.5 * np.array(to_rgb(look["color"]))))
+        dots(ax, x, y, pale if shown else "C0")
+    _FITS[ax.plot(ends, heights, **look)[0]] = fit, look["color"]
+    update_legend(ax)
     return ax
 
 
-def band(inference: Inference, x: Any, kind: str = "mean", ax: Axes | None = None) -> Axes:
+def band(
+    inference: Inference,
+    x: ArrayLike,
+    kind: Literal["mean", "prediction"] = "mean",
+    ax: Axes | None = None,
+    **style: object,
+) -> Axes:
     """The confidence band, or with `kind="prediction"` the prediction band, over the range of x."""
     model, x = inference._model, one_column(x, "x")
-    single(model.coef, 0, "feature")
+    fit = _slope_and_intercept(model)
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
     points = grid[:, None] if model._layout.feature_axis else grid
     ends = on_host(inference.interval(points.tolist(), kind)).reshape(-1, 2)
     ax = labelled_axes(ax, model._layout.column_labels(1)[0], model._layout.target_labels(1)[0])
     name = f"{100 * inference.level:.4g}% {'confidence' if kind == 'mean' else 'prediction'} band"
-    alpha = 0.3 if kind == "mean" else 0.12
-    ax.fill_between(grid, *ends.T, color="C1", alpha=alpha, linewidth=0, label=name)
-    ax.legend()
+    given = normalize_kwargs(style, PolyCollection)
+    color = given.pop("color", None)
+    color = _color_for(fit, ax) if color is None else color
+    look: dict[str, Any] = {"facecolor": color, "edgecolor": color, "label": name}
+    look["alpha"] = 0.3 if kind == "mean" else 0.12
+    look["linewidth"] = 1 if given.keys() & {"edgecolor", "linestyle"} else 0
+    look |= given
+    _FITS[ax.fill_between(grid, *ends.T, **look)] = fit, look["facecolor"]
+    update_legend(ax)
     return ax
 
 
@@ -65,12 +108,36 @@ def penalty_path(path: LinearModel, ax: Axes | None = None) -> Axes:
         raise ValueError("penalty_path draws the result of fit_path on one problem.")
     grid, coef = on_host(getattr(path, name)), single(path._line[0], 2)
     order = np.argsort(grid)
-    ax = labelled_axes(ax, name, "coefficient")
-    lines = ax.plot(grid[order], coef[order])
+    own_figure, ax = ax is None, labelled_axes(ax, name, "coefficient")
+    lines = ax.plot(grid[order], coef[order], color="0.8", zorder=1.5)
+    named = np.sort(np.argsort(-abs(coef).max(axis=0), kind="stable")[:MOST_STYLES])
+    for j, look in zip(named, distinct_styles(len(named)), strict=True):
+        lines[j].set(zorder=2, **look)
     if grid.min() > 0:
         ax.set_xscale("log")
     else:
         ax.set_xscale("symlog", linthresh=grid[grid > 0].min(initial=1))
-    if len(lines) <= 10:
-        legend(ax, lines, path._layout.column_labels(len(lines)))
+    columns = path._layout.column_labels(len(lines))
+    box = legend(ax, [lines[j] for j in named], [columns[j] for j in named])
+    if len(named) < len(lines):
+        box.set_title(f"the largest {len(named)} of {len(lines)}")
+    if own_figure and len(named) > 10:  # the legend is beside the Axes, and must not squeeze them
+        figure = ax.figure.figure
+        figure.set_figwidth(figure.get_figwidth() + box.get_window_extent().width / figure.dpi)
     return ax
+
+
+def _slope_and_intercept(model: LinearModel) -> tuple[float, float]:
+    return float(single(model.coef, 0, "feature")), float(single(model.intercept, 0, "feature"))
+
+
+def _color_for(fit: tuple[float, float], ax: Axes) -> ColorType:
+    """The colour that this fit has on the Axes, or else one that nothing there has."""
+    drawn = [_FITS[artist] for artist in ax.get_children() if artist in _FITS]
+    for other, color in reversed(drawn):
+        if other == fit:
+            return color
+    taken = {to_hex(line.get_color()) for line in ax.lines} | {to_hex(c) for _, c in drawn}
+    cycle = (f"C{i}" for i in range(1, 10))  # C0 is the data's
+    hues = (to_hex(tuple(hsv_to_rgb((0.618 * i % 1, 0.9, 0.55)))) for i in range(500))
+    return next((c for c in itertools.chain(cycle, hues) if to_hex(c) not in taken), GREY)
