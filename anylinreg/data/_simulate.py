@@ -1,10 +1,10 @@
 """Data with known coefficients."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from .._backends import Array, backend_for
+from .._backends import Array, ArrayLike, DType, backend_for
 from .._errors import counted
 from .._model.model import LinearModel
 
@@ -13,19 +13,65 @@ def simulate(
     n_rows: int = 100,
     n_features: int | None = None,
     *,
-    coef: Any = None,
-    intercept: Any = 0.0,
+    coef: ArrayLike | None = None,
+    intercept: ArrayLike = 0.0,
     noise: float = 1.0,
     correlation: float = 0.0,
     seed: int = 0,
-    xp: Any = np,
-    dtype: Any = None,
-    device: Any = None,
+    xp: ModuleType = np,
+    dtype: DType | None = None,
+    device: object = None,
 ) -> tuple[Array, Array, LinearModel]:
-    """Normal features, targets with normal noise, and the true model: `X, y, truth`.
+    """Draw normal features, and targets from a known line plus normal noise.
 
-    `coef` is a number (for 1-D x), (p,) or (p, k); by default `n_features` values are drawn.
-    Each pair of columns has this `correlation`. A seed gives the same data on every backend.
+    Parameters
+    ----------
+    n_rows : int, default 100
+        The number of rows, n.
+    n_features : int, optional
+        The number of features, p. By default that of `coef`. With neither, X is 1-D.
+    coef : float or array_like of shape (p,) or (p, k), optional
+        The true coefficients. A number gives a 1-D X. By default they are drawn from a standard
+        normal distribution.
+    intercept : float or array_like of shape (k,), default 0.0
+        The true intercept, or one for each of k targets.
+    noise : float, default 1.0
+        The standard deviation of the noise.
+    correlation : float, default 0.0
+        The correlation of each pair of columns, from 0 to 1.
+    seed : int, default 0
+        The same seed gives the same data on every backend.
+    xp : module, default numpy
+        The array library of the results, such as `torch` or `jax.numpy`.
+    dtype : dtype, optional
+        A floating type of that library. By default float64, where the library allows it.
+    device : device, optional
+        A device of that library. By default, its default one.
+
+    Returns
+    -------
+    X : array of shape (n, p) or (n,)
+        The features. Each is drawn with mean 0 and standard deviation 1.
+    y : array of shape (n,) or (n, k)
+        The targets.
+    truth : LinearModel
+        The model that made them.
+
+    Raises
+    ------
+    ValueError
+        If `coef` disagrees with `n_features` or `intercept`, `correlation` is not from 0 to 1, or
+        `noise` is negative.
+    TypeError
+        If `xp` is not an array library.
+
+    Examples
+    --------
+    >>> X, y, truth = alr.data.simulate(200, coef=[3, -2], noise=0.01)
+    >>> X.shape, y.shape
+    ((200, 2), (200,))
+    >>> alr.fit(X, y).coef.round(1)
+    array([ 3., -2.])
     """
     rng = np.random.default_rng(seed)
     if coef is None:

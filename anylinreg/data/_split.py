@@ -6,19 +6,44 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import backend_of, is_array
+from .._backends import Array, ArrayLike, backend_of, is_array
 from .._errors import counted
 from .._inputs.arrays import is_plain
 
 
 def train_test_split(
-    *arrays: Any, test_size: float = 0.2, shuffle: bool = True, seed: int = 0
-) -> list[Any]:
-    """Split each array, list or frame along its first axis: `[train, test, train, test, ...]`.
+    *arrays: ArrayLike, test_size: float = 0.2, shuffle: bool = True, seed: int = 0
+) -> list[Array]:
+    """Split the rows of arrays, lists or frames into a training set and a test set.
 
-    `test_size` is a share of the rows (rounded up) or, if an integer, their number. A seed
-    picks the same rows on every backend. With `shuffle=False` the test rows are the last
-    ones, as a time series needs.
+    Parameters
+    ----------
+    *arrays : array_like of shape (n, ...)
+        The data to split along the first axis. Each is split at the same rows.
+    test_size : float or int, default 0.2
+        The share of the rows to test on, rounded up. An integer is their number.
+    shuffle : bool, default True
+        Whether to pick the test rows at random. If false they are the last rows, as a time
+        series needs.
+    seed : int, default 0
+        The same seed picks the same rows on every backend.
+
+    Returns
+    -------
+    list
+        The training part and then the test part of each input, as an array, list or frame like it.
+
+    Raises
+    ------
+    ValueError
+        If there are no arrays, their numbers of rows differ, or `test_size` leaves a set empty.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(100, 3)
+    >>> X_train, X_test, y_train, y_test = alr.data.train_test_split(X, y)
+    >>> X_train.shape, X_test.shape
+    ((80, 3), (20, 3))
     """
     lengths = [data.shape[0] if hasattr(data, "shape") else len(data) for data in arrays]
     if len(set(lengths)) != 1:

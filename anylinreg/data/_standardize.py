@@ -1,13 +1,13 @@
 """Centre and scale columns by the statistics of training rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
-from .._backends import STATIC, Array, backend_of, epsilon, kernel, record, surely
+from .._backends import STATIC, Array, ArrayLike, backend_of, epsilon, kernel, record, surely
 from .._errors import counted
 from .._inputs.arrays import require_together
 from .._inputs.categories import numeric
@@ -19,19 +19,58 @@ from .._matrix.precision import difference
 
 @record
 class Standardizer:
-    """The mean and spread of training columns, to apply unchanged to other rows.
+    """The mean and standard deviation of training columns, to apply unchanged to other rows.
 
-    `fit` needs none of this: its solvers scale inside. Missing values are passed over, and
-    stay missing. A constant column gets a `scale` of 1.
+    Make one with `Standardizer.fit`. `anylinreg.fit` needs none of this: its solvers scale inside.
+    Missing values are passed over, and stay missing.
+
+    Parameters
+    ----------
+    mean : array of shape () or (..., p)
+        The mean of each column.
+    scale : array of shape () or (..., p)
+        The standard deviation of each column, with divisor n. It is 1 for a constant column.
+    names : tuple, optional
+        The column names, if the statistics are of a frame.
+
+    Examples
+    --------
+    >>> scaler = alr.data.Standardizer.fit([10.0, 30.0])
+    >>> scaler.transform([20.0, 50.0])
+    array([0., 3.])
     """
 
     mean: Array
     scale: Array
-    names: tuple[Any, ...] | None = field(default=None, metadata=STATIC)
+    names: tuple[Hashable, ...] | None = field(default=None, metadata=STATIC)
 
     @classmethod
-    def fit(cls, X: Any) -> "Standardizer":
-        """The `mean` and `scale` of each column of X, which is (n,) or (..., n, p)."""
+    def fit(cls, X: ArrayLike) -> "Standardizer":
+        """Measure the mean and standard deviation of each column.
+
+        Parameters
+        ----------
+        X : array_like of shape (n,) or (..., n, p)
+            The training rows. Leading axes are separate problems.
+
+        Returns
+        -------
+        Standardizer
+            The statistics, in the array library of `X`.
+
+        Raises
+        ------
+        ValueError
+            If `X` is empty or holds infinity.
+        TypeError
+            If a column is not numeric.
+
+        Examples
+        --------
+        >>> scaler = alr.data.Standardizer.fit([[1.0, 10.0], [3.0, 30.0]])
+        >>> scaler.mean, scaler.scale
+        (array([ 2., 20.]), array([ 1., 10.]))
+        """
         values, table = _read(X, None)
         if not values.ndim or 0 in values.shape:
             raise ValueError(f"X has shape {tuple(values.shape)}. Pass at least one row.")
@@ -45,12 +84,60 @@ class Standardizer:
         pick = (0, 0) if values.ndim == 1 else (..., 0, slice(None))
         return cls(mean[pick], scale[pick], table.names if table else None)
 
-    def transform(self, X: Any) -> Any:
-        """`(X - mean) / scale`. A frame is matched by name, and comes back as a frame."""
+    def transform(self, X: ArrayLike) -> Array:
+        """Standardise rows: `(X - mean) / scale`.
+
+        Parameters
+        ----------
+        X : array_like of shape (m,) or (..., m, p)
+            Rows with the training columns. The columns of a frame are matched by name.
+
+        Returns
+        -------
+        array or frame
+            The standardised rows, in the shape of `X`. A frame comes back as a frame.
+
+        Raises
+        ------
+        ValueError
+            If `X` lacks the training columns, or is on another device.
+        TypeError
+            If a column is not numeric, or `X` is of another array library.
+
+        Examples
+        --------
+        >>> scaler = alr.data.Standardizer.fit([[1.0, 10.0], [3.0, 30.0]])
+        >>> scaler.transform([[4.0, 10.0]])
+        array([[ 2., -1.]])
+        """
         return self._apply(X, lambda x, mean, scale: _deviations(x, mean) / scale)
 
-    def inverse_transform(self, X: Any) -> Any:
-        """`X * scale + mean`."""
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Undo `transform`: `X * scale + mean`.
+
+        Parameters
+        ----------
+        X : array_like of shape (m,) or (..., m, p)
+            Standardised rows. The columns of a frame are matched by name.
+
+        Returns
+        -------
+        array or frame
+            The rows in their original units, in the shape of `X`. A frame comes back as a frame.
+
+        Raises
+        ------
+        ValueError
+            If `X` lacks the training columns, or is on another device.
+        TypeError
+            If a column is not numeric, or `X` is of another array library.
+
+        Examples
+        --------
+        >>> scaler = alr.data.Standardizer.fit([[1.0, 10.0], [3.0, 30.0]])
+        >>> scaler.inverse_transform([[2.0, -1.0]])
+        array([[ 4., 10.]])
+        """
         return self._apply(X, lambda z, mean, scale: _deviations(z, 0 * mean) * scale + mean)
 
     def _apply(self, X: Any, formula: Callable[[Array, Array, Array], Array]) -> Any:

@@ -1,7 +1,16 @@
 """Pictures of fits and descents, with matplotlib.
 
-Each function takes arrays of any backend, draws on `ax` or else on a new figure, and returns
-the Axes. Each shows one problem and one target.
+Each function takes arrays of any backend, and shows one problem and one target. It draws, and
+returns the Axes. Call `matplotlib.pyplot.show()` to see the picture.
+
+These options are shared:
+
+ax : matplotlib.axes.Axes, optional
+    Where to draw. By default, on a new figure.
+**style
+    Matplotlib's keywords for the line or band, such as `color`, `linestyle`, `linewidth`, `alpha`
+    and `label`. Matplotlib reads a `label` as usual, so `$...$` in it is mathematics. The names
+    of columns, rows and runs are always drawn as plain text.
 """
 
 from ._descent import descent_path, learning_rates, loss_curves

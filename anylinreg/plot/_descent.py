@@ -29,7 +29,38 @@ Run: TypeAlias = LinearModel | History
 def loss_curves(
     runs: Run | Sweep | Sequence[Run] | Mapping[Any, Run], ax: Axes | None = None, **style: object
 ) -> Axes:
-    """Loss by epoch: of a model, a `History`, a `Sweep`, or a list or dict of models."""
+    """Draw the loss against the epoch, on a logarithmic scale.
+
+    Parameters
+    ----------
+    runs : LinearModel, History, Sweep, or a list or dict of models or histories
+        The descents to draw. The keys of a dict name them in the legend. The rates of a sweep
+        that diverged are dashed.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+    **style
+        See `anylinreg.plot`. It applies to every curve.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    TypeError
+        If a run is neither a model nor a history.
+    ValueError
+        If there are no runs, a model was not fitted by descent or has several problems or
+        targets, or one `label` is given for several curves.
+
+    Examples
+    --------
+    >>> x, y, _ = alr.data.simulate(50, coef=3, intercept=7)
+    >>> plain = alr.fit(x, y, solver=alr.GradientDescent(0.1))
+    >>> heavy = alr.fit(x, y, solver=alr.GradientDescent(0.1, momentum=0.5))
+    >>> ax = alr.plot.loss_curves({"plain": plain, "momentum": heavy})
+    """
     names, curves, looks = _sweep_curves(runs) if isinstance(runs, Sweep) else _run_curves(runs)
     if "label" in style and len(curves) > 1:
         raise ValueError(
@@ -55,7 +86,47 @@ def loss_curves(
 def descent_path(
     run: Run, x: ArrayLike, y: ArrayLike, ax: Axes | None = None, **style: object
 ) -> Axes:
-    """The steps of a one-feature descent (`keep_path=True`) over the contours of the MSE."""
+    """Draw the steps of a one-feature descent over the contours of the mean squared error.
+
+    A star marks the least-squares line. To see the true shape of the contours, call
+    `ax.axis("equal")` afterwards.
+
+    Parameters
+    ----------
+    run : LinearModel or History
+        A descent with `keep_path=True`.
+    x : array_like of shape (n,) or (n, 1)
+        The feature that it was fitted on.
+    y : array_like of shape (n,)
+        The target that it was fitted on.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+    **style
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `run` is neither a model nor a history.
+    ValueError
+        If the run kept no path, or has several features, problems or targets.
+
+    Warns
+    -----
+    RankWarning
+        If `x` is constant, so that no one line is best.
+
+    Examples
+    --------
+    >>> x, y, _ = alr.data.simulate(50, coef=3, intercept=7)
+    >>> model = alr.fit(x, y, solver=alr.GradientDescent(0.1, keep_path=True))
+    >>> ax = alr.plot.descent_path(model, x, y)
+    """
     history, x, y = _history(run), one_column(x, "x"), one_column(y, "y")
     if history.coef is None:
         raise ValueError("This run kept no path. Fit with GradientDescent(keep_path=True).")
@@ -77,7 +148,34 @@ def descent_path(
 
 
 def learning_rates(sweep: Sweep, ax: Axes | None = None, **style: object) -> Axes:
-    """The final loss at each rate of a sweep. A rate that diverged is a vertical line."""
+    """Draw the final loss against the learning rate.
+
+    A rate that diverged has no final loss, and is drawn as a dashed vertical line.
+
+    Parameters
+    ----------
+    sweep : Sweep
+        The result of `sweep_learning_rates`.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+    **style
+        See `anylinreg.plot`. It applies to the line through the stable rates.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the sweep has several problems or targets.
+
+    Examples
+    --------
+    >>> x, y, _ = alr.data.simulate(50, coef=3, intercept=7)
+    >>> ax = alr.plot.learning_rates(alr.sweep_learning_rates(x, y, [0.01, 0.1, 10]))
+    """
     order = np.argsort(on_host(sweep.rates))
     rates, final = on_host(sweep.rates)[order], single(sweep.loss, 2)[-1, order]
     failed = single(sweep.diverged, 1)[order] > 0

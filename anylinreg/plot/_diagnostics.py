@@ -17,7 +17,34 @@ from ._canvas import GREY, dots, labelled_axes, one_column, single
 
 
 def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Residuals against predictions. A good fit shows a level band with no pattern."""
+    """Draw the residuals against the predictions. A good fit shows a level band with no pattern.
+
+    Parameters
+    ----------
+    model : LinearModel
+        Any model of one target.
+    X : array_like of shape (n, p) or (n,)
+        The features, of training rows or of new ones.
+    y : array_like of shape (n,)
+        The target.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `X` lacks the model's features, or there are several problems or targets.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> ax = alr.plot.residuals(alr.fit(X, y), X, y)
+    """
     prediction = single(model.predict(X), 1)
     ax = labelled_axes(ax, "prediction", "residual")
     dots(ax, prediction, one_column(y, "y") - prediction)
@@ -32,7 +59,44 @@ def qq(
     weights: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Studentised residuals against normal quantiles. Normal noise lies along the line."""
+    """Draw the studentised residuals against normal quantiles.
+
+    A studentised residual is a residual divided by its standard error. If the noise is normal,
+    the points lie along the line.
+
+    Parameters
+    ----------
+    model : LinearModel
+        An unpenalised least-squares fit.
+    X : array_like of shape (n, p) or (n,)
+        The features that it was fitted on.
+    y : array_like of shape (n,)
+        The target that it was fitted on.
+    weights : array_like of shape (n,), optional
+        The sample weights of the fit, if it had any.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `infer` refuses the model or the rows, or there are several problems or targets.
+
+    Warns
+    -----
+    RuntimeWarning
+        If the fit is exact, so that the residuals are only rounding.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> ax = alr.plot.qq(alr.fit(X, y), X, y)
+    """
     values = np.sort(_influence(model, X, y, weights)[1])
     ax = labelled_axes(ax, "normal quantile", "studentised residual")
     dots(ax, special.ndtri((np.arange(len(values)) + 0.5) / len(values)), values)
@@ -47,8 +111,44 @@ def leverage(
     weights: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Studentised residuals against leverage. The three rows of most influence are labelled,
-    by their pandas index or else by position."""
+    """Draw the studentised residuals against leverage.
+
+    A row has high leverage if its features are unusual. The three rows of largest Cook's distance
+    are labelled, by their pandas index or else by position.
+
+    Parameters
+    ----------
+    model : LinearModel
+        An unpenalised least-squares fit.
+    X : array_like of shape (n, p) or (n,)
+        The features that it was fitted on.
+    y : array_like of shape (n,)
+        The target that it was fitted on.
+    weights : array_like of shape (n,), optional
+        The sample weights of the fit, if it had any.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `infer` refuses the model or the rows, or there are several problems or targets.
+
+    Warns
+    -----
+    RuntimeWarning
+        If the fit is exact, so that the residuals are only rounding.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> ax = alr.plot.leverage(alr.fit(X, y), X, y)
+    """
     hat, values, rows = _influence(model, X, y, weights)
     index = pandas_index(X, y)
     ax = labelled_axes(ax, "leverage", "studentised residual")
@@ -82,7 +182,41 @@ def diagnostics(
     weights: ArrayLike | None = None,
     axes: Sequence[Axes] | np.ndarray | None = None,
 ) -> Sequence[Axes] | np.ndarray:
-    """`residuals`, `qq` and `leverage` on three Axes, which are returned."""
+    """Draw `residuals`, `qq` and `leverage` side by side.
+
+    Parameters
+    ----------
+    model : LinearModel
+        An unpenalised least-squares fit.
+    X : array_like of shape (n, p) or (n,)
+        The features that it was fitted on.
+    y : array_like of shape (n,)
+        The target that it was fitted on.
+    weights : array_like of shape (n,), optional
+        The sample weights of the fit, if it had any.
+    axes : sequence of three Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    sequence of three Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `infer` refuses the model or the rows, or there are several problems or targets.
+
+    Warns
+    -----
+    RuntimeWarning
+        If the fit is exact, so that the residuals are only rounding.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> left, middle, right = alr.plot.diagnostics(alr.fit(X, y), X, y)
+    """
     axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")[1] if axes is None else axes
     residuals(model, X, y, axes[0])
     qq(model, X, y, weights, axes[1])

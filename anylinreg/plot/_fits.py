@@ -38,7 +38,41 @@ _FITS: WeakKeyDictionary[Artist, tuple[tuple[float, float], ColorType]] = WeakKe
 def fitted_line(
     model: LinearModel, x: ArrayLike, y: ArrayLike, ax: Axes | None = None, **style: object
 ) -> Axes:
-    """The data of a one-feature model, and its line."""
+    """Draw the data of a one-feature model, and its line.
+
+    On shared Axes each model gets its own colour, and the same data are drawn only once. Further
+    data take a pale shade of their line's colour.
+
+    Parameters
+    ----------
+    model : LinearModel
+        A model of one feature and one target.
+    x : array_like of shape (n,) or (n, 1)
+        The feature. The line spans its range.
+    y : array_like of shape (n,)
+        The target.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+    **style
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the model or the data have several features, problems or targets.
+
+    Examples
+    --------
+    >>> x, y, _ = alr.data.simulate(50, coef=3, intercept=7)
+    >>> ax = alr.plot.fitted_line(alr.fit(x, y), x, y)
+    >>> robust = alr.fit(x, y, loss=alr.Huber())
+    >>> ax = alr.plot.fitted_line(robust, x, y, ax, color="black", label="Huber")
+    """
     x, y = one_column(x, "x"), one_column(y, "y")
     slope, intercept = fit = _slope_and_intercept(model)
     ax = labelled_axes(ax, model._layout.column_labels(1)[0], model._layout.target_labels(1)[0])
@@ -64,7 +98,40 @@ def band(
     ax: Axes | None = None,
     **style: object,
 ) -> Axes:
-    """The confidence band, or with `kind="prediction"` the prediction band, over the range of x."""
+    """Draw the confidence or prediction band of a one-feature model.
+
+    The band takes the colour of that model's `fitted_line`, if it is on the same Axes.
+
+    Parameters
+    ----------
+    inference : Inference
+        The result of `infer`. Its `level` is the band's coverage.
+    x : array_like of shape (n,) or (n, 1)
+        The feature. The band spans its range.
+    kind : {"mean", "prediction"}, default "mean"
+        "mean" bounds the line itself, and "prediction" a new observation.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+    **style
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `kind` is neither of those, or there are several features, problems or targets.
+
+    Examples
+    --------
+    >>> x, y, _ = alr.data.simulate(50, coef=3, intercept=7)
+    >>> model = alr.fit(x, y)
+    >>> ax = alr.plot.fitted_line(model, x, y)
+    >>> ax = alr.plot.band(alr.infer(model), x, "prediction", ax)
+    """
     model, x = inference._model, one_column(x, "x")
     fit = _slope_and_intercept(model)
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
@@ -85,7 +152,30 @@ def band(
 
 
 def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
-    """Each coefficient with its confidence interval. The intercept is left out."""
+    """Draw each coefficient with its confidence interval. The intercept is left out.
+
+    Parameters
+    ----------
+    inference : Inference
+        The result of `infer`. Its `level` is the intervals' coverage.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the model has several problems or targets.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> ax = alr.plot.coefficients(alr.infer(alr.fit(X, y)))
+    """
     skip = int(inference._model._fit_intercept)
     values = single(inference.params, 1)[skip:]
     low, high = on_host(inference.conf_int).reshape(-1, 2)[skip:].T
@@ -102,7 +192,33 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
 
 
 def penalty_path(path: LinearModel, ax: Axes | None = None) -> Axes:
-    """Each coefficient of a `fit_path` against its penalty."""
+    """Draw each coefficient against the penalty.
+
+    The legend names up to 40 features. If there are more, it names those whose coefficients grow
+    largest, and the rest are pale grey.
+
+    Parameters
+    ----------
+    path : LinearModel
+        The result of `fit_path`.
+    ax : Axes, optional
+        See `anylinreg.plot`.
+
+    Returns
+    -------
+    Axes
+        The Axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `path` has no grid of penalties, or has several problems or targets.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(50, 3)
+    >>> ax = alr.plot.penalty_path(alr.fit_path(X, y, l1=np.geomspace(0.01, 10, 20)))
+    """
     name = next((name for name in ("l1", "l2") if np.ndim(on_host(getattr(path, name))) == 1), None)
     if name is None or len(path._batch) != 1:
         raise ValueError("penalty_path draws the result of fit_path on one problem.")
