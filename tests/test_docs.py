@@ -32,6 +32,7 @@ def test_examples(page, tmp_path, monkeypatch):
     if "jax" in page.read_text():
         pytest.importorskip("jax").config.update("jax_enable_x64", False)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: None)
     rewrite, names = os.environ.get("REWRITE_DOCS"), {}
 
     def run(example):
