@@ -1,7 +1,5 @@
 """`anylinreg.data`."""
 
-import doctest
-
 import numpy as np
 import pytest
 from oracle import problem
@@ -64,11 +62,3 @@ def test_simulate(xp):
     xp.close(features, simulate(60, 4)[0])
     xp.close(alr.fit(features, targets).coef, xp.host(truth.coef))
     assert simulate(coef=3)[0].shape == (100,)
-
-
-@pytest.mark.parametrize("name", alr.data.__all__)
-def test_docstring_examples(name):
-    runner = doctest.DocTestRunner()
-    for test in doctest.DocTestFinder().find(getattr(alr.data, name), globs={"alr": alr, "np": np}):
-        runner.run(test)
-    assert runner.tries > 0 == runner.failures

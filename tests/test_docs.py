@@ -4,7 +4,6 @@ With REWRITE_DOCS=1, write the outputs and the pictures into the pages instead.
 """
 
 import contextlib
-import doctest
 import importlib
 import io
 import os
@@ -65,5 +64,3 @@ def test_the_reference_has_every_public_name():
     assert [
         name for module in modules for name in module.__all__ if f"`{name}" not in reference
     ] == []
-
-

@@ -38,7 +38,8 @@ def test_paths_of_batches_and_of_one_value():
     X, y = problem(batch=(3,))
     for grid in ([0.5], [0], GRID):
         path = alr.fit_path(alr.compress(X, y), l2=grid)
-        assert path.rank.shape == path.intercept.shape == (len(grid), 3)
+        assert path.n_rows.shape == path.intercept.shape == (len(grid), 3)
+        assert path.rank is None if min(grid) else path.rank.shape == (len(grid), 3)
         np.testing.assert_allclose(path[0].coef, alr.fit(X, y, l2=grid[0]).coef, rtol=1e-10)
 
 

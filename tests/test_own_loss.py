@@ -67,7 +67,9 @@ def test_a_subclass_of_squared_gets_its_own_loss():
 
     X, y = problem()
     model = alr.fit(X, y, loss=Expectile())
-    np.testing.assert_allclose(np.r_[model.coef, model.intercept], minimum(Expectile(), X, y, 0), 1e-7)
+    np.testing.assert_allclose(
+        np.r_[model.coef, model.intercept], minimum(Expectile(), X, y, 0), 1e-7
+    )
 
 
 @pytest.mark.xp("jax-cpux32")
@@ -76,7 +78,9 @@ def test_a_changed_loss_is_compiled_anew_and_runs_under_jit(xp):
     alr.fit(xp(X), xp(y), loss=loss, l2=0.1)
     loss.scale = 0.5
     solver = GradientDescent(max_epochs=500)
-    model = __import__("jax").jit(lambda X, y: alr.fit(X, y, loss=loss, l2=0.1, solver=solver))(xp(X), xp(y))
+    model = __import__("jax").jit(lambda X, y: alr.fit(X, y, loss=loss, l2=0.1, solver=solver))(
+        xp(X), xp(y)
+    )
     xp.close(model.coef, minimum(loss, X, y, 0.1)[:-1])
 
 
@@ -95,7 +99,9 @@ def test_a_changed_loss_is_compiled_anew_and_runs_under_jit(xp):
 def test_a_wrong_derivative_is_named(xp, mistake, unit):
     (X, y), loss = problem(), PseudoHuber()
     loss.derivative = mistake
-    with pytest.raises(ValueError, match=r"PseudoHuber\.derivative disagrees with PseudoHuber\.value"):
+    with pytest.raises(
+        ValueError, match=r"PseudoHuber\.derivative disagrees with PseudoHuber\.value"
+    ):
         alr.fit(xp(X), xp(y * unit), loss=loss)
 
 
@@ -108,7 +114,10 @@ def test_a_wrong_derivative_is_named(xp, mistake, unit):
         (lambda r: np.log(np.cosh(r)), np.tanh),
         (lambda r: np.log1p(r * r), lambda r: 2 * r / (1 + r * r)),
         (lambda r: np.maximum(abs(r) - 1, 0), lambda r: np.sign(r) * (abs(r) > 1)),
-        (lambda r: 1 - np.maximum(1 - r * r, 0) ** 3, lambda r: 6 * r * np.maximum(1 - r * r, 0) ** 2),
+        (
+            lambda r: 1 - np.maximum(1 - r * r, 0) ** 3,
+            lambda r: 6 * r * np.maximum(1 - r * r, 0) ** 2,
+        ),
         (lambda r: 1 - np.exp(-r * r), lambda r: 2 * r * np.exp(-r * r)),
     ],
     ids=["kink", "overflow", "Cauchy", "dead zone", "Tukey", "Welsch"],

@@ -41,3 +41,8 @@ def test_the_demo_fits_on_each_backend():
     rows = [line.split() for line in python("-m", "anylinreg").splitlines()[3:]]
     assert {"numpy", "torch", "jax"} <= {row[0] for row in rows}
     assert all(row.count("2.99157") == 2 for row in rows)
+
+
+def test_plot_loads_when_it_is_first_used():
+    script = "import sys, anylinreg as alr; print('matplotlib' in sys.modules, alr.plot.__name__)"
+    assert python("-c", script).split() == ["False", "anylinreg.plot"]

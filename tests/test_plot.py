@@ -1,6 +1,5 @@
 """Each picture holds the numbers that it claims to."""
 
-import doctest
 import itertools
 
 import numpy as np
@@ -185,11 +184,3 @@ def test_contours_are_whole_rings_of_equal_mse():
         errors = ((y - ring[:, :1] * x - ring[:, 1:]) ** 2).mean(axis=1)
         np.testing.assert_allclose(errors, errors[0])
         np.testing.assert_allclose(ring[0], ring[-1])
-
-
-@pytest.mark.parametrize("name", plot.__all__)
-def test_docstring_examples(name):
-    runner = doctest.DocTestRunner()
-    for test in doctest.DocTestFinder().find(getattr(plot, name), globs={"alr": alr, "np": np}):
-        runner.run(test)
-    assert runner.tries > 0 == runner.failures

@@ -72,8 +72,8 @@ class NumPy(Backend):
     def arange(self, size: int) -> Array:
         return np.arange(size, dtype=np.int64)
 
-    eye = staticmethod(np.identity)
-    adopt = staticmethod(np.asarray)
+    eye = staticmethod(np.identity)  # type: ignore[assignment]
+    adopt = staticmethod(np.asarray)  # type: ignore[assignment]
 
     def from_host(self, values: Any, dtype: DType = None) -> Array:
         return np.asarray(values, dtype=dtype)

@@ -31,6 +31,7 @@ class Torch(Backend):
     def __init__(self, xp: Any, device: Any) -> None:
         # These follow the standard as they are, and their wrappers slow a small fit.
         direct = {"where": torch.where, "concat": torch.concat, "sum": torch.sum}
+        direct["moveaxis"] = torch.movedim  # its alias has no rule for vmap
         super().__init__(SimpleNamespace(**vars(xp) | direct | {"linalg": xp.linalg}), device)
 
     @functools.cached_property

@@ -23,13 +23,13 @@ ArrayLike: TypeAlias = Shaped | Sequence[Any] | float
 DType: TypeAlias = Any
 
 
-@functools.cache
+@functools.lru_cache(typed=True)  # dtypes of two libraries must not be compared
 def epsilon(dtype: DType) -> float:
     """The spacing of float32 or float64 at 1."""
     return 2.0**-23 if "float32" in str(dtype) else 2.0**-52
 
 
-@functools.cache
+@functools.lru_cache(typed=True)  # dtypes of two libraries must not be compared
 def tiniest(dtype: DType) -> float:
     """The smallest normal float32 or float64."""
     return 2.0**-126 if "float32" in str(dtype) else 2.0**-1022

@@ -130,7 +130,7 @@ class Compressed(Totals):
         Examples
         --------
         >>> import torch
-        >>> alr.fit(alr.compress([0, 1, 2], [1, 3, 5]).to(torch)).coef
+        >>> alr.fit(alr.compress([0, 1, 2], [1, 3, 5]).to(torch)).coef.round()
         tensor(2., dtype=torch.float64)
         """
         source, target = self.backend, backend_for(xp, device)

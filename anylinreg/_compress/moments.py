@@ -49,7 +49,7 @@ class Moments(Record):
     """How many rows one product summed."""
 
 
-@functools.lru_cache
+@functools.lru_cache(typed=True)
 def summation_noise(dtype: DType, rows: int) -> float:
     """The relative error to expect of a matrix product over so many rows."""
     return epsilon(dtype) * max(16.0, math.sqrt(rows) / 2)

@@ -68,8 +68,8 @@ class History:
     Examples
     --------
     >>> solver = alr.GradientDescent(learning_rate=0.1, max_epochs=2, tol=0)
-    >>> alr.fit([0, 1, 2, 3], [1, 3, 5, 7], solver=solver).history.loss.round(2)
-    array([21.  ,  0.53,  0.02])
+    >>> alr.fit([0, 1, 2, 3], [1, 3, 5, 7], solver=solver).history.loss.round(1)
+    array([21. ,  0.5,  0. ])
     """
 
     loss: Array

@@ -27,7 +27,7 @@ _ROW_COPIES = 7
 """Of the rows, while they are cut into strips or pieces."""
 _STRIP_COPIES = 4
 """Of the sums of each strip, at the same time. Under half of both stays to be solved."""
-_WINDOW_COPIES = 36
+_WINDOW_COPIES = 42
 """Of the factor of each window that is being solved and refined."""
 
 

@@ -45,7 +45,7 @@ def train_test_split(
     >>> X_train.shape, X_test.shape
     ((80, 3), (20, 3))
     """
-    lengths = [data.shape[0] if hasattr(data, "shape") else len(data) for data in arrays]
+    lengths = [data.shape[0] if hasattr(data, "shape") else len(data) for data in arrays]  # type: ignore[arg-type]
     if len(set(lengths)) != 1:
         raise ValueError(f"Pass one or more arrays with the same number of rows; got {lengths}.")
     n = lengths[0]

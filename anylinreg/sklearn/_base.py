@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._backends import NUMPY, Array, backend_of, is_array, updated
+from .._backends import NUMPY, Array, ArrayLike, backend_of, is_array, updated
 from .._inputs.arrays import as_array, moved_to
 from .._inputs.options import read_grid
 from .._model.model import LinearModel
@@ -22,7 +22,57 @@ _UNCHECKED = {"ensure_all_finite": False}
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
 
-    def predict(self, X: Any) -> Array:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model. Tensors and JAX arrays stay in their library and on their device.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n_samples, n_features)
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : float or array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError, TypeError
+            If the input is bad, or a parameter is not supported.
+
+        Warns
+        -----
+        RankWarning
+            If the columns are dependent and there is no penalty.
+
+        Examples
+        --------
+        >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_
+        array([2.])
+        """
+        return self._fit(*self._read(X, y, sample_weight))
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets of some rows.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_targets)
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than in the fit, or NaN.
+
+        Examples
+        --------
+        >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]])
+        array([21.])
+        """
         check_is_fitted(self)
         if _is_foreign(X):
             return self._line().predict(X)
@@ -31,13 +81,31 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
             validate_data(self, X, reset=False)
         return prediction
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the predictions for some rows, averaged over the targets.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> alr.sklearn.LinearRegression().fit([[0], [1]], [1, 3]).score([[2], [3]], [5, 7])
+        1.0
+        """
         if not _is_foreign(X):
             return super().score(X, y, sample_weight)
         check_is_fitted(self)
         scores = self._line().score(X, y, sample_weight)
         return float(backend_of(scores).to_host(scores).mean())
+
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
+        raise NotImplementedError
 
     def _line(self) -> LinearModel:
         """From the attributes, which a caller may have set."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from .._backends import Array
 from .._fitting.fit import fit
 from .._model.losses import Loss, Squared
 from .._solvers.descent.settings import GradientDescent
@@ -22,7 +23,28 @@ _SETTINGS = (
 
 
 class GradientDescentRegressor(Linear):
-    """`fit` with a `GradientDescent` of these settings. `l1` and `l2` are on `fit`'s scale."""
+    """A linear model fitted by gradient descent.
+
+    Parameters
+    ----------
+    learning_rate, momentum, batch_size, max_epochs, tol, standardize, seed, loss_tol
+        As for `anylinreg.GradientDescent`.
+    loss, l1, l2, fit_intercept
+        As for `anylinreg.fit`, and on its scale.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    model_ : LinearModel
+    n_iter_ : int
+    loss_curve_ : array of shape (n_iter_ + 1,) or (n_iter_ + 1, n_targets)
+
+    Examples
+    --------
+    >>> alr.sklearn.GradientDescentRegressor().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+    array([2.])
+    """
 
     def __init__(
         self,
@@ -53,8 +75,7 @@ class GradientDescentRegressor(Linear):
         self.fit_intercept = fit_intercept
         self.loss_tol = loss_tol
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         solver = GradientDescent(**{name: getattr(self, name) for name in _SETTINGS})
         options: dict[str, Any] = {
             "fit_intercept": self.fit_intercept,

@@ -29,8 +29,7 @@ class _Exact(Linear):
     _least_alpha: float
     """That which the statistics are accurate enough for; until they are factored, the fit's."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         alpha = self._alpha()
         request = read_request(
             X, y, weights, self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
@@ -92,7 +91,29 @@ class _Exact(Linear):
 
 
 class LinearRegression(_Exact):
-    """Ordinary least squares."""
+    """Ordinary least squares.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default True
+    positive : bool, default False
+        True is not supported.
+    copy_X, tol, n_jobs
+        Accepted as in scikit-learn. They change nothing, as every fit is exact.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    model_ : LinearModel
+    rank_ : int
+    singular_ : array of shape (min(n_samples, n_features),)
+
+    Examples
+    --------
+    >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+    array([2.])
+    """
 
     def __init__(
         self,
@@ -111,6 +132,7 @@ class LinearRegression(_Exact):
 
     @property
     def rank_(self) -> int:
+        """The rank of the centred X."""
         return int(self.model_.rank or 0)
 
     @property
@@ -128,11 +150,35 @@ class LinearRegression(_Exact):
 
 
 class Ridge(_Exact):
-    """Least squares with the penalty `alpha * |coef|²` on the summed loss."""
+    """Least squares with the penalty `alpha * |coef|²` on the summed loss.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_targets,), default 1
+        It is `l2 * sum(sample_weight)`.
+    fit_intercept : bool, default True
+    solver : {"auto", "cholesky", "svd"}, default "auto"
+        All give the exact answer.
+    positive : bool, default False
+        True is not supported.
+    copy_X, max_iter, tol, random_state
+        Accepted as in scikit-learn. They change nothing, as every fit is exact.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    model_ : LinearModel
+
+    Examples
+    --------
+    >>> alr.sklearn.Ridge(alpha=2).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+    array([1.])
+    """
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
@@ -140,7 +186,7 @@ class Ridge(_Exact):
         tol: float = 1e-4,
         solver: str = "auto",
         positive: bool = False,
-        random_state: Any = None,
+        random_state: object = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept

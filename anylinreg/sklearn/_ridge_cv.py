@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
+from .._backends import Array, ArrayLike
 from .._compress.sources import compress_problem
 from .._fitting.cross_validation.leave_one_out import leave_one_out
 from .._fitting.request import read_request
@@ -18,15 +19,41 @@ from ._exact import Ridge
 
 
 class RidgeCV(Linear):
-    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by a grid search."""
+    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by a grid search.
+
+    Parameters
+    ----------
+    alphas : array of shape (n_alphas,), default (0.1, 1.0, 10.0)
+    fit_intercept : bool, default True
+    scoring, cv : optional
+        As for `GridSearchCV`. `scoring` needs `cv`.
+    alpha_per_target : bool, default False
+        Choose an alpha for each target. Not with `cv`.
+    store_cv_results : bool, default False
+        True is not supported.
+    gcv_mode
+        Accepted as in scikit-learn. They change nothing, as every fit is exact.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    model_ : LinearModel
+    alpha_, best_score_ : float, or array of shape (n_targets,)
+
+    Examples
+    --------
+    >>> alr.sklearn.RidgeCV([0.01, 100]).fit([[0], [1], [2], [3]], [1, 3, 5, 8]).alpha_
+    0.01
+    """
 
     def __init__(
         self,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
         *,
         fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
+        scoring: object = None,
+        cv: object = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
@@ -39,7 +66,7 @@ class RidgeCV(Linear):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         refused = {
             "store_cv_results": self.store_cv_results,
             "scoring without cv": self.cv is None and self.scoring is not None,
@@ -47,7 +74,6 @@ class RidgeCV(Linear):
         }
         for setting in filter(refused.get, refused):
             raise ValueError(f"{setting} is not supported. anylinreg.fit_cv reports every error.")
-        X, y, weights = self._read(X, y, sample_weight)
         alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
         if self.cv is None:
             return self._leave_one_out(X, y, weights, alphas, total)
@@ -57,7 +83,7 @@ class RidgeCV(Linear):
         self.alpha_, self.best_score_ = search.best_estimator_.alpha, search.best_score_
         return self._present(search.best_estimator_.model_)
 
-    def _leave_one_out(self, X: Any, y: Any, weights: Any, alphas: Any, total: float) -> Self:
+    def _leave_one_out(self, X: Any, y: Any, weights: Any, alphas: Array, total: float) -> Self:
         request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
         rows, backend = request.require_single("RidgeCV"), request.backend
         compressed = compress_problem(Problem(rows, request.layout))
