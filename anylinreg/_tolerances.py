@@ -47,9 +47,15 @@ PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
 
 NARROW_COLUMNS, NARROW_WORK = 32, 1 << 24
 """From so many columns and multiplications, products and not memory traffic take the time, so
-float32 data are multiplied in float32."""
+float32 data are multiplied in float32. On an accelerator, the multiplications alone decide."""
 SAMPLE_ROWS = 256
 """Enough for a shift within a tenth of a spread of the mean."""
+FEW_SAMPLE_ROWS = 16
+"""Enough for one within a spread, in a large batch of short problems."""
+
+UNSHIFTED_VALUES = 1 << 18
+"""From so many values on, it pays to ask whether X can do without the copy that shifts it."""
+
 TALL_ROWS = 1 << 13
 """From this many rows on, a close look at the sample costs nothing."""
 PILOT_ROWS = ByDtype(128, 32)

@@ -103,6 +103,15 @@ class NumPy(Backend):
             return np.einsum("...ni,...nj->...ij", a, b)
         return a.mT @ b
 
+    def inners(self, thin: Sequence[Array], block: Array) -> tuple[Array, Array]:
+        return self.inner(thin[0], block), self.inner(thin[1], block)  # the block is in cache
+
+    def with_diagonal(self, matrix: Array, row: Array) -> Array:
+        if matrix.shape[:-2] != row.shape[:-2]:
+            return super().with_diagonal(matrix, row)
+        np.einsum("...ii->...i", matrix)[...] = row[..., 0, :]
+        return matrix
+
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == b.shape[-1] == 1 and a.ndim == 2:
             return self.inner(a, b)

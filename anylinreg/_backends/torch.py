@@ -1,6 +1,7 @@
 """PyTorch: its own linear algebra, and shelter from autocast and TF32."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -15,12 +16,24 @@ from . import torch_autograd
 from .records import RECORDS, flatten, unflatten
 from .standard import Backend
 from .standard.arrays import Arrays
-from .types import Array, DType
+from .types import Array, DType, tiniest
 
 T = TypeVar("T")
 
 for _record in RECORDS:
     register_pytree_node(_record, flatten, lambda children, rest: unflatten(rest, children))
+
+
+_DIRECT = {
+    "clip": torch.clamp,
+    "concat": torch.concat,
+    "isfinite": lambda values: values.abs() < math.inf,
+    "maximum": torch.clamp_min,
+    "moveaxis": torch.movedim,  # its alias has no rule for vmap
+    "sum": torch.sum,
+    "where": torch.where,
+}
+"""In place of wrappers and compound operations, which slow a small fit."""
 
 
 class Torch(Backend):
@@ -29,10 +42,8 @@ class Torch(Backend):
     batch_bytes = 1 << 24
 
     def __init__(self, xp: Any, device: Any) -> None:
-        # These follow the standard as they are, and their wrappers slow a small fit.
-        direct = {"where": torch.where, "concat": torch.concat, "sum": torch.sum}
-        direct["moveaxis"] = torch.movedim  # its alias has no rule for vmap
-        super().__init__(SimpleNamespace(**vars(xp) | direct | {"linalg": xp.linalg}), device)
+        namespace = vars(xp) | _DIRECT | {"linalg": xp.linalg}
+        super().__init__(SimpleNamespace(**namespace), device)
 
     @functools.cached_property
     def wide(self) -> DType:
@@ -97,12 +108,34 @@ class Torch(Backend):
             return super().subtract_row(block, row)
         return block.to(row.dtype).sub_(row)  # a second new block would cost its page faults
 
+    def column_dots(self, a: Array, b: Array) -> Array:
+        if a is not b or self.on_host:
+            return super().column_dots(a, b)
+        return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square()  # writes no copy
+
+    def column_norms(self, matrix: Array) -> Array:
+        if self.on_host or matrix.shape[-2] == 1:
+            return super().column_norms(matrix)
+        norms = functools.partial(torch.linalg.vector_norm, dim=-2, keepdim=True)
+        largest = norms(matrix, math.inf).clamp_min(tiniest(matrix.dtype))
+        return norms(matrix / largest) * largest
+
+    def with_diagonal(self, matrix: Array, row: Array) -> Array:
+        if self.is_traced(row) or matrix.shape[:-2] != row.shape[:-2]:
+            return super().with_diagonal(matrix, row)
+        matrix.diagonal(0, -2, -1).copy_(row[..., 0, :])
+        return matrix
+
+    def less_outer(self, matrix: Array, a: Array, b: Array) -> Array:
+        return torch.addcmul(matrix, a.mT, b, value=-1)
+
     def safe_divisor(self, values: Array) -> Array:
         return values + values.logical_not()
 
     def cholesky(self, matrix: Array) -> Array:
-        factor, failed = torch.linalg.cholesky_ex(matrix)
-        return torch.where(failed[..., None, None] != 0, torch.nan, factor).mT
+        lower, failed = torch.linalg.cholesky_ex(matrix)
+        lower.diagonal(0, -2, -1).masked_fill_(failed[..., None] != 0, torch.nan)
+        return lower.mT
 
     def invert_upper(self, matrix: Array) -> Array:
         identity = self.eye(matrix.shape[-1], matrix.dtype)

@@ -1,11 +1,13 @@
 """Factor the moments of a pass, and judge whether another pass must do better."""
 
 import math
+import operator
+from functools import partial
 from typing import NamedTuple
 
-from .._backends import Array, Record, epsilon, kernel, tiniest
+from .._backends import Array, Record, epsilon, kernel, tiniest, tree_map, updated
 from .._matrix.elementary import root
-from .._matrix.factoring import Cholesky, cholesky, triangular
+from .._matrix.factoring import Cholesky, lifted_cholesky, triangular
 from .._tolerances import NOISE_ROUNDINGS, SHIFT_INFLATION
 from .compressed import Compressed
 from .moments import Moments, inflation, summation_noise
@@ -39,51 +41,76 @@ class Attempt(Record):
     """The factor is not good enough."""
 
 
-@kernel
-def factor_moments(moments: Moments, *, goal: Goal) -> tuple[Attempt, Cholesky, Array]:
-    """The attempt; and in the view's coordinates, the Cholesky factor and its amplification."""
-    backend, view, finite = moments.backend, moments.view, moments.totals.usable
-    xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
-    gram = cholesky(moments.covariance, moments.x_variance, lift=True)
-    targets, amplification = gram.whiten(moments.cross), gram.amplification()
-    leftover = root(moments.y_variance - backend.column_dots(targets, targets))
-    scaled_coef = gram.inverse @ targets
-    # The square of the leftover may be off by the square of this.
-    doubt = xp.sqrt(noise * (moments.y_square + backend.column_dots(scaled_coef, scaled_coef)))
-    blur, x_scale = (
-        xp.sqrt(noise * moments.y_square),
-        xp.sqrt(moments.x_variance + noise * moments.x_square),
-    )
+class Reading(NamedTuple):
+    """What a factor says of the rows of a pass, and how far that can be trusted."""
 
+    compressed: Compressed
+    y_scale: Array
+    amplification: Array
+    failed: Array
+    """The factor or the leftover misses the goal."""
+    off_centre: Array
+
+
+@kernel
+def factor_moments(moments: Moments, *, goal: Goal) -> Attempt:
+    backend, view, usable = moments.backend, moments.view, moments.totals.usable
+    xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
+    x_scale = xp.sqrt(moments.x_variance + noise * moments.x_square)
     allowed: Array = goal.factor
-    y_unit: Array = 1.0
-    factor = gram.upper * gram.scale
     if view.rotation is not None:  # the scales are the singular values: allow what QR would lose
         least = backend.safe_divisor(xp.min(x_scale, axis=-1, keepdims=True))
         condition = xp.max(x_scale, axis=-1, keepdims=True) / least
         allowed = xp.clip(epsilon(backend.wide) * condition, goal.factor, max(goal.factor, 1e-2))
-        factor, x_scale = factor @ view.rotation.mT, xp.ones_like(x_scale)
+        x_scale = xp.ones_like(x_scale)
+    x_scale = x_scale if view.x_scale is None else x_scale * view.x_scale
+
+    gram = lifted_cholesky(moments.covariance, moments.x_variance)
+    moments = updated(moments, cross=xp.where(usable, moments.cross, 0.0))
+    found = read_factor(moments, gram, gram.amplification(), goal._replace(factor=allowed), x_scale)
+    mild = found.amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
+    failed, recentre = found.failed & usable, (found.failed & mild | found.off_centre) & usable
+    return Attempt(found.compressed, x_scale, found.y_scale, moments.out_of_range, recentre, failed)
+
+
+def read_factor(
+    moments: Moments, gram: Cholesky, amplification: Array, goal: Goal, x_scale: Array
+) -> Reading:
+    """From the factor of the covariance in the view's coordinates, to the caller's."""
+    backend, view = moments.backend, moments.view
+    xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
+    factor, targets = gram.upper, gram.inverse.mT @ moments.cross
+    leftover = root(moments.y_variance - backend.column_dots(targets, targets))
+    blur, doubt = xp.sqrt(noise * moments.y_square), None
+    if goal.leftover < math.inf:  # its square may be off by the square of this doubt
+        coef = gram.inverse @ targets
+        doubt = xp.sqrt(noise * (moments.y_square + gram.diagonal @ (coef * coef)))
+
+    if view.rotation is not None:
+        factor = factor @ view.rotation.mT
     if view.x_scale is not None:
-        y_unit, factor, x_scale = view.y_scale, factor * view.x_scale, x_scale * view.x_scale
-        targets, leftover, doubt, blur = (v * y_unit for v in (targets, leftover, doubt, blur))
+        in_y = targets, leftover, doubt, blur
+        targets, leftover, doubt, blur = tree_map(partial(operator.mul, view.y_scale), in_y)
+        factor = factor * view.x_scale
     if view.pilot is not None:
         targets = targets + factor @ view.pilot
     if view.rotation is not None:
         factor, targets, leftover = triangular(factor, targets, leftover)
+
     y_scale = backend.column_norms(xp.concat([targets, leftover, blur], axis=-2))
-
-    inflated = inflation(moments, (y_scale / y_unit) ** 2)
+    inflated = inflation(
+        moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
+    )
     error = noise * amplification * inflated
-    precision = epsilon(xp.float32 if moments.totals.single else backend.wide)
-    enough = math.sqrt(goal.leftover) * leftover + NOISE_ROUNDINGS * precision * y_scale
-    failed = finite & (~(error <= allowed) | xp.any(doubt > enough, axis=-1, keepdims=True))
-    mild = amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
-    recentre = (failed & mild) | ((inflated > goal.inflation) & finite)
+    failed = ~(error <= goal.factor)
+    if doubt is not None:
+        precision = epsilon(xp.float32 if moments.totals.single else backend.wide)
+        enough = math.sqrt(goal.leftover) * leftover + NOISE_ROUNDINGS * precision * y_scale
+        failed = failed | xp.any(doubt > enough, axis=-1, keepdims=True)
     if view.pilot is not None:  # subtracting a fit whose terms cancel rounds y by their size
-        terms = backend.column_norms(view.pilot * x_scale.mT) / (y_scale + tiniest(backend.wide))
-        error = error + epsilon(moments.dtype) * xp.max(terms, axis=-1, keepdims=True)
-
+        terms = view.pilot / (y_scale + tiniest(backend.wide)) * x_scale.mT
+        terms = xp.max(backend.column_dots(terms, terms), axis=-1, keepdims=True)
+        error = error + epsilon(moments.dtype) * xp.sqrt(terms)
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}
     compressed = Compressed(**vars(moments.totals), **small)
-    attempt = Attempt(compressed, x_scale, y_scale, moments.out_of_range, recentre, failed)
-    return attempt, gram, amplification
+    return Reading(compressed, y_scale, amplification, failed, inflated > goal.inflation)

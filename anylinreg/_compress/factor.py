@@ -9,7 +9,7 @@ good as a QR decomposition's at the price of matrix products.
 import math
 from functools import partial
 
-from .._backends import Array, maybe, surely, updated
+from .._backends import Array, leaves, maybe, updated
 from .._matrix.rows import Rows, in_chunks
 from .._progress import log
 from .._tolerances import (
@@ -43,25 +43,24 @@ def compress_rows(rows: Rows, goal: Goal) -> Compressed:
     """Compress each problem. One with NaN or infinity in it is not `usable`."""
     if is_wide(rows):
         return keep_rows(rows)
-    return improved(rows, factor_moments(first_pass(rows, goal), goal=goal)[0], goal)
+    return improved(rows, factor_moments(first_pass(rows, goal), goal=goal), goal)
 
 
 def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     """The moments of tall rows. Products may be `narrow`: in the dtype of the data."""
     backend, (n, p, _) = rows.backend, rows.sizes
-    narrow = narrow and p >= NARROW_COLUMNS and n * p * p >= NARROW_WORK
+    if backend.on_host:
+        narrow = narrow and p >= NARROW_COLUMNS and n * p * p >= NARROW_WORK
+    else:
+        narrow = narrow and rows.values * p >= NARROW_WORK
     dtype = backend.product_dtype(rows.dtype) if narrow else backend.wide
-    view, forecast = first_view(rows, dtype=dtype, goal=goal)
-    if forecast is not None:
-        if dtype != backend.wide and surely(forecast.collinear):
-            dtype = backend.wide
-        if goal.leftover == math.inf or not maybe(forecast.close_fit):
-            view = updated(view, pilot=None)
-    moments = take_moments(rows, view, dtype=dtype)
-    # A column of zeros looks like one whose squares underflowed, until its values are read.
-    flags = moments.out_of_range
-    confirmed = backend.apply_where(flags, _is_extreme, flags, rows, moments.totals)
-    return updated(moments, out_of_range=confirmed)
+    view, dtype, shifted = first_view(rows, dtype, goal)
+    return take_moments(rows, view, dtype=dtype, shifted=shifted)
+
+
+def out_of_range(rows: Rows, suspect: Array, totals: Totals) -> Array:
+    """A column of zeros looks like one whose squares underflowed, until its values are read."""
+    return rows.backend.apply_where(suspect, _is_extreme, suspect, rows, totals)
 
 
 def _is_extreme(rows: Rows, totals: Totals) -> Array:
@@ -70,14 +69,30 @@ def _is_extreme(rows: Rows, totals: Totals) -> Array:
 
 def improved(rows: Rows, attempt: Attempt, goal: Goal) -> Compressed:
     """The result of an attempt, after as many more passes as each problem needs."""
-    flags = attempt.rescale | attempt.recentre | attempt.rotate
-    return rows.backend.apply_where(
-        flags, partial(_look_again, goal=goal), attempt.compressed, rows, attempt
+    if not maybe(attempt.rescale | attempt.recentre | attempt.rotate):
+        return attempt.compressed
+    attempt = updated(attempt, rescale=out_of_range(rows, attempt.rescale, attempt.compressed))
+    flags, again = (
+        attempt.rescale | attempt.recentre | attempt.rotate,
+        partial(_look_again, goal=goal),
     )
+    return rows.backend.apply_where(flags, again, attempt.compressed, rows, attempt)
+
+
+def by_reflections(rows: Rows) -> bool:
+    """Whether a QR decomposition takes the place of further passes.
+
+    A trace must compile all that it may need, and this is far less. It copies the rows, though.
+    """
+    backend = rows.backend
+    small = 8 * rows.values <= backend.batch_bytes * math.prod(rows.batch)
+    return small and any(map(backend.is_traced, leaves(rows)))
 
 
 def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Compressed:
     backend = rows.backend
+    if by_reflections(rows):
+        return keep_rows(rows)
     recentre, rotate = (partial(_next_pass, rows, goal, rotate=turn) for turn in (False, True))
     last = backend.when(last.rescale, partial(_rescaled_pass, rows, goal), last)
     last = backend.loop(lambda last: last.recentre, recentre, last, MAX_PASSES)
@@ -95,4 +110,4 @@ def _next_pass(rows: Rows, goal: Goal, last: Attempt, *, rotate: bool) -> Attemp
 
 
 def _pass(rows: Rows, view: View, goal: Goal) -> Attempt:
-    return factor_moments(take_moments(rows, view, dtype=rows.backend.wide), goal=goal)[0]
+    return factor_moments(take_moments(rows, view, dtype=rows.backend.wide), goal=goal)

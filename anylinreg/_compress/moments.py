@@ -6,6 +6,7 @@ from dataclasses import field
 from functools import partial
 
 from .._backends import STATIC, Array, DType, Record, backend_of, epsilon, kernel, tiniest
+from .._matrix.elementary import joined
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Rows
 from .totals import Totals, totals_of, weight_sums
@@ -30,11 +31,13 @@ class Moments(Record):
     """The weighted covariances of some rows, in the coordinates of a view."""
 
     covariance: Array
+    """Its diagonal is not to be read, for factoring overwrites that."""
     cross: Array
     """(..., p, k): of X with y."""
     x_variance: Array
     """0 for a column that shows none beyond rounding, and NaN where values are not usable."""
     y_variance: Array
+    """Likewise."""
     x_square: Array
     """The mean square about the shift. Rounding errors are relative to this."""
     y_square: Array
@@ -56,10 +59,10 @@ def summation_noise(dtype: DType, rows: int) -> float:
 
 
 @kernel
-def take_moments(rows: Rows, view: View, *, dtype: DType) -> Moments:
-    """Read the rows once, with products in `dtype`."""
+def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) -> Moments:
+    """Read the rows once, with products in `dtype`. Unless `shifted`, the shift of X is 0."""
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
-    origins = view.x_shift, view.y_shift
+    origins = view.x_shift if shifted else None, view.y_shift
     sums = rows.total(partial(block_sums, view=view), origins, blocking, dtype)
     return from_sums(rows, sums, view, dtype, blocking.leaf_rows)
 
@@ -80,24 +83,26 @@ def block_sums(block: Block, view: View | None = None) -> Arrays:
 def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -> Moments:
     """Centre the results of `block_sums`, which were taken in `dtype`, `length` rows at a time."""
     backend, noise = rows.backend, summation_noise(dtype, length)
-    xp, weight = backend.xp, backend.safe_divisor(sums[5]) if sums[5:] else rows.sizes[0]
-    covariance, xy, y_square = sums[0] / weight, sums[1] / weight, sums[2] / weight
-    x, y, x_square = sums[3] / weight, sums[4] / weight, backend.diagonal(sums[0]) / weight
-    covariance -= backend.inner(x, x)
+    xp, wide, (xx, xy, yy, x, y, *weights), p = backend.xp, backend.wide, sums, sums[0].shape[-1]
+    weight = (
+        backend.safe_divisor(weights[0]) if weights else backend.full((1, 1), rows.sizes[0], wide)
+    )
+    # Where X and y are treated alike, they stand side by side.
+    shifts = xp.concat([view.x_shift, view.y_shift], axis=-1)
+    means = xp.concat([x, y], axis=-1) / weight
+    squares = xp.concat([backend.diagonal(xx), yy], axis=-1) / weight
+    x, y = means[..., :p], means[..., p:]
+    covariance, cross = backend.less_outer(xx / weight, x, x), backend.less_outer(xy / weight, x, y)
 
-    squares = xp.concat([x_square, y_square], axis=-1)
     poison = 0 * xp.sum(squares, axis=-1, keepdims=True)  # 0, or NaN
-    finite = poison == 0
+    variances = squares - means * means
+    if view.rotation is not None:  # null directions hold only rounding; a floor keeps them apart
+        variances = variances + joined([epsilon(wide) ** 2 + p * noise * x * x, 0 * y], -1)
+    variances = variances * backend.cast(variances > noise * squares, wide) + poison
     # Deviations from a shift of ordinary size are either 0 or too large to underflow.
     small = tiniest(dtype) / epsilon(dtype) ** 2
-    shifts = xp.abs(xp.concat([view.x_shift, view.y_shift], axis=-1))
-    faint = xp.any((squares < small) & (shifts < small**0.4), axis=-1, keepdims=True)
-
-    variance = x_square - x * x
-    if view.rotation is not None:  # null directions hold only rounding; a floor keeps them apart
-        variance = variance + (epsilon(backend.wide) ** 2 + x.shape[-1] * noise * x * x)
-    variance = xp.where(variance > noise * x_square, variance, 0.0) + poison
-    cross, y_variance = xp.where(finite, xy - x.mT * y, 0.0), y_square - y * y
+    sizes = xp.maximum(squares, xp.abs(shifts) * small**0.6)
+    out_of_range = ~(xp.min(sizes, axis=-1, keepdims=True) + poison >= small)
 
     if view.rotation is not None:
         x = x @ view.rotation.mT
@@ -105,10 +110,10 @@ def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -
         x, y = x * view.x_scale, y * view.y_scale
     if view.pilot is not None:
         y = y + x @ view.pilot
-    means = two_sum(view.x_shift, x), two_sum(view.y_shift, y + poison)
-    totals = totals_of(rows, *means, sums[5:])
-    numbers = covariance, cross, variance, y_variance, x_square, y_square
-    return Moments(*numbers, totals, view, faint | ~finite, dtype, length)
+    high, low = two_sum(shifts, xp.concat([x, y + poison], axis=-1))
+    totals = totals_of(rows, (high[..., :p], low[..., :p]), (high[..., p:], low[..., p:]), weights)
+    spreads = variances[..., :p], variances[..., p:], squares[..., :p], squares[..., p:]
+    return Moments(covariance, cross, *spreads, totals, view, out_of_range, dtype, length)
 
 
 def inflation(moments: Moments, y_variance: Array) -> Array:
@@ -121,6 +126,5 @@ def inflation(moments: Moments, y_variance: Array) -> Array:
     if moments.view.rotation is None:
         squares = xp.concat([moments.x_square, squares], axis=-1)
         variances = xp.concat([moments.x_variance, variances], axis=-1)
-    ratio = squares / (variances + noise * squares + tiniest(squares.dtype))
-    most = xp.max(ratio, axis=-1, keepdims=True)
-    return xp.where(most > 1, most, 1.0)
+    ratio = squares / xp.maximum(variances + noise * squares, tiniest(squares.dtype))
+    return xp.maximum(xp.max(ratio, axis=-1, keepdims=True), 1.0)

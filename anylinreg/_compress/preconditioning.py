@@ -1,14 +1,20 @@
 """Choose how a pass will look at the rows: from a sample of them, or from the pass before."""
 
 import math
-from typing import NamedTuple
 
-from .._backends import Array, DType, backend_of, epsilon, kernel, tiniest
+from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part, svd
 from .._matrix.factoring import Cholesky, cholesky
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
-from .._tolerances import PILOT_RIDGE, PILOT_ROWS, SAMPLE_ROWS, TALL_ROWS
+from .._tolerances import (
+    FEW_SAMPLE_ROWS,
+    PILOT_RIDGE,
+    PILOT_ROWS,
+    SAMPLE_ROWS,
+    TALL_ROWS,
+    UNSHIFTED_VALUES,
+)
 from .attempt import Attempt, Goal
 from .moments import View, summation_noise
 
@@ -16,61 +22,119 @@ _TYPICAL_ROWS = 4096
 """In one product of a pass."""
 
 
-class Forecast(NamedTuple):
-    """What a sample suggests, for each problem."""
+class Forecast(Record):
+    """What a sample suggests."""
 
-    close_fit: Array
-    """The leftover would be lost to cancellation unless the pilot fit is subtracted."""
-    collinear: Array
-    """Products should be in the widest float, and not in the given dtype."""
+    signs: Array
+    """Three flags. X is so near zero that it needs no shift; the leftover would be lost to
+    cancellation unless the pilot fit is subtracted; products should be in the widest float."""
+    piloted: View | None
+
+
+def first_view(rows: Rows, dtype: DType, goal: Goal) -> tuple[View, DType, bool]:
+    """A view for products in `dtype`, the dtype that they had better have, and whether X is shifted."""
+    backend, (n, p, _) = rows.backend, rows.sizes
+    narrow = dtype != backend.wide
+    useful = (narrow and backend.on_host) or goal.leftover < math.inf
+    pilot = useful and n >= max(2 * TALL_ROWS, PILOT_ROWS[narrow] * p)
+    foresee = pilot or rows.values >= UNSHIFTED_VALUES
+    view, forecast = _look(rows, dtype=dtype, goal=goal, with_pilot=pilot, foresee=foresee)
+    if forecast is None:
+        return view, dtype, True
+    signs = read(forecast.signs)
+    centred, close_fit, collinear = (
+        (False, goal.leftover < math.inf, False) if signs is None else signs
+    )
+    view = forecast.piloted if close_fit and forecast.piloted else view
+    return view, backend.wide if collinear else dtype, not centred
 
 
 @kernel
-def first_view(rows: Rows, *, dtype: DType, goal: Goal) -> tuple[View, Forecast | None]:
-    """A view from evenly spaced rows, with shifts that are exact in `dtype`."""
+def _look(
+    rows: Rows, *, dtype: DType, goal: Goal, with_pilot: bool, foresee: bool
+) -> tuple[View, Forecast | None]:
+    """At evenly spaced rows, for shifts that are exact in `dtype`."""
     backend, (n, p, _) = rows.backend, rows.sizes
-    xp, narrow = backend.xp, dtype != backend.wide
-    useful = narrow or goal.leftover < math.inf
-    with_pilot = useful and n >= max(2 * TALL_ROWS, PILOT_ROWS[narrow] * p)
-    X, y, weights = rows.sample(SAMPLE_ROWS + 2 * p * with_pilot)
-    m = y.shape[-2]
+    xp, careful = backend.xp, n >= TALL_ROWS
+    few = foresee and not careful and rows.weights is None and bool(rows.batch)
+    count = FEW_SAMPLE_ROWS if few else SAMPLE_ROWS + 2 * p * with_pilot
+    X, y, weights = rows.sample(count, None if careful or rows.weights is not None else dtype)
+    Z = xp.concat([X, y], axis=-1)
     if weights is None:
-        shares = backend.full((*y.shape[:-1], 1), 1 / m, y.dtype)
+        shares = backend.full((Z.shape[-2], 1), 1 / Z.shape[-2], Z.dtype)
     else:
         shares = weights / backend.safe_divisor(xp.sum(weights, axis=-2, keepdims=True))
-    x_shift, X = _shift(X, shares, dtype, careful=n >= TALL_ROWS)
-    y_shift, y = _shift(y, shares, dtype, careful=n >= TALL_ROWS)
-    if not with_pilot:
+    shift, mean, Z = _rounded_shift(Z, shares) if careful else _plain_shift(Z, shares)
+    shift = backend.cast(backend.cast(shift, dtype), backend.wide)
+    x_shift, y_shift = shift[..., :p], shift[..., p:]
+    if not foresee:
         return View(x_shift, y_shift), None
 
-    X, y = X * xp.sqrt(shares), y * xp.sqrt(shares)
-    pilot, gram = _pilot(X, y, dtype)
-    noise, amplification = summation_noise(dtype, _TYPICAL_ROWS), gram.amplification()
-    # Chance correlations make a sample look worse than the whole, by a known amount.
-    collinear = noise * (amplification * (1 - p / m) - p * p / m) > min(goal.factor, goal.narrow)
-    wide_noise = summation_noise(backend.wide, _TYPICAL_ROWS)
-    noise = xp.where(collinear, wide_noise, xp.full_like(amplification, noise))
-    misfit = backend.column_norms(y - X @ pilot)
-    close_fit = misfit < xp.sqrt(64 * noise / goal.leftover) * backend.column_norms(y)
-    return View(x_shift, y_shift, pilot), Forecast(close_fit, collinear)
-
-
-def _shift(values: Array, shares: Array, dtype: DType, careful: bool) -> tuple[Array, Array]:
-    """A point near the mean; and, if `careful`, the values from the mean."""
-    backend = backend_of(values)
-    xp, shift = backend.xp, backend.inner(shares, values)
     if careful:
-        shift = shift + backend.inner(shares, values - shift)  # exact for a constant column
-        values = values - shift
-        # A round shift keeps sums of dummies and counts exact, and 0 costs nothing.
-        spread = backend.inner(shares, xp.abs(values))
-        big = backend.power_of_two(1.5 * spread) * (1.5 / epsilon(backend.wide))
-        shift = xp.where(spread > 0, snap(shift, big), shift)
-    else:  # a constant column must come out as exactly 0
-        first = values[..., :1, :]
-        near = xp.abs(shift - first) <= SAMPLE_ROWS * epsilon(backend.wide) * xp.abs(first)
-        shift = xp.where(near, first, shift)
-    return backend.cast(backend.cast(shift, dtype), backend.wide), values
+        centred = ~xp.any(x_shift != 0)
+    else:  # by chance, a few rows are now and then far off. Such problems can take a second pass.
+        centred = _mostly_centred(X, mean[..., :p], shares)
+        x_shift = xp.where(centred, 0.0, x_shift)
+    close_fit = collinear = centred & ~centred
+    piloted = None
+    if with_pilot:
+        pilot, close_fit, collinear = _try_pilot(Z * xp.sqrt(shares), p, dtype, goal)
+        # The pilot's residuals are centred only if both shifts lie on its line.
+        level = mean[..., p:] + (x_shift - mean[..., :p]) @ pilot
+        piloted = View(x_shift, backend.cast(backend.cast(level, dtype), backend.wide), pilot)
+    return View(x_shift, y_shift), Forecast(xp.stack([centred, close_fit, collinear]), piloted)
+
+
+def _plain_shift(values: Array, shares: Array) -> Arrays:
+    """The shift, the mean and the values. A constant column must come out as exactly 0."""
+    backend, first = backend_of(values), values[..., :1, :]
+    xp, mean = backend.xp, backend.inner(shares, values)
+    near = xp.abs(mean - first) <= values.shape[-2] * epsilon(values.dtype) * xp.abs(first)
+    return xp.where(near, first, mean), mean, values
+
+
+def _rounded_shift(values: Array, shares: Array) -> Arrays:
+    """The shift, the mean and the values from the mean.
+
+    A round shift keeps sums of dummies and counts exact, and 0 costs nothing.
+    """
+    backend = backend_of(values)
+    xp, mean = backend.xp, backend.inner(shares, values)
+    mean = mean + backend.inner(shares, values - mean)  # exact for a constant column
+    values = values - mean
+    spread = backend.inner(shares, xp.abs(values))
+    big = backend.power_of_two(1.5 * spread) * (1.5 / epsilon(backend.wide))
+    return xp.where(spread > 0, snap(mean, big), mean), mean, values
+
+
+def _mostly_centred(X: Array, mean: Array, shares: Array) -> Array:
+    """Whether, in nine problems of ten, each column has a mean below half its spread."""
+    backend = backend_of(X)
+    xp, stride = backend.xp, max(1, mean.shape[0] // SAMPLE_ROWS)
+    some = (slice(None, None, stride), ...)
+    X, mean, shares = X[some], mean[some], shares[some] if shares.ndim > 2 else shares
+    near = backend.cast(4 * mean * mean <= backend.inner(shares, X * X), X.dtype)
+    return xp.min(xp.mean(xp.reshape(near, (-1, X.shape[-1])), axis=0)) >= 0.9
+
+
+def _try_pilot(Z: Array, p: int, dtype: DType, goal: Goal) -> Arrays:
+    """A fit of a centred sample of X and y; whether any is close; whether any X is collinear."""
+    backend, m, X, y = backend_of(Z), Z.shape[-2], Z[..., :p], Z[..., p:]
+    xp, (pilot, gram) = backend.xp, _pilot(X, y, dtype)
+    noise: Array = summation_noise(dtype, _TYPICAL_ROWS)
+    collinear = backend.full((), False, xp.bool)
+    if dtype != backend.wide and backend.on_host:  # elsewhere, a narrow pass is cheap to try
+        # Chance correlations make a sample look worse than the whole, by a known amount.
+        amplification = gram.amplification() * (1 - p / m) - p * p / m
+        collinear = xp.any(noise * amplification > min(goal.factor, goal.narrow))
+        noise = xp.where(
+            collinear, summation_noise(backend.wide, _TYPICAL_ROWS), noise + 0 * y[..., :1, :]
+        )
+    misses = y - X @ pilot
+    close = backend.column_dots(misses, misses) < 64 * noise / goal.leftover * backend.column_dots(
+        y, y
+    )
+    return pilot, xp.any(close), collinear
 
 
 @kernel
@@ -98,7 +162,8 @@ def next_view(last: Attempt, *, rotate: bool) -> View:
     x_scale, rotation = backend.safe_divisor(last.x_scale), None
     if rotate:  # a scale of 0 keeps a constant column out of the mix
         rotation, x_scale = svd(found.factor / x_scale)[2].mT, last.x_scale
-    pilot, _ = _pilot(found.factor, found.targets, backend.wide)
+    unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
+    pilot = finite_part(_pilot(found.factor / unit, found.targets, backend.wide)[0] / unit.mT)
     y_scale = backend.safe_divisor(last.y_scale)
     return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation)
 
@@ -106,9 +171,7 @@ def next_view(last: Attempt, *, rotate: bool) -> View:
 def _pilot(X: Array, y: Array, dtype: DType) -> tuple[Array, Cholesky]:
     """Rough coefficients, exact in `dtype` and tamed by a little ridge; and their factor."""
     backend = backend_of(X)
-    scale = backend.safe_divisor(backend.column_norms(X))
-    X = X / scale
-    ridge = epsilon(dtype) * max(PILOT_RIDGE, 8 * X.shape[-1])
-    gram = cholesky(backend.inner(X, X), backend.xp.full_like(scale, 1 + ridge))
-    pilot = backend.cast(gram.solve(backend.inner(X, y)) / scale.mT, dtype)
+    square, ridge = backend.inner(X, X), epsilon(dtype) * max(PILOT_RIDGE, 8 * X.shape[-1])
+    gram = cholesky(square, backend.diagonal(square) * (1 + ridge))
+    pilot = backend.cast(gram.solve(backend.inner(X, y)), dtype)
     return backend.cast(finite_part(pilot), X.dtype), gram

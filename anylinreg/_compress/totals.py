@@ -51,7 +51,8 @@ class Totals(Record):
     @property
     def usable(self) -> Array:
         """(..., 1, 1): false where the rows held NaN or infinity."""
-        return self.backend.xp.isfinite(self.y_mean[0][..., :1])
+        mean = self.y_mean[1][..., :1]
+        return mean == mean
 
 
 def totals_of(rows: Rows, x_mean: Pair, y_mean: Pair, weights: Sequence[Array]) -> Totals:
@@ -65,14 +66,15 @@ def totals_of(rows: Rows, x_mean: Pair, y_mean: Pair, weights: Sequence[Array]) 
         n = rows.sizes[0]
         high = float(np.float32(n)) if wide == backend.xp.float32 else n
         weight, log_weight = zero + high, zero
-        count = weight, zero + (n - high)
+        count = weight, zero if n == high else zero + (n - high)
     if rows.weight_unit is not None:
         weight = weight * rows.weight_unit
         log_weight = log_weight + count[0] * backend.xp.log(rows.weight_unit)
     rounding = rows.X.rounding
     if isinstance(rounding, tuple):
-        rounding = backend.from_host(rounding, wide)
-    rounding = backend.full(x_mean[0].shape, 0.0, wide) + rounding
+        rounding = zero + backend.from_host(rounding, wide)
+    else:
+        rounding = backend.full(x_mean[0].shape, rounding, wide)
     missing = "drop" if rows.drop_missing else "raise"
     numbers = weight, log_weight, count, x_mean, y_mean, rounding, zero + epsilon(wide)
     return Totals(*numbers, single=rows.single, missing=missing)
@@ -102,9 +104,10 @@ def only_totals(statistics: Totals) -> Totals:
 
 def best_intercept(totals: Totals, coef: Array, fitted: bool) -> Array:
     """The intercept that suits `coef`, (..., p, k); 0 unless it is `fitted`."""
+    if not fitted:
+        return totals.backend.xp.zeros_like(coef[..., :1, :])
     (x_high, x_low), (y_high, y_low) = totals.x_mean, totals.y_mean
-    best = (y_high - x_high @ coef) + (y_low - x_low @ coef)
-    return best if fitted else totals.backend.xp.zeros_like(best)
+    return (y_high - x_high @ coef) + (y_low - x_low @ coef)
 
 
 def column_noise(totals: Totals, spread: Array, centred: bool) -> tuple[Array, Array]:

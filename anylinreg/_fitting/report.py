@@ -1,5 +1,6 @@
 """Turn a solver's `Solution` into the caller's `LinearModel`, with any error or warning."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -16,16 +17,18 @@ from .._solvers.solution import Solution
 @kernel
 def shape_model(
     solution: Solution, objective: Objective, *, layout: Layout, single: bool
-) -> tuple[LinearModel, Array, Array]:
-    """The model in the caller's shapes and dtype, where its coefficients overflowed, and where
-    there may be anything at all to report.
+) -> tuple[LinearModel, Array]:
+    """The model in the caller's shapes and dtype, and where there may be anything to report.
 
     Problems without a solution get NaN.
     """
     backend, solved = solution.backend, solution.valid & solution.attempted
     xp, dtype = backend.xp, backend.xp.float32 if single else backend.wide
-    coef = backend.cast(xp.where(solved, solution.coef, xp.nan), dtype)
-    intercept = backend.cast(xp.where(solved, solution.intercept, xp.nan), dtype)
+    nan = backend.full((), math.nan, solution.coef.dtype)
+    coef, intercept = (
+        backend.cast(xp.where(solved, part, nan), dtype)
+        for part in (solution.coef, solution.intercept)
+    )
     converged = finite = xp.all(xp.isfinite(coef), axis=(-2, -1), keepdims=True)
     if solution.converged is not None:
         converged = finite & xp.all(solution.converged, axis=-1, keepdims=True)
@@ -49,7 +52,7 @@ def shape_model(
         _fit_intercept=objective.intercept,
     )
     amiss = ~finite if rank is None else ~finite | (rank < coef.shape[-2])
-    return model, solved & ~finite, amiss
+    return model, amiss
 
 
 def _for_each_model(intercept: Array, values: Array) -> Array:

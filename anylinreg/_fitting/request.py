@@ -9,7 +9,7 @@ from .._backends import Array, Backend, leaves, surely, updated
 from .._compress.compressed import Compressed
 from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
-from .._inputs.layout import Layout
+from .._inputs.layout import Layout, per_problem
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
@@ -56,11 +56,12 @@ class Request(NamedTuple):
         """
         data, solution = self.data, solution.trimmed(self.objective.penalty)
         shape = partial(shape_model, layout=self.layout, single=data.single)
-        model, overflowed, amiss = data.backend.call(shape, solution, self.objective)
+        model, amiss = data.backend.call(shape, solution, self.objective)
         if surely(amiss):
             self.require_valid(solution.valid)
             check_rank(solution, self.objective.intercept, self.layout, unit)
-            if solution.converged is None and surely(overflowed):
+            solved = per_problem(solution.valid & solution.attempted)
+            if solution.converged is None and surely(solved & ~model.converged):
                 raise ValueError(
                     f"The coefficients are too large for {data.dtype}. Multiply X or divide "
                     "y by a constant."

@@ -21,7 +21,7 @@ def clamp(values: Array, limit: Array | float) -> Array:
 def root(squares: Array) -> Array:
     """The square root of what rounding may have pushed below zero."""
     xp = backend_of(squares).xp
-    return xp.sqrt(xp.where(squares < 0, 0.0, squares))
+    return xp.sqrt(xp.maximum(squares, 0.0))
 
 
 def count_true(flags: Array, axis: int) -> Array:

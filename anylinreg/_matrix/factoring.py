@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .._backends import Array, Record, backend_of, epsilon
+from .._backends import Array, Record, backend_of, epsilon, updated
 from .._tolerances import CHOLESKY_AMPLIFICATION, CHOLESKY_COLUMNS, SHARPEN_ABOVE, SHARPEN_COLUMNS
 
 Triangle = tuple[Array, Array, Array]
@@ -10,78 +10,86 @@ Triangle = tuple[Array, Array, Array]
 
 
 class Cholesky(Record):
-    """`gram = (upper * scale)ᵀ (upper * scale)`, where `upper` has columns of norm 1.
-
-    An absent column has a scale of 0, and is a column of the identity in `upper`.
-    """
+    """`gram = upperᵀ upper`. A column that is absent has zeros in both matrices."""
 
     upper: Array
     inverse: Array
     """Of `upper`."""
-    scale: Array
-    shrink: Array
-    """1 / scale, or 0."""
-
-    def whiten(self, cross: Array) -> Array:
-        """From Xᵀy to the targets of the triangular problem."""
-        return self.inverse.mT @ (cross * self.shrink.mT)
+    diagonal: Array
+    """Of `gram`, as a row."""
 
     def solve(self, cross: Array) -> Array:
         """gram⁻¹ cross."""
-        return (self.inverse @ self.whiten(cross)) * self.shrink.mT
+        return self.inverse @ (self.inverse.mT @ cross)
 
-    def amplification(self) -> Array:
+    def variances(self) -> Array:
+        """The diagonal of gram⁻¹, as a row."""
+        rows = self.inverse.mT
+        return self.backend.column_dots(rows, rows)
+
+    def amplification(self, variances: Array | None = None) -> Array:
         """A bound on 1 / the least eigenvalue of the equilibrated Gram matrix.
 
         Its eigenvalues sum to p, which makes the bound tight for nearly independent columns.
         """
-        bound = self.backend.square_sum(self.inverse) + (2 - self.inverse.shape[-1])
-        return sharpened(self.inverse, bound)
+        xp = self.backend.xp
+        factors = (self.variances() if variances is None else variances) * self.diagonal
+        bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2 - factors.shape[-1])
+        return sharpened(self.inverse, bound, self.diagonal)
 
 
-def cholesky(gram: Array, diagonal: Array | None = None, *, lift: bool = False) -> Cholesky:
-    """Equilibrate, factor and invert a Gram matrix. A failure gives NaN, perhaps for a whole batch.
+def cholesky(gram: Array, diagonal: Array | None = None) -> Cholesky:
+    """Factor and invert a Gram matrix. A failure gives NaN, perhaps for a whole batch.
 
-    A `diagonal` takes the place of the matrix's own: a larger one adds a ridge, and 0 leaves a
-    column out. With `lift`, a matrix that is singular to rounding is lifted until it is not.
+    A `diagonal` takes the place of the matrix's own, which may be overwritten: a larger one adds a
+    ridge. A column of zeros is left out.
     """
     backend = backend_of(gram)
-    xp, p = backend.xp, gram.shape[-1]
-    diagonal = backend.diagonal(gram) if diagonal is None else diagonal
-    finite = xp.isfinite(xp.sum(diagonal, axis=-1, keepdims=True))
-    scale = xp.sqrt(xp.where(finite, diagonal, 0.0))
-    shrink = xp.where(scale > 0, 1 / scale, 0.0)
-    correlation = gram * shrink
-    correlation *= shrink.mT
-    identity = backend.eye(p, gram.dtype)
-    correlation = xp.where((identity == 0) & finite, correlation, identity)
-    upper = backend.cholesky(correlation) if p > 1 else correlation
-    if lift and p > 1:
-        upper = backend.apply_where(xp.isnan(upper[..., -1:, -1:]), _lifted, upper, correlation)
-    return Cholesky(upper, backend.invert_upper(upper), scale, shrink)
+    diagonal = backend.diagonal(gram) * 1 if diagonal is None else diagonal
+    absent = backend.cast(diagonal == 0, diagonal.dtype)
+    upper = backend.cholesky(backend.with_diagonal(gram, diagonal + absent))
+    inverse = backend.invert_upper(upper)
+    pivots = backend.diagonal(upper)
+    inverse = backend.with_diagonal(inverse, backend.diagonal(inverse) - absent)
+    return Cholesky(backend.with_diagonal(upper, pivots - absent), inverse, diagonal)
 
 
-def _lifted(correlation: Array) -> Array:
-    backend, p = backend_of(correlation), correlation.shape[-1]
+def lifted_cholesky(gram: Array, diagonal: Array) -> Cholesky:
+    """`cholesky` that does not fail. A matrix that is singular to rounding is lifted until it is
+    not. A column with 0 on the `diagonal` is left out, as are all those of a matrix with NaN."""
+    backend = backend_of(gram)
     xp = backend.xp
+    present = (diagonal > 0) & xp.isfinite(xp.sum(diagonal, axis=-1, keepdims=True))
+    gram, diagonal = xp.where(present & present.mT, gram, 0.0), xp.where(present, diagonal, 0.0)
+    found = cholesky(gram, diagonal)
+    return backend.apply_where(xp.isnan(found.upper[..., -1:, -1:]), _lifted, found, gram, diagonal)
+
+
+def _lifted(gram: Array, diagonal: Array) -> Cholesky:
+    backend = backend_of(gram)
+    xp, scale = backend.xp, backend.xp.sqrt(backend.safe_divisor(diagonal))
+    correlation = backend.with_diagonal(gram / scale / scale.mT, xp.ones_like(scale))
     least = xp.min(xp.linalg.eigvalsh(correlation), axis=-1)[..., None, None]
-    floor = 4 * p * epsilon(correlation.dtype)
+    floor = 4 * gram.shape[-1] * epsilon(gram.dtype)
     lift = xp.where(least < floor, floor + 2 * xp.abs(least), 0.0)
-    return backend.cholesky(correlation + lift * backend.eye(p, correlation.dtype))
+    return updated(cholesky(gram, diagonal * (1 + lift)), diagonal=diagonal)
 
 
-def sharpened(basis: Array, bound: Array) -> Array:
+def sharpened(basis: Array, bound: Array, diagonal: Array | None = None) -> Array:
     """A large bound on the norm of `basis basisᵀ`, lowered towards its Frobenius norm.
 
-    That norm is by how much it amplifies independent rounding errors.
+    That norm is by how much it amplifies independent rounding errors. The squares of the rows of
+    the basis are first multiplied by a `diagonal`.
     """
-    if basis.shape[-1] < SHARPEN_COLUMNS:
+    backend = backend_of(basis)
+    if basis.shape[-1] < (SHARPEN_COLUMNS if backend.on_host else CHOLESKY_COLUMNS):
         return bound
-    return backend_of(basis).when(bound > SHARPEN_ABOVE, partial(_sharpen, basis.mT), bound)
+    return backend.unless_none(bound > SHARPEN_ABOVE, partial(_sharpen, basis.mT, diagonal), bound)
 
 
-def _sharpen(columns: Array, bound: Array) -> Array:
+def _sharpen(columns: Array, diagonal: Array | None, bound: Array) -> Array:
     backend = backend_of(columns)
+    columns = columns if diagonal is None else columns * backend.xp.sqrt(diagonal)
     square = backend.square_sum(backend.inner(columns, columns))
     norm = backend.rounding_bias * backend.xp.sqrt(square)
     return backend.xp.where(norm < bound, norm, bound)
@@ -91,12 +99,12 @@ def invert_patched(upper: Array) -> Array:
     """The inverse, with 1 in place of each zero on the diagonal."""
     backend = backend_of(upper)
     zeros = backend.diagonal(upper) == 0
-    return backend.invert_upper(backend.when(zeros, partial(_patch, zeros), upper))
+    return backend.invert_upper(backend.unless_none(zeros, _patch, upper))
 
 
-def _patch(zeros: Array, upper: Array) -> Array:
+def _patch(upper: Array) -> Array:
     backend = backend_of(upper)
-    return upper + backend.eye(upper.shape[-1], upper.dtype) * backend.cast(zeros, upper.dtype)
+    return backend.with_diagonal(upper * 1, backend.safe_divisor(backend.diagonal(upper)))
 
 
 def triangular(X: Array, y: Array, leftover: Array) -> Triangle:
@@ -129,7 +137,7 @@ def _by_cholesky(X: Array, y: Array, leftover: Array) -> tuple[Triangle, Array]:
     norms = backend.column_norms(X)
     X = X / backend.safe_divisor(norms)  # so that the squares stay in range
     gram = cholesky(backend.inner(X, X))
-    targets = gram.whiten(backend.inner(X, y))
-    misfit = backend.column_norms(y - X @ ((gram.inverse @ targets) * gram.shrink.mT))
-    found = gram.upper * (gram.scale * norms), targets, backend.xp.hypot(leftover, misfit)
+    targets = gram.inverse.mT @ backend.inner(X, y)
+    misfit = backend.column_norms(y - X @ (gram.inverse @ targets))
+    found = gram.upper * norms, targets, backend.xp.hypot(leftover, misfit)
     return found, ~(gram.amplification() <= CHOLESKY_AMPLIFICATION[X.dtype == backend.xp.float32])

@@ -70,8 +70,8 @@ class Block(NamedTuple):
             roots = backend.cast(backend.xp.sqrt(weights), y.dtype)
             X, y = X * roots, y * roots
         # The light products go first: they pull the block into cache for the heavy one.
-        xy, x = backend.inner(y, X).mT, backend.inner(roots, X)
-        return backend.inner(X, X), xy, backend.column_dots(y, y), x, backend.inner(roots, y)
+        yx, x = backend.inners((y, roots), X)
+        return backend.inner(X, X), yx.mT, backend.column_dots(y, y), x, backend.inner(roots, y)
 
 
 class Rows(Record):
@@ -150,10 +150,11 @@ class Rows(Record):
         weights = self.map(lambda block: block.weights)
         return self.backend.to_host(weights).reshape(-1, self.sizes[0]).max(axis=0) == 0
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int, dtype: DType = None) -> Block:
         """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
         stride = self.sizes[0] // count
-        return (self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))).load()
+        some = self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
+        return some.load(dtype=dtype)
 
     def load(self, origins: Origins = (None, None), dtype: DType = None) -> Block:
         """Every row as one block, by default in the widest float."""
@@ -186,8 +187,10 @@ class Rows(Record):
         if not (leaves and backend.leaf_rows):
             rows = n if n <= rows else rows - rows % 64 or rows
             return Blocking(rows, 1, rows)
-        blocks = math.ceil(n / rows)
-        count = math.ceil(n / blocks / max(leaves * backend.leaf_rows, 4 * p))
+        blocks, least_leaf = math.ceil(n / rows), p * (4 if backend.on_host else 8)
+        count = math.ceil(n / blocks / max(leaves * backend.leaf_rows, least_leaf))
+        even = (more for more in range(count, count + count // 2) if n % (blocks * more) == 0)
+        count = next(even, count)  # rows that are left over take a block of their own
         leaf_rows = n // (blocks * count)
         return Blocking(leaf_rows * count, count, leaf_rows)
 
@@ -227,10 +230,10 @@ class Rows(Record):
         *,
         exact: bool = False,
     ) -> Arrays:
-        """Sum `fn(block)` in the widest float; if `exact`, with one rounding in all."""
+        """Sum `fn(block)` in the widest float, if there are several; `exact`ly, with one rounding."""
         backend, blocking = self.backend, blocking or self.blocking(leaves=1)
-        if blocking.leaf_rows == self.sizes[0] and dtype in (None, backend.wide):
-            return fn(self.load(origins))
+        if blocking.leaf_rows == self.sizes[0]:
+            return fn(self.load(origins, dtype))
         # Thousands of blocks would cost float32 its last digits, so their sum is compensated.
         paired = exact or backend.wide == backend.xp.float32
         on_block = partial(_sum_leaves, fn, blocking, exact=exact, paired=paired)
@@ -250,11 +253,11 @@ def _sum_leaves(
     xp, whole = backend.xp, blocking.leaves == 1 or block.y.shape[-2] != blocking.rows
     if not whole:
         block = Block(*tree_map(partial(_as_leaves, blocking), tuple(block)))
-    sums = [backend.cast(v, backend.wide) if v.dtype == dtype else v for v in fn(block)]
+    found = [(v, backend.wide if v.dtype == dtype else v.dtype) for v in fn(block)]
     if not whole and exact:
-        return tree_map(lambda part: part[0, ...], tuple(accurate_sum(v, 0) for v in sums))
-    if not whole:
-        sums = [xp.sum(stack, axis=0) for stack in sums]
+        pairs = (accurate_sum(backend.cast(stack, kind), 0) for stack, kind in found)
+        return tree_map(lambda part: part[0, ...], tuple(pairs))
+    sums = [backend.cast(v, kind) if whole else xp.sum(v, axis=0, dtype=kind) for v, kind in found]
     return tuple((part, xp.zeros_like(part)) for part in sums) if paired else tuple(sums)
 
 

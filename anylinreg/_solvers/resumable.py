@@ -18,7 +18,7 @@ def solve_resumably(rows: Rows, objective: Objective) -> Solution:
     """The `statistics` of the solution are a `Compressed`, or `Unfactored`."""
     if choose(rows, objective) is not NORMAL:
         return solve_squared(rows, objective)
-    solution = in_chunks(partial(solve_tall, keep=True), rows, objective)
+    solution = in_chunks(partial(solve_tall, resumable=True), rows, objective)
     if isinstance(solution.statistics, Compressed | Unfactored):
         return solution
     return updated(solution, statistics=compress_strictly(rows))
@@ -30,6 +30,6 @@ def resume(statistics: Compressed | Unfactored) -> tuple[Compressed, float]:
         return statistics, 0.0
     backend, moments = statistics.backend, statistics.moments
     factor = partial(factor_moments, goal=Goal(FACTOR_ERROR[moments.totals.single]))
-    attempt = backend.call(factor, moments)[0]
+    attempt = backend.call(factor, moments)
     lightest = backend.to_host(statistics.lightest).item() if surely(attempt.rotate) else 0.0
     return attempt.compressed, lightest

@@ -32,10 +32,12 @@ class Solution(Record):
     """What the solver knows of the rows: their `Compressed`, if it made one."""
     residual: Array | None = None
     """(..., 1, k): with `statistics`, the root mean square of the residuals."""
+    hessian: tuple[Array, Array, Array] | None = None
+    """For the gradient: B with B Bᵀ = H⁺, the relative error of that, and the metric."""
 
     def trimmed(self, penalty: Penalty, keep_factor: bool = True) -> "Solution":
         """Without what some routes find on the way, and a model of this penalty has no use for."""
-        solution = self
+        solution = self if self.hessian is None else updated(self, hessian=None)
         if penalty.l1 is not None or penalty.l2 is not None or not keep_factor:
             solution = updated(solution, statistics=None, residual=None)
             if penalty.holds_every_target():
@@ -56,7 +58,9 @@ def solution_of(
     backend, (high, low) = totals.backend, totals.count
     if backend.index == backend.xp.int32:  # the count stops short of overflowing
         high = backend.xp.where(high < 2.0**31, high, 2.0**31 - 2.0**24)
-    n_rows = backend.cast(high, backend.index) + backend.cast(low, backend.index)
+    n_rows = backend.cast(high, backend.index)
+    if backend.wide == backend.xp.float32:
+        n_rows = n_rows + backend.cast(low, backend.index)
     x, y = (totals.x_mean, totals.y_mean) if point is None else point
     if not intercept:
         y = x[0] @ line[0], x[1] @ line[0]

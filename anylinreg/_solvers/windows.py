@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, surely, tree_map, updated
+from .._backends import Array, kernel, surely, tree_map, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.merged_windows import Cores, merge_cores, merge_windows
+from .._compress.moments import Moments
 from .._compress.windows import Strips, cut_strips, strip_shape, window_moments
 from .._errors import require_memory
 from .._matrix.elementary import gather, joined
@@ -98,17 +99,24 @@ def _solve_strips(
         tree_map(operator.itemgetter((span, ...)), strips), rows, faint, length=job.length
     )
     goal = Goal(WINDOW_ERROR[rows.single], WINDOW_LEFTOVER_ERROR[rows.single], inflation=math.inf)
-    if job.normal:
-        trial = normal_equations(moments, objective, goal=goal)
-        solution, rough = conclude(trial.fit), trial.doubtful
-    else:
-        attempt, *_ = factor_moments(moments, goal=goal)
-        solution, rough = (
-            solve_squared(attempt.compressed, objective),
-            attempt.rotate | attempt.rescale,
-        )
+    solution, rough = (_by_normal_equations if job.normal else _by_factor)(
+        moments, objective, goal=goal
+    )
     bar.update(span.stop - span.start)
     return job.kept(solution), rough
+
+
+@kernel
+def _by_normal_equations(
+    moments: Moments, objective: Objective, *, goal: Goal
+) -> tuple[Solution, Array]:
+    trial = normal_equations(moments, objective, goal)
+    return conclude(trial.fit), trial.doubtful | moments.out_of_range
+
+
+def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:
+    attempt = factor_moments(moments, goal=goal)
+    return solve_squared(attempt.compressed, objective), attempt.rotate | attempt.rescale
 
 
 def _solve_carefully(job: _Job, ends: np.ndarray) -> tuple[Solution, ...]:

@@ -1,6 +1,7 @@
 """Elementwise helpers and linear algebra."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class Algebra(Arrays):
         """aᵀ b."""
         return a.mT * b if a.shape[-2] == 1 else a.mT @ b
 
+    def inners(self, thin: Sequence[Array], block: Array) -> tuple[Array, Array]:
+        """aᵀ block, for each of two thin matrices, in one reading of the block."""
+        both, first = self.inner(self.xp.concat(thin, axis=-1), block), thin[0].shape[-1]
+        return both[..., :first, :], both[..., first:, :]
+
     def times(self, a: Array, b: Array) -> Array:
         """a b, for a block of rows `a`."""
         return a * b if a.shape[-1] == 1 else a @ b
@@ -39,6 +45,15 @@ class Algebra(Arrays):
     def diagonal(self, matrix: Array) -> Array:
         """The diagonal, as a row."""
         return self.xp.linalg.diagonal(matrix)[..., None, :]
+
+    def with_diagonal(self, matrix: Array, row: Array) -> Array:
+        """The matrix with this diagonal. The result may be `matrix` itself, overwritten."""
+        return self.xp.where(self.eye(matrix.shape[-1], matrix.dtype) == 0, matrix, row)
+
+    def less_outer(self, matrix: Array, a: Array, b: Array) -> Array:
+        """matrix - aᵀ b, for two rows. The result may be `matrix` itself, overwritten."""
+        matrix -= self.inner(a, b)
+        return matrix
 
     def square_sum(self, matrix: Array) -> Array:
         """The sum of the squares of all entries, (..., 1, 1)."""
@@ -71,7 +86,7 @@ class Algebra(Arrays):
         return self.xp.where(rows, 0.0, block)
 
     def cholesky(self, matrix: Array) -> Array:
-        """The upper factor. A failure gives NaN, perhaps for the whole stack."""
+        """The upper factor. A failure leaves NaN on its diagonal, perhaps in the whole stack."""
         xp = self.xp
         try:
             upper = xp.linalg.cholesky(matrix).mT

@@ -26,6 +26,11 @@ class Control(Arrays):
         """`step(state)` if any flag is set. The step must be harmless where none is."""
         return step(state) if self.any(flags) else state
 
+    def unless_none(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+        """`when`, for a step that costs less than waiting for a device, or compiling a branch."""
+        skips = self.on_host and not self.is_traced(flags)
+        return state if skips and not self.any(flags) else step(state)
+
     def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
         """`fix(*given)` in place of `state`, for just the problems of a batch that have a flag set.
 

@@ -89,7 +89,7 @@ def _quickly(
     inverse, zeros = invert_patched(X), backend.diagonal(X) == 0
     absent = xp.zeros_like(zeros)
     if problem.penalty.l2 is None:
-        inverse, y, absent = backend.when(
+        inverse, y, absent = backend.unless_none(
             zeros, partial(_without_constants, problem), (inverse, y, absent)
         )
         ridge = RidgeBasis(inverse, y)

@@ -47,8 +47,8 @@ class Estimate(Record):
     """(..., 1, k): the root mean square of the residuals, if there is no penalty."""
     rough: Array
     """(..., 1, k): whether the coefficients may be further off than the tolerance."""
-    needs: Array
-    """(..., 1, k): by what factor the products of a refinement must beat ordinary ones."""
+    amplification: Array
+    """That of the inverse, at each penalty."""
 
 
 Fit = tuple[System, Estimate]
@@ -80,14 +80,12 @@ def judge(system: System, coef: Array, residual: Array, polish: bool) -> Estimat
         damped = clamp(error - inverse.ridge.error, COMPRESS_ERROR[system.totals.single])
         amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
     size, blur = system.size_of(coef), epsilon(backend.wide) * amplification
-    allowed = tolerance * size
-    rough = error * (size + residual / 8) + blur * residual > allowed
+    rough = (error / 8 + blur) * residual > (tolerance - error) * size
     if polish:
         close = system.y_size > POLISH_FIT * residual
         rough = rough | close | (amplification > POLISH_AMPLIFICATION)
-    needs = blur * (residual + size / xp.sqrt(amplification)) / backend.safe_divisor(allowed)
     intercept = best_intercept(system.totals, coef, system.intercept)
-    return Estimate(coef, intercept, residual, rough, needs)
+    return Estimate(coef, intercept, residual, rough, amplification)
 
 
 def _share_of_amplification(system: System) -> Array:
@@ -106,8 +104,21 @@ def refine(fit: Fit, source: Source, polish: bool) -> Fit:
     if not maybe(estimate.rough):
         return fit
     log.debug("refinement")
-    steps = partial(_steps, parts=max(parts_needed(source, read(estimate.needs)), 1 + polish))
+    needs = None if backend.is_traced(estimate.rough) else read(_needs(system, estimate))
+    steps = partial(_steps, parts=max(parts_needed(source, needs), 1 + polish))
     return system, backend.apply_where(estimate.rough, steps, estimate, system, source, estimate)
+
+
+@kernel
+def _needs(system: System, estimate: Estimate) -> Array:
+    """(..., 1, k): by what factor the products of a refinement must beat ordinary ones."""
+    backend, amplification, size = (
+        system.backend,
+        estimate.amplification,
+        system.size_of(estimate.coef),
+    )
+    error = epsilon(backend.wide) * (amplification * estimate.residual + amplification**0.5 * size)
+    return error / backend.safe_divisor(COEF_ERROR[system.totals.single] * size)
 
 
 def _steps(system: System, source: Source, estimate: Estimate, parts: int) -> Estimate:
@@ -139,7 +150,7 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
     rough = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(estimate.coef)
     new = (coef + change) * unit, intercept * unit, residual * unit
     kept = either(usable, new, (estimate.coef, estimate.intercept, estimate.residual))
-    return Estimate(*kept, usable & rough, estimate.needs)
+    return Estimate(*kept, usable & rough, estimate.amplification)
 
 
 def conclude(fit: Fit) -> Solution:

@@ -56,11 +56,7 @@ def quick_row_space(problem: SmallProblem, tolerance: float) -> tuple[RowSpace, 
     backend, (scale, unit) = problem.backend, _scaling(problem)
     xp, span = backend.xp, (problem.X * scale).mT
     gram = cholesky(backend.inner(span, span))
-    inverse, amplification, empty = (
-        gram.inverse * gram.shrink.mT,
-        gram.amplification(),
-        gram.scale == 0,
-    )
+    inverse, amplification, empty = gram.inverse, gram.amplification(), gram.diagonal == 0
     noise = xp.max(problem.noise * scale, axis=-1, keepdims=True)
     full_rank = noise * noise * backend.square_sum(inverse) < 1
     error = summation_noise(span.dtype, span.shape[-2]) * amplification
@@ -68,7 +64,7 @@ def quick_row_space(problem: SmallProblem, tolerance: float) -> tuple[RowSpace, 
     broadest = xp.minimum(amplification, _narrowest(problem, scale) ** -2)
     sound = full_rank & (error < WIDE_ERROR) & (broadest <= _safe_range(problem) ** 2)
 
-    found = _Orthogonal(span, gram.upper * gram.scale, inverse, inverse, error)
+    found = _Orthogonal(span, gram.upper, inverse, inverse, error)
     found = backend.when(sound & (error > tolerance), partial(_once_more, amplification), found)
     if problem.penalty.l2 is None:
         ridge = RidgeBasis(found.inverse.mT, problem.y)
@@ -84,7 +80,7 @@ def _once_more(amplification: Array, first: _Orthogonal) -> _Orthogonal:
     """The columns of Q are then as orthogonal as those of a QR decomposition."""
     backend, span = first.backend, first.span @ first.inverse
     gram = cholesky(backend.inner(span, span))
-    upper, to_basis = (gram.upper * gram.scale) @ first.upper, gram.inverse * gram.shrink.mT
+    upper, to_basis = gram.upper @ first.upper, gram.inverse
     error = summation_noise(span.dtype, span.shape[-2]) + epsilon(span.dtype) * amplification**0.5
     return _Orthogonal(span, upper, first.inverse @ to_basis, to_basis, error)
 
