@@ -68,6 +68,9 @@ SHIFT_INFLATION = 16
 MAX_PASSES = 3
 """Of each kind, after the first. A rotation gains half the digits of the float."""
 
+LEAST_PADDED_ROWS, PADDED_VALUES = 256, 1 << 19
+"""Where each shape is compiled, rows are padded to a power of two, up to so many values."""
+
 # Factoring
 
 REFINABLE_ERROR = 1e-4
@@ -80,6 +83,9 @@ CHOLESKY_COLUMNS = 32
 """Below this, a CPU's QR of a small problem is as fast as its Cholesky factor."""
 CHOLESKY_AMPLIFICATION = ByDtype(1024, 16)
 """Up to this, by the dtype of the matrix, that factor is as good as the QR."""
+GRAM_ROUNDINGS = 1000
+"""An eigenvalue of a Gram matrix above so many roundings of the largest has three good digits."""
+
 BAND_DECADES = ByDtype(8, 4)
 """The range of penalties that one decomposition serves, by the widest float. It loses the root."""
 WIDE_RANGE = ByDtype(128.0, 8.0)

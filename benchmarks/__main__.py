@@ -16,6 +16,7 @@ SUITES = [
     "streams",
     "features",
     "interfaces",
+    "transforms",
     "accuracy",
 ]
 

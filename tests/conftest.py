@@ -1,6 +1,7 @@
 """The `xp` fixture: every array library, device and dtype that the package supports."""
 
 import os
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -10,9 +11,10 @@ from libraries import CASES, Library
 # One GPU serves several libraries here, and JAX would reserve most of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the suite's time is XLA generating CPU code. Its rewrites of the arithmetic stay on.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-)
+_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if find_spec("jaxlib") and version("jaxlib") in ("0.10.0", "0.10.1", "0.10.2"):
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("MPLBACKEND", "Agg")
 

@@ -15,6 +15,7 @@ from .dispatch import (
 )
 from .records import STATIC, leaves, record, tree_map, updated
 from .standard import Backend
+from .standard.blocks import write_rows
 from .types import Array, ArrayLike, DType, epsilon, tiniest
 
 __all__ = [
@@ -40,4 +41,5 @@ __all__ = [
     "tiniest",
     "tree_map",
     "updated",
+    "write_rows",
 ]

@@ -1,6 +1,7 @@
 """Find the backend that holds an array, and run functions on it."""
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import field, fields
@@ -47,13 +48,19 @@ def backend_of(array: Array) -> Backend:
     """The backend that holds an array."""
     if isinstance(array, _NUMPY_TYPES):
         return NUMPY
-    traceable = not compat.is_torch_array(array) and compat.is_jax_array(array)  # torch is quicker
-    device = None if traceable else array.device
+    if not compat.is_torch_array(array) and compat.is_jax_array(array):  # torch's test is quicker
+        return _shims("jax").jax_backend(array)
+    device = array.device
     key = (type(array), device if isinstance(device, Hashable) else str(device))
     if key not in _KNOWN:
-        module = __import__("jax") if traceable else compat.array_namespace(array)
-        _KNOWN[key] = backend_for(module, device)
+        _KNOWN[key] = backend_for(compat.array_namespace(array), device)
     return _KNOWN[key]
+
+
+@functools.cache
+def _shims(library: str) -> Any:
+    """Importing them imports the library, so this waits until its arrays are met."""
+    return importlib.import_module(f".{library}", __package__)
 
 
 def backend_for(xp: Any, device: Any = None) -> Backend:
@@ -62,18 +69,16 @@ def backend_for(xp: Any, device: Any = None) -> Backend:
     if name == "numpy":
         return NUMPY
     if name == "jax":
-        from .jax import Jax
-
-        return Jax(device)
+        return _shims("jax").Jax(device)
+    if name == "cupy":
+        return _shims("cupy").CuPy(device)
     if not hasattr(xp, "empty"):
         raise TypeError(
             f"xp must be an array library's module, such as numpy or torch; got {xp!r}."
         )
     sample = xp.empty(0) if device is None else xp.empty(0, device=device)
     if name == "torch":
-        from .torch import Torch
-
-        return Torch(compat.array_namespace(sample), sample.device)
+        return _shims("torch").Torch(compat.array_namespace(sample), sample.device)
     return Backend(compat.array_namespace(sample), sample.device)
 
 

@@ -1,8 +1,8 @@
 """JAX: whole kernels are compiled, and loops and branches stay traceable."""
 
 import functools
-import inspect
 import math
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -13,9 +13,10 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
+from jax.sharding import NamedSharding, PartitionSpec
 
-from . import jax_autodiff, jax_linalg, jax_shards
-from .records import RECORDS, flatten, unflatten
+from . import jax_autodiff, jax_linalg, jax_programs, jax_shards
+from .records import RECORDS, flatten, tree_map, unflatten
 from .standard import Backend
 from .standard.arrays import ACCELERATOR, Arrays
 from .standard.blocks import Blocks, cut_rows, row_count
@@ -24,23 +25,48 @@ from .types import Array, DType
 T = TypeVar("T")
 U = TypeVar("U")
 
+_FEW = 64
+"""Up to so many problems, picking out the flagged ones would cost more to compile than it saves."""
+
 _NAMESPACE = SimpleNamespace(**vars(jnp) | {"linalg": jax_linalg.linalg})
 
 for _record in RECORDS:
     jax.tree_util.register_pytree_node(_record, flatten, unflatten)
 
 
+def jax_backend(array: Array) -> "Jax":
+    """The backend whose new arrays land beside this one."""
+    if isinstance(array, Tracer):
+        return _backend(None, jax_programs.platform.get() or jax.default_backend())
+    return _beside(array.sharding, array.committed)
+
+
+@functools.lru_cache
+def _beside(sharding: Any, committed: bool) -> "Jax":
+    device = next(iter(sharding.device_set))
+    if isinstance(sharding, NamedSharding):
+        return _backend(NamedSharding(sharding.mesh, PartitionSpec()), device.platform)
+    return _backend(device if committed else None, device.platform)
+
+
+@functools.lru_cache
+def _backend(device: Any, platform: str) -> "Jax":
+    return Jax(device, platform)
+
+
 class Jax(Backend):
-    """One instance serves every device: new arrays follow the arrays that they meet."""
+    """Its device may be a whole mesh; or None, for arrays that follow those which they meet."""
 
     block_bytes = 1 << 22
     batch_bytes = 1 << 25
     gram_leaves = 8
     size_growth = 4.0  # each size is compiled anew
+    compiles = True
 
-    def __init__(self, device: Any = None) -> None:
-        super().__init__(_NAMESPACE, device)
-        if jax.default_backend() != "cpu":
+    def __init__(self, device: Any = None, platform: str | None = None) -> None:
+        self.platform = platform or getattr(device, "platform", None) or jax.default_backend()
+        self.xp, self.device = _NAMESPACE, device
+        if self.platform != "cpu":
             vars(self).update(ACCELERATOR)
 
     def describe(self, array: Array) -> str:
@@ -59,6 +85,18 @@ class Jax(Backend):
     def from_host(self, values: Any, dtype: DType = None) -> Array:
         with jax.ensure_compile_time_eval():  # constants stay readable under jit
             return jax.device_put(np.array(values, dtype=dtype), self.device)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        return lax.full(shape, value, dtype)
+
+    def eye(self, size: int, dtype: DType) -> Array:
+        return jnp.eye(size, dtype=dtype)
+
+    def arange(self, size: int) -> Array:
+        return lax.iota(self.index, size)
+
+    def copy(self, array: Array) -> Array:
+        return jax.device_put(array, may_alias=False)  # this compiles nothing
 
     def receive(self, array: Array, source: Arrays) -> Array:
         if not isinstance(source, Jax):
@@ -93,7 +131,28 @@ class Jax(Backend):
         return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
 
     def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
-        return self.when(flags, lambda _: fix(*given), state)  # a subset would recompile
+        count = flags.shape[0] if flags.ndim > 2 else 1
+        if count <= _FEW or jax_shards.shards(flags, guess=True) > 1:
+            return self.when(flags, lambda _: fix(*given), state)
+        if not isinstance(flags, Tracer):
+            return super().apply_where(flags, fix, state, *given)
+
+        def is_batched(array: Array) -> bool:
+            return array.ndim >= flags.ndim and array.shape[-flags.ndim] == count
+
+        def fix_some(at: tuple[Array, T]) -> tuple[Array, T]:
+            """A trace needs a size, so the flagged problems are taken so many at a time."""
+            left, state = at
+            (some,) = jnp.nonzero(left, size=max(_FEW, count // 16), fill_value=jnp.argmax(left))
+            index = (..., some, *[slice(None)] * (flags.ndim - 1))
+            fixed = fix(*tree_map(lambda a: a[index] if is_batched(a) else a, given))
+            state = tree_map(
+                lambda a, new: a.at[index].set(new) if is_batched(a) else a, state, fixed
+            )
+            return left.at[some].set(False), state
+
+        start = flags.reshape(count, -1).any(axis=1), state
+        return self.loop(operator.itemgetter(0), fix_some, start, count)[1]
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         if not any(map(self.is_traced, jax.tree.leaves((flags(state), state)))):
@@ -128,14 +187,21 @@ class Jax(Backend):
         )
 
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
-        return _jit(fn)
+        return functools.partial(jax_programs.run, fn, self.platform)
 
     def padded(self, size: int) -> int:
         return 64 * 4 ** math.ceil(math.log2(max(size, 64) / 64) / 2)
 
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         with jax.default_matmul_precision("highest"):
-            return fn(*args)
+            mesh = getattr(self.device, "mesh", None)
+            if (
+                mesh is None
+                or not mesh.explicit_axes
+                or any(map(self.is_traced, jax.tree.leaves(args)))
+            ):
+                return fn(*args)
+            return jax_shards.automatically(mesh, fn, *args)
 
     def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         return jax_autodiff.call_opaque(self, fn, args, gradient)
@@ -151,18 +217,27 @@ class Jax(Backend):
         state = lax.scan(on_batch, state, order[:whole].reshape(-1, size))[0]
         return on_batch(state, order[whole:])[0] if whole < order.shape[0] else state
 
-    def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
-        return _write_rows(buffer, start, block)
-
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         sums = jnp.zeros((*rows.shape[:-2], count, rows.shape[-1]), rows.dtype)
         return sums.at[..., codes, :].add(scale * rows)
 
-    def row_shards(self, array: Array) -> int:
-        return jax_shards.row_shards(array)
+    def shards(self, array: Array, guess: bool = False) -> int:
+        return jax_shards.shards(array, guess) if array.ndim else 1
 
-    def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
-        return jax_shards.map_shards(fn, arrays)
+    def on_shards(self, fn: Callable[..., T], *args: Any) -> T:
+        return jax_autodiff.as_program(self, functools.partial(jax_shards.on_problems, fn), args)
+
+    def strided_rows(self, arrays: Blocks, stride: int) -> Blocks:
+        if not self._spread(arrays):
+            return super().strided_rows(arrays, stride)
+        some = functools.partial(super().strided_rows, stride=stride)
+        stacks = jax_shards.on_rows(lambda *own: some(own), arrays, stack=True)
+        return jax.tree.map(lambda stack: stack.reshape(-1, stack.shape[-1]), stacks)
+
+    def _spread(self, arrays: Blocks) -> bool:
+        """Whether the rows may be on several devices, where slicing them would gather them."""
+        first = jax.tree.leaves(arrays)[0]
+        return first.ndim == 2 and self.shards(first, guess=True) > 1
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         return jnp.take(array, rows, axis=-2, mode="clip")
@@ -170,6 +245,13 @@ class Jax(Backend):
     def fold_rows(
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
     ) -> T:
+        if self._spread(arrays):
+            own = lambda *own: self.fold_rows(fn, combine, own, rows)  # noqa: E731
+            stacks = jax_shards.on_rows(own, arrays, stack=True)
+            parts = range(jax.tree.leaves(stacks)[0].shape[0])
+            return functools.reduce(
+                combine, (jax.tree.map(operator.itemgetter(i), stacks) for i in parts)
+            )
         n = row_count(arrays)
         if n <= rows:
             return fn(*arrays)
@@ -187,9 +269,7 @@ class Jax(Backend):
 
     def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         n = row_count(arrays)
-        if (
-            n <= rows or self.row_shards(jax.tree.leaves(arrays)[0]) > 1
-        ):  # slicing would gather the shards
+        if n <= rows or self._spread(arrays):
             return fn(*arrays)
 
         def fill(i: Array, out: T) -> T:
@@ -202,18 +282,8 @@ class Jax(Backend):
         return lax.fori_loop(0, math.ceil(n / rows), fill, out)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _write_rows(buffer: Array, start: Array, block: Array) -> Array:
-    return lax.dynamic_update_slice_in_dim(buffer, block, start, -2)
-
-
 def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:
     return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, rows, -2), list(arrays))
-
-
-@functools.cache
-def _jit(fn: Callable[..., T]) -> Callable[..., T]:
-    return jax.jit(fn, static_argnames=inspect.getfullargspec(fn).kwonlyargs)
 
 
 @custom_vmap  # type: ignore[untyped-decorator]

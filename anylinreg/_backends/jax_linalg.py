@@ -7,6 +7,7 @@ It does not split a single matrix or a cheap batch, so here a loop feeds it only
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from .standard.decompositions import MOST_MATRICES
 from .types import Array
 
 Routine = Callable[..., Any]
@@ -24,10 +26,11 @@ UNSPLIT_FLOPS = 199_999
 """The most work that jaxlib 0.10 does in the thread that called it."""
 
 
-def _unsplit(routine: Routine, flops: float) -> Routine:
+def _unsplit(routine: Routine, flops: float, most: int = sys.maxsize) -> Routine:
     """`routine`, for stacks of matrices. Its keyword arguments are static.
 
-    jaxlib counts at most `flops` × m × n × min(m, n) for an m × n matrix.
+    jaxlib counts at most `flops` × m × n × min(m, n) for an m × n matrix. A GPU takes up to `most`
+    matrices at once.
     """
 
     @functools.cache
@@ -39,11 +42,13 @@ def _unsplit(routine: Routine, flops: float) -> Routine:
             batch = jnp.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
             stacks = tuple(jnp.broadcast_to(s, (*batch, *s.shape[-2:])) for s in stacks)
             m, n = stacks[0].shape[-2], max(stack.shape[-1] for stack in stacks)
-            size = max(1, UNSPLIT_FLOPS // max(1, math.ceil(flops * m * n * min(m, n))))
+            size = max(1, min(most, UNSPLIT_FLOPS // max(1, math.ceil(flops * m * n * min(m, n)))))
             if math.prod(batch) <= size:
                 return plain(*stacks)
             looped = functools.partial(_in_chunks, plain, batch, size)
-            return lax.platform_dependent(*stacks, cpu=looped, default=plain)
+            limited = functools.partial(_in_chunks, plain, batch, most)
+            other = plain if math.prod(batch) <= most else limited
+            return lax.platform_dependent(*stacks, cpu=looped, default=other)
 
         @run.def_vmap  # type: ignore[untyped-decorator]
         def under_vmap(count: int, mapped: list[bool], *stacks: Array) -> tuple[Any, Any]:
@@ -75,10 +80,11 @@ def _in_chunks(routine: Routine, batch: tuple[int, ...], size: int, *stacks: Arr
 
 
 _FLOPS = {"cholesky": 1 / 3, "inv": 1, "solve": 1, "qr": 4}
-_FLOPS |= {"eigh": 5, "eigvalsh": 5, "svd": 10, "svdvals": 10, "pinv": 10}
+_FLOPS |= {"svd": 10, "svdvals": 10}
 
 linalg = SimpleNamespace(
     **vars(jnp.linalg)
     | {name: _unsplit(getattr(jnp.linalg, name), flops) for name, flops in _FLOPS.items()}
+    | {name: _unsplit(getattr(jnp.linalg, name), 5, MOST_MATRICES) for name in ("eigh", "eigvalsh")}
 )
 triangular_solve = _unsplit(lax.linalg.triangular_solve, 1)

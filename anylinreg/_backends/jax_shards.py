@@ -1,4 +1,4 @@
-"""JAX arrays whose rows are spread over a mesh of devices."""
+"""JAX arrays that are spread over a mesh of devices: by their rows, or by their problems."""
 
 import functools
 import math
@@ -8,50 +8,84 @@ from typing import Any, TypeVar
 import jax
 from jax import lax
 from jax.core import Tracer
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .records import tree_map
-from .standard.blocks import Blocks
 from .types import Array
 
 T = TypeVar("T")
 
 
-def row_shards(array: Array) -> int:
-    if array.ndim not in (1, 2) or not array.shape[0]:
-        return 1
-    if not isinstance(array, Tracer):
-        return array.shape[0] // array.sharding.shard_shape(array.shape)[0]
-    size = math.prod(_sharding(array).mesh.shape[axis] for axis in _row_axes(array))
-    return size if array.shape[0] % size == 0 else 1
+def shards(array: Array, guess: bool) -> int:
+    """Over how many devices the first axis is spread.
+
+    A trace does not know how an automatic mesh has been used. It may `guess` that this is how.
+    """
+    axes = _first_axes(array, guess)
+    size = math.prod(_sharding(array).mesh.shape[axis] for axis in axes)
+    return size if size > 1 and array.shape[0] and array.shape[0] % size == 0 else 1
 
 
-def map_shards(fn: Callable[..., T], arrays: Blocks) -> T:
-    mesh, axes = _sharding(arrays[0]).mesh, _row_axes(arrays[0])
-    traced, like_X = isinstance(arrays[0], Tracer), NamedSharding(mesh, PartitionSpec(axes))
-    if mesh.explicit_axes or not traced:
-        place = jax.sharding.reshard if traced else jax.device_put
-        arrays = tree_map(lambda array: place(array, like_X), tuple(arrays))
-    return _on_shards(fn, mesh, axes)(*arrays)
+def on_rows(fn: Callable[..., T], arrays: Any, *, stack: bool) -> T:
+    """`fn` of the rows that each device holds. The results stay there, laid end to end; or every
+    device gets a `stack` of them."""
+    axes = _first_axes(jax.tree.leaves(arrays)[0], guess=True)
+
+    def share(*blocks: Array) -> T:
+        found = fn(*blocks)
+        return jax.tree.map(lambda small: lax.all_gather(small, axes), found) if stack else found
+
+    specs = jax.tree.map(lambda _: PartitionSpec(axes), tuple(arrays))
+    return _map(share, tuple(arrays), specs, PartitionSpec() if stack else PartitionSpec(axes))
+
+
+def on_problems(fn: Callable[..., T], *args: Any) -> T:
+    """`fn` of the problems that each device holds. Matrices without leading axes are shared."""
+    first = jax.tree.leaves(args)[0]
+    spread = PartitionSpec(_first_axes(first, guess=True))
+
+    def spec(array: Array) -> PartitionSpec:
+        own = array.ndim == first.ndim and array.shape[0] == first.shape[0]
+        return spread if own else PartitionSpec()
+
+    return _map(fn, args, jax.tree.map(spec, args), spread)
+
+
+def _map(fn: Callable[..., T], args: tuple[Any, ...], specs: Any, out: PartitionSpec) -> T:
+    mesh = _sharding(jax.tree.leaves(args)[0]).mesh
+    if mesh.explicit_axes:
+        args = jax.tree.map(
+            lambda a, s: jax.sharding.reshard(a, NamedSharding(mesh, s)), args, specs
+        )
+    return jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)(*args)
+
+
+def automatically(mesh: Mesh, fn: Callable[..., T], *args: Any) -> T:
+    """`fn` of arrays on an explicit mesh, with the compiler left to place what comes between."""
+    automatic = mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+    args = jax.tree.map(functools.partial(_relabelled, automatic), args)
+    with jax.set_mesh(automatic):
+        found = fn(*args)
+    return jax.tree.map(functools.partial(_relabelled, mesh), found)
+
+
+def _relabelled(mesh: Mesh, array: Any) -> Any:
+    """The same shards, on the same devices."""
+    if not isinstance(array, jax.Array):
+        return array
+    return jax.device_put(
+        array, NamedSharding(mesh, getattr(array.sharding, "spec", PartitionSpec()))
+    )
 
 
 def _sharding(array: Array) -> Any:
     return (jax.typeof(array) if isinstance(array, Tracer) else array).sharding
 
 
-def _row_axes(array: Array) -> tuple[Any, ...]:
-    """The axes of the mesh that the rows are spread over."""
+def _first_axes(array: Array, guess: bool) -> tuple[Any, ...]:
+    """The axes of the mesh that the first axis of an array is spread over."""
     sharding = _sharding(array)
+    if not isinstance(sharding, NamedSharding):
+        return ()
     named = sharding.spec[0] if len(sharding.spec) else None
     axes = named if isinstance(named, tuple) else (named,) if named else ()
-    # A trace does not know how an automatic mesh has been used. Rows are the likely choice.
-    return axes or (tuple(sharding.mesh.auto_axes) if isinstance(array, Tracer) else ())
-
-
-@functools.lru_cache(maxsize=64)
-def _on_shards(fn: Callable[..., T], mesh: Any, axes: tuple[Any, ...]) -> Callable[..., T]:
-    def share(*blocks: Array) -> T:
-        return jax.tree.map(lambda small: lax.all_gather(small, axes), fn(*blocks))
-
-    specs = {"in_specs": PartitionSpec(axes), "out_specs": PartitionSpec()}
-    return jax.jit(jax.shard_map(share, mesh=mesh, check_vma=False, **specs))
+    return axes or (tuple(sharding.mesh.auto_axes) if guess and isinstance(array, Tracer) else ())

@@ -13,9 +13,10 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.utils._pytree import register_pytree_node
 
 from . import torch_autograd
-from .records import RECORDS, flatten, unflatten
+from .records import RECORDS, flatten, tree_map, unflatten
 from .standard import Backend
-from .standard.arrays import Arrays
+from .standard.arrays import ACCELERATOR, Arrays
+from .standard.decompositions import in_short_batches
 from .types import Array, DType, tiniest
 
 T = TypeVar("T")
@@ -36,18 +37,39 @@ _DIRECT = {
 """In place of wrappers and compound operations, which slow a small fit."""
 
 
+_NOT_ON_MPS = "eigh", "eigvalsh", "qr", "svd", "svdvals"
+"""Missing on Apple's GPUs, or too costly in memory there."""
+
+
+def _on_cpu(routine: Callable[..., Any]) -> Callable[..., Any]:
+    def run(matrix: Array, **options: Any) -> Any:
+        found = routine(matrix.cpu(), **options)
+        found = tuple(found) if isinstance(found, tuple) else found
+        return tree_map(lambda part: part.to(matrix.device), found)
+
+    return run
+
+
 class Torch(Backend):
     block_bytes = 3 << 21
     gram_leaves = 4
     batch_bytes = 1 << 24
 
     def __init__(self, xp: Any, device: Any) -> None:
-        namespace = vars(xp) | _DIRECT | {"linalg": xp.linalg}
-        super().__init__(SimpleNamespace(**namespace), device)
+        linalg = in_short_batches(xp)
+        if device.type == "mps":
+            vars(linalg).update({name: _on_cpu(getattr(linalg, name)) for name in _NOT_ON_MPS})
+        super().__init__(SimpleNamespace(**vars(xp) | _DIRECT | {"linalg": linalg}), device)
+        if device.type != "cpu":
+            vars(self).update(ACCELERATOR)
 
     @functools.cached_property
     def wide(self) -> DType:
-        return torch.float32 if self.device.type == "mps" else torch.float64
+        kind = self.device.type
+        lacks = kind == "mps" or (
+            kind == "xpu" and not torch.xpu.get_device_properties(self.device).has_fp64
+        )
+        return torch.float32 if lacks else torch.float64
 
     @property
     def index(self) -> DType:
@@ -145,7 +167,7 @@ class Torch(Backend):
         return torch.linalg.solve_ex(matrix, sides)[0]
 
     def qr_r(self, matrix: Array) -> Array:
-        return torch.linalg.qr(matrix, mode="r")[1]
+        return self.xp.linalg.qr(matrix, mode="r")[1]
 
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         if not torch.is_autocast_enabled(self.device.type):
@@ -166,7 +188,7 @@ class Torch(Backend):
     def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
         return super()._split(array, size) if array is None else array.split(size, dim=-2)
 
-    def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
+    def empty(self, shape: tuple[int, ...], like: Array) -> Array:
         return like.new_empty(shape)  # under vmap, this carries the mapped axes
 
 

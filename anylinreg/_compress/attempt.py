@@ -24,6 +24,8 @@ class Goal(NamedTuple):
     """By how much a poor shift may inflate the squares."""
     polish: bool = False
     """Whether a solution is refined also where only its last digits are at stake."""
+    sharpen: bool = True
+    """Whether a large bound on the error is worth a product that may lower it."""
 
 
 class Attempt(Record):
@@ -39,6 +41,8 @@ class Attempt(Record):
     """A better shift, a pilot fit or wider products would be enough."""
     rotate: Array
     """The factor is not good enough."""
+    unsure: Array
+    """Any of those."""
 
 
 class Reading(NamedTuple):
@@ -46,7 +50,6 @@ class Reading(NamedTuple):
 
     compressed: Compressed
     y_scale: Array
-    amplification: Array
     failed: Array
     """The factor or the leftover misses the goal."""
     off_centre: Array
@@ -67,10 +70,12 @@ def factor_moments(moments: Moments, *, goal: Goal) -> Attempt:
 
     gram = lifted_cholesky(moments.covariance, moments.x_variance)
     moments = updated(moments, cross=xp.where(usable, moments.cross, 0.0))
-    found = read_factor(moments, gram, gram.amplification(), goal._replace(factor=allowed), x_scale)
-    mild = found.amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
+    amplification = gram.amplification()
+    found = read_factor(moments, gram, amplification, goal._replace(factor=allowed), x_scale)
+    mild = amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
     failed, recentre = found.failed & usable, (found.failed & mild | found.off_centre) & usable
-    return Attempt(found.compressed, x_scale, found.y_scale, moments.out_of_range, recentre, failed)
+    flags = moments.out_of_range, recentre, failed, moments.out_of_range | recentre | failed
+    return Attempt(found.compressed, x_scale, found.y_scale, *flags)
 
 
 def read_factor(
@@ -101,7 +106,7 @@ def read_factor(
     inflated = inflation(
         moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
     )
-    error = noise * amplification * inflated
+    error = noise * amplification * inflated + moments.inherited
     failed = ~(error <= goal.factor)
     if doubt is not None:
         precision = epsilon(xp.float32 if moments.totals.single else backend.wide)
@@ -113,4 +118,4 @@ def read_factor(
         error = error + epsilon(moments.dtype) * xp.sqrt(terms)
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}
     compressed = Compressed(**vars(moments.totals), **small)
-    return Reading(compressed, y_scale, amplification, failed, inflated > goal.inflation)
+    return Reading(compressed, y_scale, failed, inflated > goal.inflation)

@@ -10,7 +10,8 @@ import math
 from functools import partial
 
 from .._backends import Array, leaves, maybe, updated
-from .._matrix.rows import Rows, in_chunks
+from .._matrix.batches import in_chunks
+from .._matrix.rows import Rows
 from .._progress import log
 from .._tolerances import (
     COMPRESS_ERROR,
@@ -36,7 +37,7 @@ def compress_strictly(
     A caller that will not read the `leftover` can spare the work of getting it right.
     """
     goal = Goal(error[rows.single], LEFTOVER_ERROR[rows.single] if leftover else math.inf)
-    return in_chunks(compress_rows, rows, goal)
+    return in_chunks(partial(compress_rows, goal=goal), rows)
 
 
 def compress_rows(rows: Rows, goal: Goal) -> Compressed:
@@ -69,7 +70,7 @@ def _is_extreme(rows: Rows, totals: Totals) -> Array:
 
 def improved(rows: Rows, attempt: Attempt, goal: Goal) -> Compressed:
     """The result of an attempt, after as many more passes as each problem needs."""
-    if not maybe(attempt.rescale | attempt.recentre | attempt.rotate):
+    if not maybe(attempt.unsure):
         return attempt.compressed
     attempt = updated(attempt, rescale=out_of_range(rows, attempt.rescale, attempt.compressed))
     flags, again = (
@@ -86,7 +87,8 @@ def by_reflections(rows: Rows) -> bool:
     """
     backend = rows.backend
     small = 8 * rows.values <= backend.batch_bytes * math.prod(rows.batch)
-    return small and any(map(backend.is_traced, leaves(rows)))
+    whole = backend.shards(rows.y.values, guess=True) == 1
+    return small and whole and any(map(backend.is_traced, leaves(rows)))
 
 
 def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Compressed:

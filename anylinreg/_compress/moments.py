@@ -49,7 +49,9 @@ class Moments(Record):
     dtype: DType = field(metadata=STATIC)
     """Of the products."""
     length: int = field(metadata=STATIC)
-    """How many rows one product summed."""
+    """How many rows one product summed, at most."""
+    inherited: Array | float = 0.0
+    """The relative error of the covariance before those products, if they were not of the rows."""
 
 
 @functools.lru_cache(typed=True)
@@ -64,7 +66,7 @@ def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) 
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
     origins = view.x_shift if shifted else None, view.y_shift
     sums = rows.total(partial(block_sums, view=view), origins, blocking, dtype)
-    return from_sums(rows, sums, view, dtype, blocking.leaf_rows)
+    return from_sums(rows, sums, view, dtype, rows.backend.padded(max(blocking.leaf_rows, 1024)))
 
 
 def block_sums(block: Block, view: View | None = None) -> Arrays:

@@ -32,7 +32,7 @@ class Forecast(Record):
 
 
 def first_view(rows: Rows, dtype: DType, goal: Goal) -> tuple[View, DType, bool]:
-    """A view for products in `dtype`, the dtype that they had better have, and whether X is shifted."""
+    """A view for products in `dtype`, the dtype that they should have, and whether to shift X."""
     backend, (n, p, _) = rows.backend, rows.sizes
     narrow = dtype != backend.wide
     useful = (narrow and backend.on_host) or goal.leftover < math.inf

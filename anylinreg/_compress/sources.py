@@ -1,4 +1,4 @@
-"""Compress rows from wherever they are: one array, Dask blocks, or shards on several devices."""
+"""Compress rows from wherever they are: one array, or the blocks of a Dask collection."""
 
 import functools
 import math
@@ -6,12 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._backends import Array, backend_of, is_array, is_dask, surely, tree_map, updated
+import numpy as np
+
+from .._backends import is_array, is_dask, read, updated
 from .._backends.dask import reduce_blocks
 from .._errors import NO_ROWS, require_memory
 from .._inputs.nonfinite import raise_bad_values
-from .._inputs.problem import Problem, make_rows, read_problem
-from .._matrix.matrix import dense
+from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
 from .compressed import Compressed
 from .factor import compress_strictly
@@ -30,7 +31,8 @@ def compress_problem(problem: Problem) -> Compressed:
     rows, layout = problem
     require_room(rows)
     compressed = rows.backend.call_opaque(compress_strictly, rows, gradient="compress")
-    if surely(~compressed.usable):
+    means = read(compressed.y_mean[1])
+    if means is not None and np.isnan(means).any():
         raise_bad_values(rows, layout)
     return updated(compressed, layout=layout)
 
@@ -41,11 +43,8 @@ def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | No
         if y is not None or weights is not None:
             raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
         return X
-    if is_array(X):
-        if backend_of(X).row_shards(X) > 1:
-            return _compress_shards(X, y, weights, missing)
-        if is_array(y):
-            return None
+    if is_array(X) and is_array(y):
+        return None
     if y is None or not (is_dask(X) or is_dask(y)):
         return None
     on_block = functools.partial(_compress_block, missing=missing)
@@ -68,27 +67,3 @@ def _compress_block(number: int, X: Any, y: Any, weights: Any, missing: str) -> 
 def _add_blocks(parts: Sequence[Compressed | None]) -> Compressed | None:
     filled = [part for part in parts if part is not None]
     return functools.reduce(operator.add, filled) if filled else None
-
-
-def _compress_shards(X: Array, y: Any, weights: Any, missing: str) -> Compressed:
-    """Each device compresses its own rows, and only the results travel."""
-    rows, layout = read_problem(X, y, weights, missing)
-    backend = rows.backend
-    on_shard = _compress_dropping if rows.drop_missing else _compress_shard
-
-    def compress(rows: Rows) -> Compressed:
-        return backend.map_shards(
-            on_shard, (rows.X.dense().values, rows.y.values, rows.weights)
-        ).sum()
-
-    compressed = backend.call_opaque(compress, rows, gradient="a fit of sharded rows")
-    if surely(~compressed.usable):
-        raise_bad_values(tree_map(backend.to_host, rows), layout)
-    return updated(compressed, layout=layout)
-
-
-def _compress_shard(X: Array, y: Array, weights: Array | None, drop: bool = False) -> Compressed:
-    return compress_strictly(make_rows(dense(X), dense(y), weights, drop))
-
-
-_compress_dropping = functools.partial(_compress_shard, drop=True)

@@ -7,7 +7,7 @@ from .._inputs.arrays import is_plain, require_together
 from .._inputs.layout import Layout
 from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
-from .buffer import Buffer, is_large
+from .buffer import Buffer, Bundle, is_large
 from .compressed import Compressed, merge, merge_width
 from .sources import compress_problem
 
@@ -18,11 +18,32 @@ class Accumulator:
         self._count = 0
         self._first: tuple[Layout, tuple[int, ...], Array] | None = None
         self._buffer: Buffer | None = None
+        self._bundle = Bundle()
         self._levels: list[list[Compressed]] = []
         """Results wait at a level until there are enough to merge into one of the next."""
 
     def add(self, chunk: Any) -> None:
-        number, self._count = self._count, self._count + 1
+        kind = Bundle.kind(chunk)
+        if kind is None or not self._bundle.accepts(kind):
+            self._unbundle()
+        if kind is None:
+            self._add(chunk, self._count)
+        else:
+            self._bundle.append(chunk, kind)
+        self._count += 1
+
+    def _unbundle(self) -> None:
+        if not self._bundle.chunks:
+            return
+        bundle, self._bundle = self._bundle, Bundle()
+        first = self._count - len(bundle.chunks)
+        try:
+            self._add(bundle.joined(), first)
+        except (TypeError, ValueError):  # find the chunk at fault, keeping those before it
+            for number, chunk in enumerate(bundle.chunks, first):
+                self._add(chunk, number)
+
+    def _add(self, chunk: Any, number: int) -> None:
         try:
             rows = self._read(chunk)
         except (TypeError, ValueError) as error:
@@ -40,7 +61,8 @@ class Accumulator:
         self._buffer.append(rows, number)
 
     def flush(self) -> None:
-        """Compress the chunks that wait in the buffer."""
+        """Compress the chunks that are waiting."""
+        self._unbundle()
         if self._buffer is None or not self._buffer.chunks:
             return
         rows, chunks = self._buffer.drain()
@@ -68,7 +90,7 @@ class Accumulator:
             raise TypeError("a stream cannot be traced or differentiated. Use fit on the arrays.")
         shape = (*rows.batch, *rows.sizes[1:])
         if self._first is None:
-            self._first = layout, shape, rows.backend.full((), 0.0, rows.dtype)
+            self._first = layout, shape, rows.backend.from_host(0.0)
         first, first_shape, home = self._first
         if layout != first:
             if not first.same_but_for_order(layout):
@@ -84,7 +106,9 @@ class Accumulator:
             )
         if backend_of(home) is not rows.backend:
             require_together(**{"the first chunk": home, "this one": rows.y.values})
-        return tree_map(rows.backend.detach, rows) if rows.sizes[0] else None
+        if not rows.sizes[0]:
+            return None
+        return rows if rows.backend.compiles else tree_map(rows.backend.detach, rows)
 
     def _absorb(self, rows: Rows, number: int) -> None:
         assert self._first is not None

@@ -19,7 +19,7 @@ from .._backends import (
     tree_map,
     updated,
 )
-from .._matrix.elementary import joined, pick_rows
+from .._matrix.elementary import joined, pick_rows, with_zero_rows
 from .._matrix.rows import Arrays, Block, Rows
 from .moments import Moments, View, block_sums, from_sums
 
@@ -85,13 +85,9 @@ def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array, Array]:
 def _in_blocks(values: Array, blocks: int, window: int, padded: int) -> Array:
     """(blocks, padded, columns), with zeros after the last row and after each window."""
     xp = backend_of(values).xp
-    return _padded(xp.reshape(_padded(values, blocks * window), (blocks, window, -1)), padded)
-
-
-def _padded(values: Array, size: int) -> Array:
-    backend, (*lead, count, columns) = backend_of(values), values.shape
-    blank = backend.full((*lead, size - count, columns), 0.0, values.dtype)
-    return backend.xp.concat([values, blank], axis=-2)
+    return with_zero_rows(
+        xp.reshape(with_zero_rows(values, blocks * window), (blocks, window, -1)), padded
+    )
 
 
 def _shifted(values: Arrays, shifts: Arrays, length: int) -> Arrays:

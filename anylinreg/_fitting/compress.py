@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from .._backends import ArrayLike, public, surely
+from .._backends import ArrayLike, public
 from .._compress.compressed import Compressed
 from .._compress.sources import as_compressed, compress_problem
 from .._compress.stream import Accumulator
@@ -91,7 +91,10 @@ def compress_stream(
     except BaseException as error:
         try:
             accumulator.flush()
-        except ValueError as earlier:  # a chunk that was still waiting is the first bad one
+        except (
+            TypeError,
+            ValueError,
+        ) as earlier:  # a chunk that was still waiting is the first bad one
             earlier.partial = accumulator.total()  # type: ignore[attr-defined]
             raise earlier from None
         error.partial = accumulator.total()  # type: ignore[attr-defined]
@@ -101,6 +104,6 @@ def compress_stream(
         raise ValueError(
             "The stream gave no rows. If it is a generator, it may have been used up: make it anew."
         )
-    if not surely(compressed.weight > 0):
+    if not compressed.backend.to_host(compressed.weight).any():
         raise ValueError(NO_ROWS)
     return compressed

@@ -95,7 +95,10 @@ class Descent:
     def warn_if_short(self, outcome: Outcome) -> None:
         """Of the minimum, for want of epochs."""
         verdict, epochs, data = outcome.verdict, outcome.history.n_epochs, self.request.data
-        if not surely(~(verdict.converged | verdict.flat) & outcome.solution.attempted):
+        converged, flat, attempted = map(
+            read, (verdict.converged, verdict.flat, outcome.solution.attempted)
+        )
+        if converged is None or not (~(converged | flat) & attempted).any():
             return
         batches = None
         if isinstance(data, Rows) and self.settings.batch_size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._backends import ArrayLike, public
+from .._backends import NUMPY, ArrayLike, leaves, public
 from .._compress.compressed import Compressed
 from .._inputs.options import Missing
 from .._model.losses import Loss, Squared
@@ -94,10 +94,12 @@ def fit(
     data, objective = request.data, request.objective
     if not objective.loss._quadratic:
         request.require_rows(f"{objective.loss._name} loss")
-    route = choose(data, objective, descend=settings is not None)
+    backend = data.backend
+    watched = backend is not NUMPY and any(map(backend.is_watched, leaves((data, objective))))
+    route = choose(data, objective, settings is not None, watched)
     if route.solve is None:
         return fit_by_descent(request, settings or GradientDescent(), progress)
-    solution = data.backend.call_opaque(route.solve, data, objective, gradient=route.gradient)
+    solution = backend.call_opaque(route.solve, data, objective, gradient=route.gradient)
     model = request.model(solution)
     if solution.tuned_loss is not None:
         warn_if_collapsed(request, model, descended=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, leaves, surely, updated
+from .._backends import Array, Backend, leaves, read, surely, updated
 from .._compress.compressed import Compressed
 from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
@@ -54,7 +54,8 @@ class Request(NamedTuple):
 
         A `quiet` caller says for itself why its solver did not converge.
         """
-        data, solution = self.data, solution.trimmed(self.objective.penalty)
+        data, held = self.data, any(self.plain_penalties.values())
+        solution = solution.trimmed(self.objective.penalty, held=held)
         shape = partial(shape_model, layout=self.layout, single=data.single)
         model, amiss = data.backend.call(shape, solution, self.objective)
         if surely(amiss):
@@ -75,9 +76,11 @@ class Request(NamedTuple):
     def require_rows(self, name: str) -> Rows:
         if not isinstance(self.data, Rows):
             raise ValueError(
-                f"{name} needs the rows, which a Compressed does not keep; Dask and sharded data "
-                "are compressed as they are read. Pass X and y as arrays on one device."
+                f"{name} needs the rows, which a Compressed does not keep; Dask data are "
+                "compressed as they are read. Pass X and y as arrays."
             )
+        if not self.data.batch and self.backend.shards(leaves(self.data)[0]) > 1:
+            raise ValueError(f"{name} needs the rows on one device. Gather or replicate X and y.")
         return self.data
 
     def require_single(self, name: str) -> Rows:
@@ -98,7 +101,12 @@ class Request(NamedTuple):
             )
 
     def require_valid(self, valid: Array) -> None:
-        if isinstance(self.data, Rows) and surely(~valid):
+        known = read(valid)
+        if known is not None and not known.all():
+            self.raise_bad_values()
+
+    def raise_bad_values(self) -> None:
+        if isinstance(self.data, Rows):
             raise_bad_values(self.data, self.layout)
 
 

@@ -101,7 +101,7 @@ def infer(
         whitening = Whitening(model._evidence, model._fit_intercept, descended)
         errors, rows = Errors(cov, None, whitening.identified, whitening.df), None
         if X is not None:
-            if is_array(X) and backend_of(X).row_shards(X) > 1:
+            if is_array(X) and X.ndim < 3 and backend_of(X).shards(X) > 1:
                 raise ValueError(
                     "infer needs the rows on one device. Gather them, or call infer(model)."
                 )

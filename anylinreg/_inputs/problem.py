@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends import Array, Backend, DType, is_array
 from .._errors import counted
+from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
 from .arrays import as_array, home_of, require_together
@@ -55,11 +56,11 @@ def read_problem(
 
     shape = tuple(X.shape) if x_table is None else x_table.shape
     target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
-    y = y if target_axis else y[..., None]
+    y = y if target_axis else as_column(y)
     weights = None if weights is None else weights_column(weights, tuple(y.shape[:-1]))
     features = None
     if x_table is None:
-        X = dense(X[:, None] if len(shape) == 1 else X)
+        X = dense(as_column(X) if len(shape) == 1 else X)
     else:
         used = used_rows(x_table, y, weights, missing == "drop")
         features = (fitted and fitted.features) or choose_features(

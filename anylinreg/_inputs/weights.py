@@ -15,6 +15,11 @@ def weights_column(weights: Array, shape: tuple[int, ...]) -> Array:
             f"weights has shape {tuple(weights.shape)}, but there must be one for each row: "
             f"shape {shape}."
         )
+    return _for_each_problem(weights, shape=shape)
+
+
+@kernel
+def _for_each_problem(weights: Array, *, shape: tuple[int, ...]) -> Array:
     return backend_of(weights).xp.broadcast_to(weights, shape)[..., None]
 
 

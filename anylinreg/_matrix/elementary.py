@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from .._backends import Array, backend_of, kernel, tree_map
+from .._backends import Array, backend_of, epsilon, kernel, tree_map
+from .._tolerances import GRAM_ROUNDINGS
 
 T = TypeVar("T")
 
@@ -44,7 +45,24 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
 
 def singular_values(matrix: Array) -> Array:
     """Of the finite part, as a descending column."""
-    return backend_of(matrix).xp.linalg.svdvals(finite_part(matrix))[..., None]
+    backend, matrix = backend_of(matrix), finite_part(matrix)
+    if backend.on_host or matrix.ndim == 2:
+        return _by_svd(matrix)
+    # A GPU takes the SVDs of a batch one by one. Most problems can do with their Gram matrix.
+    xp, tall = backend.xp, matrix if matrix.shape[-2] >= matrix.shape[-1] else matrix.mT
+    unit = backend.power_of_two(xp.max(xp.abs(tall), axis=(-2, -1), keepdims=True))
+    tall = tall / unit
+    gram = backend.inner(tall, tall)
+    squares = -xp.linalg.eigvalsh(-gram)[..., None]
+    faint = squares < GRAM_ROUNDINGS * epsilon(gram.dtype) * squares[..., :1, :]
+    rough = count_true(faint, axis=-2) > count_true(
+        xp.all(tall == 0, axis=-2, keepdims=True), axis=-1
+    )
+    return backend.apply_where(rough, _by_svd, root(xp.where(faint, 0.0, squares)) * unit, matrix)
+
+
+def _by_svd(matrix: Array) -> Array:
+    return backend_of(matrix).xp.linalg.svdvals(matrix)[..., None]
 
 
 def either(flags: Array, chosen: T, other: T) -> T:
@@ -90,3 +108,15 @@ def transposed(matrix: Array) -> Array:
     """The transpose, stored so that its rows are quick to pick."""
     xp = backend_of(matrix).xp
     return xp.reshape(xp.reshape(matrix.mT, (-1,)), matrix.mT.shape)
+
+
+def with_zero_rows(values: Array, size: int) -> Array:
+    """The matrix with zeros below, up to so many rows."""
+    backend, (*lead, count, columns) = backend_of(values), values.shape
+    blank = backend.full((*lead, size - count, columns), 0, values.dtype)
+    return backend.xp.concat([values, blank], axis=-2)
+
+
+@kernel
+def as_column(values: Array) -> Array:
+    return values[..., None]

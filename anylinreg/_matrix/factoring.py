@@ -27,7 +27,7 @@ class Cholesky(Record):
         rows = self.inverse.mT
         return self.backend.column_dots(rows, rows)
 
-    def amplification(self, variances: Array | None = None) -> Array:
+    def amplification(self, variances: Array | None = None, sharpen: bool = True) -> Array:
         """A bound on 1 / the least eigenvalue of the equilibrated Gram matrix.
 
         Its eigenvalues sum to p, which makes the bound tight for nearly independent columns.
@@ -35,7 +35,7 @@ class Cholesky(Record):
         xp = self.backend.xp
         factors = (self.variances() if variances is None else variances) * self.diagonal
         bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2 - factors.shape[-1])
-        return sharpened(self.inverse, bound, self.diagonal)
+        return sharpened(self.inverse, bound, self.diagonal) if sharpen else bound
 
 
 def cholesky(gram: Array, diagonal: Array | None = None) -> Cholesky:

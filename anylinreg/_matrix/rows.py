@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backends import STATIC, Array, DType, Record, backend_of, tree_map, updated
-from .elementary import joined
+from .._backends import STATIC, Array, DType, Record, backend_of, kernel, tree_map, updated
 from .matrix import Dense, Matrix
 from .precision import accurate_sum, add_pairs
 
@@ -126,22 +125,11 @@ class Rows(Record):
         return updated(self, X=self.X[..., rows, :], y=self.y[..., rows, :], weights=weights)
 
     def gather(self, index: np.ndarray, present: np.ndarray | None = None) -> "Rows":
-        """Copies of the rows of one problem. A 2-D `index` makes a batch, in which the
+        """Copies of some rows. A 2-D `index` adds a last leading axis, and its
         entries that are not `present` are padding and get weight 0."""
-        backend, unit = self.backend, self.weight_unit
-        flat = backend.from_host(index.ravel())
-        weights = None if self.weights is None else backend.take_rows(self.weights, flat)
-        X, y, weights = tree_map(
-            lambda values: backend.xp.reshape(values, (*index.shape, -1)),
-            (self.X.pick(flat), self.y.pick(flat), weights),
-        )
-        if present is not None:
-            mask = backend.from_host(present[..., None], backend.wide)
-            weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
-        if weights is not None:
-            ones = backend.full((*index.shape[:-1], 1, 1), 1.0, backend.wide)
-            unit = ones if unit is None else ones * unit
-        return updated(self, X=X, y=y, weights=weights, weight_unit=unit)
+        backend = self.backend
+        mask = None if present is None else backend.from_host(present[..., None], backend.wide)
+        return _gathered(self, backend.from_host(index), mask)
 
     def deleted(self) -> np.ndarray:
         """On the host: which rows count in no problem."""
@@ -153,8 +141,10 @@ class Rows(Record):
     def sample(self, count: int, dtype: DType = None) -> Block:
         """At least `count` evenly spaced rows. An odd stride steps over alternating patterns."""
         stride = self.sizes[0] // count
-        some = self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
-        return some.load(dtype=dtype)
+        if stride < 3:
+            return self.load(dtype=dtype)
+        X, y, weights = self.backend.strided_rows((self.X, self.y, self.weights), (stride - 1) | 1)
+        return updated(self, X=X, y=y, weights=weights).load(dtype=dtype)
 
     def load(self, origins: Origins = (None, None), dtype: DType = None) -> Block:
         """Every row as one block, by default in the widest float."""
@@ -181,6 +171,8 @@ class Rows(Record):
         backend, (n, p, _) = self.backend, self.sizes
         narrow = (backend.wide if dtype is None else dtype) == backend.xp.float32
         row_bytes = self.values // n * (4 if narrow else 8)
+        if backend.compiles and not self.batch:
+            n //= backend.shards(self.y.values, guess=True)
         # A block that yields a p × (p + k) matrix must be tall enough to pay for one.
         least = min(4 * p, max(2048, p)) if tall else 1
         rows = max(max(backend.block_bytes // max(row_bytes, 1), least) // shrink, 1)
@@ -230,7 +222,7 @@ class Rows(Record):
         *,
         exact: bool = False,
     ) -> Arrays:
-        """Sum `fn(block)` in the widest float, if there are several; `exact`ly, with one rounding."""
+        """Sum `fn(block)`: several in the widest float, and if `exact` with one rounding in all."""
         backend, blocking = self.backend, blocking or self.blocking(leaves=1)
         if blocking.leaf_rows == self.sizes[0]:
             return fn(self.load(origins, dtype))
@@ -243,6 +235,22 @@ class Rows(Record):
 
     def _on_block(self, fn: Callable[[Block], T], origins: Origins, dtype: DType, *cut: Any) -> T:
         return fn(updated(self, X=cut[0], y=cut[1], weights=cut[2]).load(origins, dtype))
+
+
+@kernel
+def _gathered(rows: Rows, index: Array, mask: Array | None) -> Rows:
+    backend, unit, lead = rows.backend, rows.weight_unit, (*rows.batch, *index.shape)
+    xp, flat = backend.xp, backend.xp.reshape(index, (-1,))
+    weights = None if rows.weights is None else backend.take_rows(rows.weights, flat)
+    picked = rows.X.pick(flat), rows.y.pick(flat), weights
+    X, y, weights = tree_map(lambda values: xp.reshape(values, (*lead, values.shape[-1])), picked)
+    if mask is not None:
+        weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
+        weights = xp.broadcast_to(weights, (*lead, 1))
+    if weights is not None:
+        ones = backend.full((*lead[:-1], 1, 1), 1.0, backend.wide)
+        unit = ones if unit is None else ones * (unit if index.ndim == 1 else unit[..., None])
+    return updated(rows, X=X, y=y, weights=weights, weight_unit=unit)
 
 
 def _sum_leaves(
@@ -265,19 +273,3 @@ def _as_leaves(blocking: Blocking, values: Array) -> Array:
     xp, (*batch, _, columns) = backend_of(values).xp, values.shape
     shape = (*batch, blocking.leaves, blocking.leaf_rows, columns)
     return xp.moveaxis(xp.reshape(values, shape), -3, 0)
-
-
-def in_chunks(solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
-    """`solve(rows, *shared)`, a few problems at a time, so that they stay in cache."""
-    backend, batch = rows.backend, rows.batch
-    chunks = min(batch[0], math.ceil(rows.values * 8 / backend.batch_bytes)) if batch else 1
-    with rows.sharing():
-        if chunks <= 1:
-            return solve(rows, *shared)
-        step = math.ceil(batch[0] / chunks)
-        spans = [slice(start, min(start + step, batch[0])) for start in range(0, batch[0], step)]
-        return joined(list(backend.map(partial(_solve_span, solve, rows, shared), spans)), 0)
-
-
-def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
-    return solve(tree_map(operator.itemgetter((span, ...)), rows), *shared)

@@ -35,6 +35,7 @@ from .._inputs.categories import design_matrix, used_rows
 from .._inputs.frames import read_table
 from .._inputs.layout import Feature, Layout, scalar_if_0d
 from .._inputs.problem import column_names, read_problem, result_dtype
+from .._matrix.elementary import as_column
 from .._matrix.matrix import Matrix, dense
 from .anchor import Anchor, is_far
 from .display import describe_model
@@ -339,7 +340,7 @@ class LinearModel:
             features = layout.features or tuple(Feature(c.name) for c in table.columns)
             X = design_matrix(table, features, used_rows(table, None, None, drop=True))
         if table is None and not layout.feature_axis:
-            return dense(X[..., None] if shape else X[None, None]), bool(shape)
+            return dense(as_column(X) if shape else X[None, None]), bool(shape)
         if table is None and len(shape) < 2:
             raise ValueError(
                 f"X has shape {shape}, but this model needs (m, {self._line[0].shape[-2]}). "

@@ -3,7 +3,9 @@
 from dataclasses import field
 from typing import Any
 
-from .._backends import STATIC, Array, backend_of, record, surely, updated
+import numpy as np
+
+from .._backends import STATIC, Array, backend_of, read, record, updated
 from .._matrix.elementary import clamp
 from .losses import AnyLoss, Squared
 
@@ -41,12 +43,14 @@ class Penalty:
         l1 = None if self.l1 is None else self.l1 * metric / y_unit
         return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric)
 
+    def reach(self, name: str) -> Array:
+        """(..., 1, p): the factors that give each column a metric of 1 for "l1" or "l2"."""
+        return 1 / self.metric
+
     def holds_every_target(self) -> bool:
         """Whether each has some penalty, as far as a transform lets that be seen."""
-        if self.l1 is None or self.l2 is None:
-            strength = self.l2 if self.l1 is None else self.l1
-            return strength is not None and not surely(strength == 0)
-        return not surely(self.l1 + self.l2 == 0)
+        known = [read(strength) for strength in (self.l1, self.l2) if strength is not None]
+        return any(values is None for values in known) or bool(np.all(sum(known)))
 
     def value(self, coef: Array) -> Array | float:
         """(..., 1, k)."""
@@ -63,6 +67,10 @@ class Penalty:
         if self.metric is None:
             return self.l2 * coef
         return self.l2 * self.metric.mT * (self.metric.mT * coef)
+
+    def ridge_diagonal(self) -> Array:
+        """(..., 1, p): what one `l2` for all targets adds to the diagonal of the covariance."""
+        return self.l2 * self.metric * self.metric
 
     def ridge_rows(self, subspace: Array | None) -> Array:
         """Rows that, times √l2 and with targets of 0, add the l2 term to the squared error of X;

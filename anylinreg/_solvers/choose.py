@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import Array, leaves
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
-from .._matrix.rows import Rows, in_chunks
+from .._matrix.batches import in_chunks
+from .._matrix.rows import Rows
 from .._model.losses import Custom, Huber, Quantile
 from .._model.penalty import Objective
 from .._progress import log
@@ -36,6 +37,7 @@ class Route(NamedTuple):
 
 
 NORMAL = Route("normal equations", partial(in_chunks, solve_tall), exact_gradient)
+WATCHED = NORMAL._replace(solve=partial(in_chunks, partial(solve_tall, watched=True)))
 KERNEL = Route("kernel", solve_wide, "a fit of a Compressed")
 FACTORED = Route("factor", solve_factored, "a fit of a Compressed")
 LASSO = Route("lasso", solve_lasso, "a fit with l1")
@@ -44,8 +46,11 @@ QUANTILE = Route("quantile", solve_quantile, "a fit with Quantile loss")
 DESCENT = Route("descent", None, "gradient descent")
 
 
-def choose(data: Data, objective: Objective, descend: bool = False) -> Route:
-    """The best solver of an objective on data of this shape, unless the caller asked to descend."""
+def choose(data: Data, objective: Objective, descend: bool = False, watched: bool = False) -> Route:
+    """The best solver of an objective on data of this shape, unless the caller asked to descend.
+
+    If autodiff has `watched` the inputs, a solver keeps what it can for the gradient.
+    """
     kind, penalty, rows = type(objective.loss), objective.penalty, isinstance(data, Rows)
     one_ridge = penalty.l2 is not None and penalty.l2.shape[-1] == 1
     # Once they are centred, n rows span n - 1 directions.
@@ -58,8 +63,8 @@ def choose(data: Data, objective: Objective, descend: bool = False) -> Route:
         route = QUANTILE
     elif penalty.l1 is not None:
         route = LASSO
-    elif rows and m > p and (one_ridge or (penalty.l2 is None and objective.intercept)):
-        route = NORMAL  # without an intercept, these would not give inference its centred factor
+    elif rows and m > p and (one_ridge or _suits_normal_equations(data, objective)):
+        route = WATCHED if watched else NORMAL
     else:
         route = KERNEL if m < p and one_ridge and penalty.holds_every_target() else FACTORED
         if rows:
@@ -67,6 +72,13 @@ def choose(data: Data, objective: Objective, descend: bool = False) -> Route:
             route = Route(route.name, solve, exact_gradient)
     log.debug("solver: %s", route.name)
     return route
+
+
+def _suits_normal_equations(data: Data, objective: Objective) -> bool:
+    if objective.penalty.l2 is None:
+        return objective.intercept  # otherwise they would not give inference its centred factor
+    # Several ridges fall back on the factor by a branch that a trace cannot take.
+    return not any(map(data.backend.is_traced, leaves((data, objective))))
 
 
 def solve_squared(data: Data, objective: Objective, source: Source | None = None) -> Solution:

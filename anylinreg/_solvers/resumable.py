@@ -6,7 +6,8 @@ from .._backends import surely, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
-from .._matrix.rows import Rows, in_chunks
+from .._matrix.batches import in_chunks
+from .._matrix.rows import Rows
 from .._model.penalty import Objective
 from .._tolerances import FACTOR_ERROR
 from .choose import NORMAL, choose, solve_squared

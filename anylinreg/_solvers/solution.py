@@ -32,15 +32,18 @@ class Solution(Record):
     """What the solver knows of the rows: their `Compressed`, if it made one."""
     residual: Array | None = None
     """(..., 1, k): with `statistics`, the root mean square of the residuals."""
-    hessian: tuple[Array, Array, Array] | None = None
-    """For the gradient: B with B Bᵀ = H⁺, the relative error of that, and the metric."""
+    hessian: Record | None = None
+    """For the gradient: the factor that the solver has made."""
 
-    def trimmed(self, penalty: Penalty, keep_factor: bool = True) -> "Solution":
-        """Without what some routes find on the way, and a model of this penalty has no use for."""
+    def trimmed(self, penalty: Penalty, keep_factor: bool = True, held: bool = False) -> "Solution":
+        """Without what some routes find on the way, and a model of this penalty has no use for.
+
+        It may be known that the penalty has `held` every target, without asking a device.
+        """
         solution = self if self.hessian is None else updated(self, hessian=None)
         if penalty.l1 is not None or penalty.l2 is not None or not keep_factor:
             solution = updated(solution, statistics=None, residual=None)
-            if penalty.holds_every_target():
+            if held or penalty.holds_every_target():
                 solution = updated(solution, rank=None, involved=None)
         return solution
 

@@ -19,8 +19,8 @@ from .._model.penalty import Objective
 from .._progress import log, progress_bar
 from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
 from .choose import NORMAL, choose, solve_squared
+from .exact.normal import normal_equations
 from .exact.refine import conclude
-from .exact.tall import normal_equations
 from .solution import Solution, keeps_evidence
 
 # Peaks of memory, as measured on NumPy.
@@ -57,6 +57,7 @@ def solve_windows(
     backend, (blocks, per_block, length) = rows.backend, strip_shape(rows, window)
     strips = blocks * per_block
     chunks = math.ceil(strips * length * 4 * _compressed_bytes(rows) / backend.batch_bytes)
+    l2 = objective.penalty.l2
     job = _Job(
         rows,
         objective,
@@ -64,7 +65,7 @@ def solve_windows(
         strips,
         length,
         math.ceil(strips / chunks),
-        choose(rows, objective) is NORMAL,
+        choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1),
     )
     block, within = np.divmod(np.arange(rows.sizes[0]), window)
     places = block * (per_block * length) + within  # past the padding
@@ -111,7 +112,7 @@ def _by_normal_equations(
     moments: Moments, objective: Objective, *, goal: Goal
 ) -> tuple[Solution, Array]:
     trial = normal_equations(moments, objective, goal)
-    return conclude(trial.fit), trial.doubtful | moments.out_of_range
+    return conclude(*trial.fit), trial.doubtful | moments.out_of_range
 
 
 def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:

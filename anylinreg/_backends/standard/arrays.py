@@ -7,7 +7,8 @@ import numpy as np
 
 from ..types import Array, DType
 
-ACCELERATOR = {"on_host": False, "block_bytes": 1 << 29, "batch_bytes": 1 << 29, "gram_leaves": 1}
+ACCELERATOR = {"on_host": False, "block_bytes": 1 << 29, "batch_bytes": 1 << 31, "gram_leaves": 1}
+ACCELERATOR |= {"size_growth": 4}
 """The settings of a `Backend` on a GPU, which wants few and large operations."""
 
 
@@ -26,12 +27,12 @@ class Arrays:
     """The ratio between the sizes that uneven problems are padded to."""
     on_host = True
     """Whether arrays live in main memory."""
+    compiles = False
+    """Whether each new shape must be compiled. Such arrays cannot be written to."""
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
         self.device = device
-        if "cuda" in str(device).lower():
-            vars(self).update(ACCELERATOR, size_growth=2.0)
 
     def describe(self, array: Array) -> str:
         """Where an array lives, in words. Arrays with the same description can be mixed."""
@@ -104,6 +105,12 @@ class Arrays:
 
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def empty(self, shape: tuple[int, ...], like: Array) -> Array:
+        return self.xp.empty(shape, dtype=like.dtype, device=self.device)
+
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
 
     def eye(self, size: int, dtype: DType) -> Array:
         return self.xp.eye(size, dtype=dtype, device=self.device)

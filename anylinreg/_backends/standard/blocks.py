@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,10 @@ Blocks = Sequence[Array | None]
 def cut_rows(arrays: Blocks, start: int, stop: int) -> list[Array | None]:
     """Rows `start` to `stop` of each array; the standard forbids a stop past the end."""
     return [None if a is None else a[..., start : min(stop, a.shape[-2]), :] for a in arrays]
+
+
+def write_rows(start: int, buffer: Array, block: Array) -> None:
+    buffer[..., start : start + block.shape[-2], :] = block
 
 
 def row_count(arrays: Blocks) -> int:
@@ -54,11 +58,11 @@ class RowBlocks(Arrays):
         first = fn(*cut_rows(arrays, 0, rows))
         if n <= rows:
             return first
-        out = tree_map(lambda a: self._empty_like(a, (*a.shape[:-2], n, a.shape[-1])), first)
+        out = tree_map(lambda a: self.empty((*a.shape[:-2], n, a.shape[-1]), a), first)
 
         def fill(start: int) -> None:
             block = fn(*cut_rows(arrays, start, start + rows)) if start else first
-            tree_map(lambda whole, part: self.write_rows(whole, start, part), out, block)
+            tree_map(functools.partial(write_rows, start), out, block)
 
         list(self.map(fill, range(0, n, rows)))
         return out
@@ -78,11 +82,6 @@ class RowBlocks(Arrays):
                 state = step(state, *batch)
         return state
 
-    def write_rows(self, buffer: Array, start: int, block: Array) -> Array:
-        """The buffer with `block` at row `start`. The old buffer must not be used again."""
-        buffer[..., start : start + block.shape[-2], :] = block
-        return buffer
-
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         """For each of `count` labels, the sum of `scale * rows` over the rows that have it."""
         xp = self.xp
@@ -92,13 +91,16 @@ class RowBlocks(Arrays):
         running = self.take_rows(running, self.from_host(edges))
         return running[..., 1:, :] - running[..., :-1, :]
 
-    def row_shards(self, array: Array) -> int:
-        """Over how many devices the rows of an array are spread."""
+    def shards(self, array: Array, guess: bool = False) -> int:
+        """Over how many devices the first axis is spread; with `guess`, may be spread."""
         return 1
 
-    def map_shards(self, fn: Callable[..., T], arrays: Blocks) -> T:
-        """`fn` of the rows that each device holds, stacked along a new first axis."""
+    def on_shards(self, fn: Callable[..., T], *args: Any) -> T:
+        """`fn` of the problems that each device holds."""
         raise NotImplementedError
+
+    def strided_rows(self, arrays: Blocks, stride: int) -> Blocks:
+        return tuple(None if a is None else a[..., ::stride, :] for a in arrays)
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         """The rows at some indices, which are not negative."""
@@ -108,6 +110,3 @@ class RowBlocks(Arrays):
         if array is None:
             return itertools.repeat(None)
         return [cut_rows([array], s, s + size)[0] for s in range(0, array.shape[-2], size)]
-
-    def _empty_like(self, like: Array, shape: tuple[int, ...]) -> Array:
-        return self.xp.empty(shape, dtype=like.dtype, device=self.device)

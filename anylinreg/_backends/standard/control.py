@@ -43,17 +43,11 @@ class Control(Arrays):
         chosen, axis = self.to_host(flags).reshape(flags.shape[0], -1).max(axis=1), -flags.ndim
         if chosen.mean() > _MOST:
             return fix(*given)
-        index = self.from_host(np.flatnonzero(chosen))
+        flagged = np.flatnonzero(chosen)
+        index = self.from_host(np.resize(flagged, min(self.padded(len(flagged)), len(chosen))))
         places = np.where(chosen, len(chosen) - 1 + chosen.cumsum(), np.arange(len(chosen)))
-
-        def pick(places: Array, *parts: Array) -> Array:
-            if parts[0].ndim < -axis or parts[0].shape[axis] == 1:  # all problems share it
-                return parts[0]
-            whole = self.xp.concat(parts, axis=axis) if parts[1:] else parts[0]
-            return self.xp.take(whole, places, axis=axis)
-
-        fixed = fix(*tree_map(functools.partial(pick, index), given))
-        return tree_map(functools.partial(pick, self.from_host(places)), state, fixed)
+        pick = functools.partial(self.compile(_pick), backend=self, axis=axis)
+        return pick(self.from_host(places), state, fix(*pick(index, given)))
 
     def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
         """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
@@ -104,6 +98,18 @@ class Control(Arrays):
         rule, a string names the function in the error that differentiating it raises.
         """
         return self.call(fn, *args)
+
+
+def _pick(places: Array, *trees: Any, backend: Arrays, axis: int) -> Any:
+    """The problems at these places, were the trees laid end to end."""
+
+    def take(*parts: Array) -> Array:
+        if parts[0].ndim < -axis or parts[0].shape[axis] == 1:  # all problems share it
+            return parts[0]
+        whole = backend.xp.concat(parts, axis=axis) if parts[1:] else parts[0]
+        return backend.xp.take(whole, places, axis=axis)
+
+    return tree_map(take, *trees)
 
 
 def no_gradient(name: str) -> NotImplementedError:

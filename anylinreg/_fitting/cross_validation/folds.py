@@ -1,61 +1,94 @@
-"""K-fold errors from the statistics of the folds, so that the rows are read once."""
+"""K-fold errors from the statistics of the parts of the rows, which are read once.
 
-import numbers
+As for a fit, the first attempt is the normal equations. Where those are in doubt, and for a
+lasso, each training set is merged from the factors of its parts.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._backends import Array, kernel
+from ..._backends import Array, kernel, surely, tree_map, updated
+from ..._compress.attempt import Goal
 from ..._compress.compressed import Compressed, merge
-from ..._compress.totals import Totals
-from ..._errors import counted
-from ..._inputs.labels import factorize
-from ..._matrix.elementary import joined
-from ..._matrix.rows import Rows
+from ..._compress.pooling import Parts, pooled
+from ..._matrix.precision import Pair
 from ..._model.penalty import Objective
 from ..._model.scoring import compressed_rmse
-from ..._progress import progress_bar
 from ..._solvers.choose import solve_path
-from ..._solvers.exact.inverse import Inverse, invert
+from ..._solvers.exact.inverse import invert
+from ..._solvers.exact.normal import factor_normal_equations
 from ..._solvers.exact.ridge import Found, by_band
+from ..._solvers.solution import Solution
 from ..._tolerances import SCORING_ERROR
 from ..report import warn_if_unconverged
+from .held_out import errors_on
+from .splits import Splits
 
 
-def fold_members(folds: Any, rows: Rows, shuffle: bool, seed: int, index: Any) -> list[Any]:
-    """The rows of each fold, as a slice or as indices."""
-    n = rows.sizes[0]
-    if isinstance(folds, str | float):
-        raise ValueError(f'folds must be a count, an array of labels or "loo"; got {folds!r}.')
-    if not isinstance(folds, numbers.Integral):
-        order, sizes = factorize(folds, "folds", rows, index).members()
-        return list(np.split(order, np.cumsum(sizes)[:-1]))
-    if not 2 <= int(folds) <= n:
-        raise ValueError(
-            f"folds={folds} does not suit {counted(n, 'row')}. Use at least 2, and at most one "
-            "for each row."
-        )
-    if shuffle:
-        dealt = np.random.default_rng(seed).permutation(n)
-        return [np.sort(fold) for fold in np.array_split(dealt, int(folds))]
-    blocks = np.array_split(np.arange(n), int(folds))
-    return [slice(int(block[0]), int(block[-1]) + 1) for block in blocks]
+def quick_errors(
+    parts: Parts, splits: Splits, objective: Objective, grid: np.ndarray, bar: Any
+) -> Array | None:
+    """The summed squared errors of a ridge, (..., g, k); or None if they may not be accurate."""
+    backend, (*batch, _, p, k) = parts.backend, parts.cross.shape
+    step = max(1, backend.batch_bytes // (32 * math.prod(batch) * p * (p + k)))
+    spans = np.split(np.arange(splits.count), range(step, splits.count, step))
+    penalties = backend.from_host(grid[:, None], backend.wide)
+    objective = objective.with_penalty(l2=backend.from_host([[grid.min()] * 2], backend.wide))
+    doubts: list[bool] = []
+
+    def score(some: np.ndarray) -> Array:
+        if any(doubts):
+            return None
+        counts = backend.from_host(splits.counts(some), backend.wide)
+        errors, doubtful = _score(parts, counts, backend.from_host(some), objective, penalties)
+        doubts.append(surely(doubtful))
+        bar.update(len(some))
+        return errors
+
+    with backend.sharing(splits.count * math.prod(parts.cross.shape), p):
+        found = list(backend.map(score, spans))
+    return None if any(doubts) else sum(found[1:], found[0])
 
 
-def fold_errors(
-    parts: Sequence[Compressed], objective: Objective, name: str, grid: np.ndarray, progress: bool
+@kernel
+def _score(parts: Parts, counts: Array, tests: Array, objective: Objective, grid: Array) -> Pair:
+    xp, moments, single = parts.backend.xp, pooled(parts, counts), parts.compressed.single
+    # The error that the parts come with is the same by any route.
+    moments, goal = updated(moments, inherited=0.0), Goal(SCORING_ERROR[single])
+    system, _, doubtful = factor_normal_equations(moments, objective, goal)
+    held = tree_map(lambda stack: xp.take(stack, tests, axis=-3), parts.compressed)
+    errors = errors_on(held, moments.totals, system.inverse, grid, intercept=objective.intercept)
+    counted = held.weight > 0
+    errors = xp.sum(xp.where(counted, errors * held.weight, 0.0), axis=-3)
+    return errors, (doubtful | moments.out_of_range) & counted
+
+
+def careful_errors(
+    parts: Sequence[Compressed],
+    splits: Splits,
+    objective: Objective,
+    name: str,
+    grid: np.ndarray,
+    bar: Any,
 ) -> Array:
-    """The weighted mean squared error, (g, 1, k), of predicting each part from the others."""
-    errors, weight = 0.0, sum(part.weight for part in parts)
-    with progress_bar(progress, total=len(parts), unit="fold") as bar:
-        for train, held in leave_each_out(parts, None):
-            errors = errors + held_out_errors(train, held, objective, name, grid) * (
-                held.weight / weight
-            )
-            bar.update(1)
+    """The summed squared errors, (..., g, k)."""
+    pairs: Iterator[tuple[Compressed, Compressed]] = leave_each_out(parts, None)
+    if splits.train is not None:
+        pairs = ((union(parts, counts), parts[i]) for i, counts in enumerate(splits.train))
+    errors = 0.0
+    for train, held in pairs:
+        if surely(held.weight > 0):
+            errors = errors + held_out_errors(train, held, objective, name, grid) * held.weight
+        bar.update(1)
     return errors
+
+
+def union(parts: Sequence[Compressed], counts: np.ndarray) -> Compressed:
+    return merge(*(parts[i] for i in np.repeat(range(len(parts)), counts.astype(int))))
 
 
 def leave_each_out(
@@ -74,34 +107,24 @@ def leave_each_out(
 def held_out_errors(
     train: Compressed, held: Compressed, objective: Objective, name: str, grid: np.ndarray
 ) -> Array:
-    """The mean squared error on one fold, (g, 1, k)."""
+    """The mean squared error on one test set, (..., g, k)."""
     backend = train.backend
     if name == "l1" or objective.penalty.l1 is not None:
         solution = solve_path(train, objective, name, grid)
         warn_if_unconverged(solution)
-        return compressed_rmse(held, (solution.coef, solution.intercept), solution.anchor) ** 2
-    stacked = objective.with_penalty(l2=backend.from_host(grid[:, None, None], backend.wide))
-    return by_band(partial(_band_errors, train, held, len(grid)), stacked)[0][0]
-
-
-def _band_errors(train: Compressed, held: Compressed, count: int, objective: Objective) -> Found:
-    _, inverse = invert(train, objective, SCORING_ERROR[train.single])
-    return (_ridge_errors(held, train, inverse, intercept=objective.intercept, count=count),), ()
+        return _path_errors(held, solution)
+    column = objective.with_penalty(l2=backend.from_host(grid[:, None], backend.wide))
+    return by_band(partial(_band_errors, train, held, len(grid)), column)[0][0]
 
 
 @kernel
-def _ridge_errors(
-    held: Compressed, train: Totals, inverse: Inverse, *, intercept: bool, count: int
-) -> Array:
-    """Works in the basis of the factorisation, one penalty at a time, and forms no coefficients."""
-    backend, ridge, l2 = held.backend, inverse.ridge, inverse.penalty.l2
-    # One more row stands for the gap between the means, which is the bias of the predictions.
-    x_gap, y_gap = held.x_mean[0], held.y_mean[0]
-    if intercept:
-        x_gap = (x_gap - train.x_mean[0]) + (held.x_mean[1] - train.x_mean[1])
-        y_gap = (y_gap - train.y_mean[0]) + (held.y_mean[1] - train.y_mean[1])
-    X, y = inverse.project(joined([held.factor, x_gap], -2)), joined([held.targets, y_gap], -2)
-    penalties = [None] if l2 is None else [l2[i, ...] for i in range(count)]
-    residuals = (y - ridge.shrunk(X.mT, each).mT @ ridge.rotated for each in penalties)
-    errors = backend.xp.stack([backend.column_dots(r, r) for r in residuals]) + held.leftover**2
-    return backend.xp.broadcast_to(errors, (count, *errors.shape[1:]))
+def _path_errors(held: Compressed, path: Solution) -> Array:
+    errors = compressed_rmse(held, (path.coef, path.intercept), path.anchor) ** 2
+    return held.backend.xp.moveaxis(errors[..., 0, :], 0, -2)
+
+
+def _band_errors(train: Compressed, held: Compressed, count: int, objective: Objective) -> Found:
+    backend, grid = train.backend, objective.penalty.l2
+    _, inverse = invert(train, objective, SCORING_ERROR[train.single])
+    grid = backend.full((count, 1), 0.0, backend.wide) if grid is None else grid
+    return (errors_on(held, train, inverse, grid, intercept=objective.intercept),), ()

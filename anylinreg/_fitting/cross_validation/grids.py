@@ -4,33 +4,79 @@ import math
 
 import numpy as np
 
-from ..._backends import epsilon
+from ..._backends import Array, backend_of, epsilon, kernel, tree_map, updated
 from ..._compress.compressed import Compressed
+from ..._compress.totals import column_noise, only_totals
+from ..._matrix.elementary import joined
+from ..._matrix.precision import Pair
+from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective
-from ..._solvers.small import small_problem
 
 
-def automatic_grid(compressed: Compressed, objective: Objective, name: str) -> np.ndarray:
-    """An ascending grid, from too light to matter to heavy enough to zero every coefficient."""
-    backend = compressed.backend
-    xp = backend.xp
-    problem = small_problem(compressed, objective.with_penalty(**{name: compressed.eps}))
-    metric = problem.metric
-    X, varies = problem.X / metric, ~backend.to_host(problem.constant)
-    if not varies.any():
+def automatic_grid(
+    parts: Compressed, counts: np.ndarray, objective: Objective, name: str
+) -> np.ndarray:
+    """An ascending grid, from too light to matter to heavy enough to zero every coefficient.
+
+    It is for the union of so many of each part along the last leading axis, and serves all the
+    problems along the others.
+    """
+    backend = parts.backend
+    found = _scales(parts, backend.from_host(counts, backend.wide), objective, name=name)
+    widths, *found = (backend.to_host(values).astype(np.float64) for values in found)
+    if not widths.any():
         return np.ones(1)
-    narrowest = backend.to_host(problem.spread / metric)[varies].astype(np.float64).min()
-    wide = X.shape[-2] < X.shape[-1]
+    narrowest = widths[widths > 0].min()
     if name == "l1":
-        heaviest = 2 * float(xp.max(xp.abs(backend.inner(X, problem.y)))) or 1.0
+        slopes, sizes, rows = found
+        heaviest = 2 * slopes.max() or 1.0
         # The lightest must let the narrowest column into the fit of the narrowest target.
-        sizes = backend.to_host(backend.column_norms(problem.y)).astype(np.float64)
         reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
+        wide = rows.max() - objective.intercept < widths.shape[-1]
         lightest = min(heaviest, reach) * (1e-2 if wide else 1e-4)
         count = np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
         return np.geomspace(lightest, heaviest, count)
-    # l2 halves the part of the fit along a direction whose variance it equals.
-    variances = backend.to_host(xp.linalg.eigvalsh(X @ X.mT)).astype(np.float64)
-    real = variances[variances > 100 * epsilon(backend.wide) * variances.max()]
+    return ridge_grid(found[0], narrowest, epsilon(backend.wide))
+
+
+def ridge_grid(variances: np.ndarray, narrowest: float, eps: float) -> np.ndarray:
+    """l2 halves the part of the fit along a direction whose variance it equals."""
+    real = variances[variances > 100 * eps * variances.max(axis=-1, keepdims=True)]
     low, high = 1e-6 * min(real.min(), narrowest**2), 1e3 * real.max()
     return np.geomspace(low, high, min(64, math.ceil(3 * math.log10(high / low))))
+
+
+@kernel
+def _scales(parts: Compressed, counts: Array, objective: Objective, *, name: str) -> Arrays:
+    """In the units of the penalty: the spread of each column that varies, and else 0. Then for l2,
+    the variances along the principal axes; for l1, the slopes at zero, y's size and the rows."""
+    backend, xp = parts.backend, parts.backend.xp
+    weights = parts.weight * counts[:, None, None]
+    shares = weights / backend.safe_divisor(xp.sum(weights, axis=-3, keepdims=True))
+    (X, x_mean), (y, _) = (
+        _all_rows(rows, mean, shares, objective.intercept)
+        for rows, mean in ((parts.factor, parts.x_mean), (parts.targets, parts.y_mean))
+    )
+    spread, totals = (
+        backend.column_norms(X),
+        tree_map(lambda v: v[..., 0, :, :], only_totals(parts)),
+    )
+    _, constant = column_noise(
+        updated(totals, x_mean=(x_mean, x_mean)), spread, objective.intercept
+    )
+    shrink = objective.with_penalty(**{name: spread}).penalty.resolved(spread, constant).reach(name)
+    X, widths = X * shrink, xp.where(constant, 0.0, spread * shrink)
+    if name == "l2":
+        return widths, xp.linalg.eigvalsh(X @ X.mT if X.shape[-2] < X.shape[-1] else X.mT @ X)
+    leftover = backend.column_norms((parts.leftover * xp.sqrt(shares))[..., 0, :])
+    rows = xp.sum(parts.count[0] * counts[:, None, None], axis=-3)
+    return widths, xp.abs(backend.inner(X, y)), xp.hypot(backend.column_norms(y), leftover), rows
+
+
+def _all_rows(rows: Array, mean: Pair, shares: Array, centred: bool) -> Pair:
+    """A few rows with the covariance of the union, and its mean."""
+    xp = backend_of(rows).xp
+    centre = xp.sum(shares * mean[0], axis=-3, keepdims=True)
+    gaps = (mean[0] - centre * float(centred)) + mean[1]
+    rows = joined([rows, gaps], -2) * xp.sqrt(shares)
+    return xp.reshape(rows, (*rows.shape[:-3], -1, rows.shape[-1])), centre[..., 0, :, :]

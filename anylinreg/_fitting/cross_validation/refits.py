@@ -107,5 +107,5 @@ def refit(
     for train, held in leave_each_out(alone, compress_strictly(rest)):
         penalties = grid * (backend.to_host(total.weight / train.weight).item() if fixed else 1)
         found = held_out_errors(train, held, objective, "l2", penalties)
-        errors = errors + found * (held.weight / total.weight)
+        errors = errors + found[:, None, :] * (held.weight / total.weight)
     return rest, errors

@@ -127,7 +127,7 @@ def _terrain(
     working = reference = on_compressed(compressed, problem, standard, penalty)
     if not settings.standardize:
         p, k = problem.X.shape[-1], problem.y.shape[-1]
-        coordinates = raw_coordinates(backend, data.batch, p, k, objective.intercept)
+        coordinates = raw_coordinates(backend, compressed.batch, p, k, objective.intercept)
         working = on_compressed(compressed, problem, coordinates, penalty)
     landscape = (
         on_rows(data, coordinates, penalty, settings.standardize) if settings.on_rows else working

@@ -46,7 +46,7 @@ def descend(
     needs_survey = settings.tol is not None or settings.standardize or objective.penalty.scaled
     blind = settings.on_rows and settings.rate is not None and not needs_survey
     found = None if blind else survey(data, objective)
-    plan = make_plan(settings, data, objective, found)
+    plan = make_plan(settings, data if settings.on_rows else None, objective, found)
     if plan.landscape.X is None and isinstance(data, Rows):
         plan = updated(plan, landscape=updated(plan.landscape, X=data.X.dense().values))
     log.debug("%s on %s", type(plan.rule).__name__, "the rows" if settings.on_rows else "a factor")
@@ -95,10 +95,15 @@ def _run(
         while backend.any(state.verdict.running):
             state, seen = run(plan, state, epochs=size, keep_path=keep_path)
             done = int(state.verdict.epoch) + 1 - count
-            stretches.append(tree_map(operator.itemgetter((slice(done), ...)), seen))
+            stretches.append(seen if done == size else _first(seen[0], seen, count=done))
             bar.update(done - (count == 0))
             count += done
     return state, tuple(stretches), count - 1
+
+
+@kernel
+def _first(like: Array, seen: Arrays, *, count: int) -> Arrays:
+    return tree_map(operator.itemgetter((slice(count), ...)), seen)
 
 
 @kernel

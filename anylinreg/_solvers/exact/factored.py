@@ -51,7 +51,7 @@ def solve_factored(
     with source.sharing() if isinstance(source, Rows) else nullcontext():
         found = by_band(partial(_solve_band, compressed, source, polish), objective)
     (estimate,), (system,) = found
-    return conclude((system, estimate))
+    return conclude(system, estimate)
 
 
 def _solve_band(

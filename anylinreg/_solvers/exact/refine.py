@@ -153,9 +153,9 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
     return Estimate(*kept, usable & rough, estimate.amplification)
 
 
-def conclude(fit: Fit) -> Solution:
-    (system, estimate), inverse = fit, fit[0].inverse
-    line = estimate.coef, estimate.intercept
+@kernel
+def conclude(system: System, estimate: Estimate) -> Solution:
+    inverse, line = system.inverse, (estimate.coef, estimate.intercept)
     solution = solution_of(system.totals, line, system.y_size, intercept=system.intercept)
     facts = {"rank": inverse.rank, "involved": inverse.involved, "residual": estimate.residual}
     return updated(solution, statistics=system.totals, **facts)

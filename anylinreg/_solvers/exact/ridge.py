@@ -87,6 +87,19 @@ def _by_svd(rows: Array, l2: Array) -> Arrays:
     return values, turn.mT, error
 
 
+def ridge_of_gram(gram: Array, cross: Array, least: Array) -> RidgeBasis:
+    """For every penalty from `least` up, with a metric of 1, from the eigenvectors of XᵀX.
+
+    It is the quickest way, and has the error of the penalised normal equations.
+    """
+    backend = backend_of(gram)
+    values, vectors = backend.xp.linalg.eigh(finite_part(gram))
+    values = backend.xp.maximum(values[..., None], 0.0) + least
+    stiffness = 1 / backend.xp.sqrt(values)
+    basis, error = vectors * stiffness.mT, values[..., -1:, :] / values[..., :1, :]
+    return RidgeBasis(basis, basis.mT @ cross, stiffness, least, 4 * epsilon(gram.dtype) * error)
+
+
 def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
     """Number the bands of like sizes, from 0; a penalty of zero is in band -1."""
     decades = BAND_DECADES[backend.wide == backend.xp.float32]

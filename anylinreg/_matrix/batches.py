@@ -1,0 +1,62 @@
+"""Hand a solver its problems in the sizes that suit the device."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from .._backends import Array, kernel, leaves, tree_map, updated
+from .._tolerances import LEAST_PADDED_ROWS, PADDED_VALUES
+from .elementary import joined, with_zero_rows
+from .rows import Rows
+
+T = TypeVar("T")
+
+
+def in_chunks(solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
+    """`solve(rows, *shared)`: on each device its own problems, and a few at a time, so that they
+    stay in cache. `shared` holds records, whose arrays have all the leading axes or none."""
+    backend, batch = rows.backend, rows.batch
+    if backend.compiles:
+        if batch and backend.shards(rows.y.values, guess=True) > 1:
+            return backend.on_shards(partial(in_chunks, solve), rows, *shared)
+        rows = _rounded_up(rows)
+    chunks = min(batch[0], math.ceil(rows.values * 8 / backend.batch_bytes)) if batch else 1
+    with rows.sharing():
+        if chunks <= 1 or backend.is_traced(rows.y.values):  # each would be compiled anew
+            return solve(rows, *shared)
+        step = math.ceil(batch[0] / chunks)
+        spans = [slice(start, min(start + step, batch[0])) for start in range(0, batch[0], step)]
+        return joined(list(backend.map(partial(_solve_span, solve, rows, shared), spans)), 0)
+
+
+def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
+    def own(array: Array) -> Array:
+        return (
+            array[span, ...] if array.ndim > len(rows.batch) + 1 and array.shape[0] > 1 else array
+        )
+
+    return solve(tree_map(own, rows), *tree_map(own, shared))
+
+
+def _rounded_up(rows: Rows) -> Rows:
+    """A small, tall problem with rows of weight 0 added, so that many sizes share one program."""
+    backend, (n, p, _) = rows.backend, rows.sizes
+    size = max(LEAST_PADDED_ROWS, 1 << (n - 1).bit_length())
+    if n - 1 <= p or rows.values * size > PADDED_VALUES * n or rows.X.large or rows.y.large:
+        return rows
+    if any(backend.is_traced(array) or backend.shards(array) > 1 for array in leaves(rows)):
+        return rows
+    return _padded(rows, size=size)
+
+
+@kernel
+def _padded(rows: Rows, *, size: int) -> Rows:
+    backend, weights, unit = rows.backend, rows.weights, rows.weight_unit
+    if weights is None:
+        weights, unit = (
+            backend.full((*rows.batch, m, 1), 1.0, backend.wide) for m in (rows.sizes[0], 1)
+        )
+    X, y, weights = tree_map(partial(with_zero_rows, size=size), (rows.X, rows.y, weights))
+    weights = backend.cast(weights, backend.wide)
+    return updated(rows, X=X, y=y, weights=weights, weight_unit=unit, has_zero_weights=True)

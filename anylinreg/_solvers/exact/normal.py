@@ -1,0 +1,106 @@
+"""The normal equations, `(covariance + ridge) @ coef = cross`, and how far they can be trusted.
+
+Nothing here branches on a value, so a GPU need not wait, and JAX has little to compile.
+"""
+
+from ..._backends import Array, Record, epsilon, updated
+from ..._compress.attempt import Goal, read_factor
+from ..._compress.moments import Moments, inflation, summation_noise
+from ..._compress.totals import column_noise
+from ..._matrix.elementary import count_true, root
+from ..._matrix.factoring import cholesky
+from ..._model.penalty import Objective, Penalty
+from .inverse import Inverse
+from .refine import Fit, System, judge
+from .ridge import RidgeBasis, ridge_of_gram
+
+
+class Trial(Record):
+    """A fit by the normal equations."""
+
+    doubtful: Array
+    """(..., 1, 1): where refinement could not repair it."""
+    fit: Fit
+
+
+def normal_equations(moments: Moments, objective: Objective, goal: Goal) -> Trial:
+    system, residual, doubtful = factor_normal_equations(moments, objective, goal)
+    return Trial(doubtful, (system, judge(system, system.inverse.coef(), residual, goal.polish)))
+
+
+def factor_normal_equations(
+    moments: Moments, objective: Objective, goal: Goal
+) -> tuple[System, Array, Array]:
+    """The system; the size of its residuals, or with a ridge a bound on that; and where it misses
+    the goal."""
+    backend, totals = moments.backend, moments.totals
+    xp, plain = backend.xp, moments if objective.intercept else _about_zero(moments)
+    spread = xp.sqrt(plain.x_variance)
+    noise, constant = column_noise(totals, spread, objective.intercept)
+    penalty = objective.penalty.resolved(spread, constant)
+
+    if penalty.l2 is None:
+        gram = cholesky(moments.covariance, moments.x_variance)
+        variances = gram.variances()
+        amplification = gram.amplification(variances, goal.sharpen)
+        totals, y_size, failed, off_centre = read_factor(moments, gram, amplification, goal, spread)
+        ridge, residual, error = (
+            RidgeBasis(gram.inverse, totals.targets),
+            totals.leftover,
+            totals.error,
+        )
+        doubtful = failed | off_centre
+    else:
+        factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
+        ridge, spread, variances, amplification = factor(plain, penalty, goal)
+        residual = y_size = xp.sqrt(plain.y_variance)
+        error = summation_noise(moments.dtype, moments.length) * amplification
+        error = error * inflation(moments, moments.y_variance) + moments.inherited
+        if ridge.error is None:
+            residual = root(plain.y_variance - backend.column_dots(ridge.rotated, ridge.rotated))
+        else:
+            error = error + ridge.error
+        doubtful = ~(error <= goal.factor)
+    # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
+    doubtful = doubtful | (xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1)
+
+    error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0
+    inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
+    system = System(spread, y_size, totals, inverse, objective.intercept)
+    return system, residual, doubtful & totals.usable
+
+
+def _about_zero(moments: Moments) -> Moments:
+    x, y = moments.totals.x_mean[0], moments.totals.y_mean[0]
+    return updated(
+        moments,
+        covariance=moments.covariance + moments.backend.inner(x, x),
+        cross=moments.cross + x.mT * y,
+        x_variance=moments.x_variance + x * x,
+        y_variance=moments.y_variance + y * y,
+    )
+
+
+_Factored = tuple[RidgeBasis, Array, Array, Array]
+"""The basis; the roots of the diagonal of H, and the diagonal of its inverse; the amplification."""
+
+
+def _one_ridge(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
+    gram = cholesky(moments.covariance, moments.x_variance + penalty.ridge_diagonal())
+    ridge, variances = RidgeBasis(gram.inverse, gram.inverse.mT @ moments.cross), gram.variances()
+    return ridge, gram.diagonal**0.5, variances, gram.amplification(variances, goal.sharpen)
+
+
+def _several_ridges(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
+    backend, metric = moments.backend, penalty.metric
+    xp, least = backend.xp, backend.xp.min(penalty.l2, axis=-1, keepdims=True)
+    gram = backend.with_diagonal(moments.covariance / metric, moments.x_variance / metric)
+    ridge = ridge_of_gram(gram / metric.mT, moments.cross / metric.mT, least)
+    rows, diagonal = ridge.basis.mT / metric, moments.x_variance + least * metric * metric
+    variances = backend.column_dots(rows, rows)
+    # The first column of the basis is the longest.
+    by_length = (
+        xp.max(diagonal / metric**2, axis=-1, keepdims=True) * ridge.stiffness[..., :1, :] ** 2
+    )
+    amplification = xp.minimum(xp.sum(variances * diagonal, axis=-1, keepdims=True), by_length)
+    return updated(ridge, basis=rows.mT), xp.sqrt(diagonal), variances, amplification
