@@ -80,7 +80,8 @@ RIDGE_ERROR = ByDtype(1e-3, 0.1)
 SHARPEN_COLUMNS, SHARPEN_ABOVE = 12, 256
 """The cheap bound on an inverse is up to √p too high. From here, a closer one repays a product."""
 CHOLESKY_COLUMNS = 32
-"""Below this, a CPU's QR of a small problem is as fast as its Cholesky factor."""
+"""Below this, a CPU's QR of a small problem is as fast as its Cholesky factor. Up to four times as
+many, it is the quicker to compile."""
 CHOLESKY_AMPLIFICATION = ByDtype(1024, 16)
 """Up to this, by the dtype of the matrix, that factor is as good as the QR."""
 GRAM_ROUNDINGS = 1000

@@ -1,5 +1,6 @@
 """JAX's first calls, each in a fresh process; and fits under vmap, grad and autograd."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -99,10 +100,12 @@ def training_steps(bench):
             def step(solve, X=X, y=y):
                 return torch.autograd.grad(solve(X, y).square().sum(), X)[0]
 
-            peers = {"by hand": lambda: step(lambda X, y: ridge_by_hand(torch, X, y))}
+            peers = {"by hand": functools.partial(step, functools.partial(ridge_by_hand, torch))}
             right = peers["by hand"]().numpy(force=True)
             name = f"training step, {' × '.join(map(str, shape))}"
-            bench.compare(f"{name}, torch", lambda: step(ridge), peers, right=right, tol=1e-4)
+            bench.compare(
+                f"{name}, torch", functools.partial(step, ridge), peers, right=right, tol=1e-4
+            )
         with bench.on("jax", "float32") as move:
             X, y = map(move, data)
             ours, theirs = (
@@ -120,7 +123,7 @@ def tall(bench):
     from sklearn.linear_model import Ridge
 
     gram = jax.jit(lambda X: X.T @ X)
-    for condition, offset in [(1, 0), (1, 3), (30, 0), (300, 3)]:
+    for condition, offset in [(1, 0), (1, 3), (10, 0), (300, 3)]:
         name = f"700,000 × 90, jax float32, condition {condition}, offset {offset}"
         if not bench.wants(name):
             continue

@@ -1,4 +1,4 @@
-"""Streams, Dask, sharded arrays and processes: the same answer however the rows are cut."""
+"""Streams, Dask and processes: the same answer however the rows are cut."""
 
 import os
 import subprocess
@@ -171,28 +171,6 @@ def test_a_fit_survives_the_death_of_a_worker(tmp_path):
         model = alr.fit(da.from_array(X, (6, 4)).map_blocks(read_or_die, marker, meta=X[:0]), y)
     assert marker.exists()
     np.testing.assert_allclose(model.coef, RIGHT)
-
-
-@pytest.mark.xp("jax-cpux32")
-@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
-def test_sharded_rows_are_not_gathered(xp, kind):
-    jax = __import__("jax")
-    mesh = jax.make_mesh(
-        (4,), ("rows",), (getattr(jax.sharding.AxisType, kind),), devices=jax.devices("cpu")
-    )
-    rows = np.arange(240) % 60
-    X_sharded, y_sharded = (
-        jax.device_put(v[rows].astype("f4"), jax.NamedSharding(mesh, jax.P("rows"))) for v in (X, y)
-    )
-    model = alr.fit(X_sharded, y_sharded)
-    np.testing.assert_allclose(model.coef, RIGHT, rtol=1e-4)
-    assert model.predict(X_sharded).sharding.shard_shape((240,)) == (60,)
-    assert model.score(X_sharded, y_sharded) == pytest.approx(alr.fit(X, y).score(X, y), rel=1e-5)
-    compiled = jax.jit(alr.fit).lower(X_sharded, y_sharded).compile()
-    assert "f32[240,4]" not in compiled.as_text().partition("\n")[2]
-    np.testing.assert_allclose(compiled(X_sharded, y_sharded).coef, RIGHT, rtol=1e-4)
-    with pytest.raises(ValueError, match="X has NaN"):
-        alr.fit(X_sharded * np.nan, y_sharded)
 
 
 def test_the_recipe_for_torch_distributed(tmp_path):

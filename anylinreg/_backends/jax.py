@@ -59,7 +59,7 @@ class Jax(Backend):
 
     block_bytes = 1 << 22
     batch_bytes = 1 << 25
-    gram_leaves = 8
+    gram_leaves = 2
     size_growth = 4.0  # each size is compiled anew
     compiles = True
 

@@ -14,16 +14,19 @@ STATIC = {"static": True}
 RECORDS: dict[type, frozenset[str]] = {}
 """Each record class, with the names of its static fields."""
 
+_CHILDREN: dict[type, tuple[str, ...]] = {}
+"""Likewise, with those of the others."""
+
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass, and a pytree in the libraries that have them."""
     made: Any = cls
-    if "__dataclass_fields__" not in vars(
-        cls
-    ):  # arrays have no plain equality, so by default records have none
+    # Arrays have no plain equality, so by default records have none.
+    if "__dataclass_fields__" not in vars(cls):
         made = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
     RECORDS[made] = frozenset(f.name for f in fields(made) if f.metadata.get("static"))
+    _CHILDREN[made] = tuple(sorted(f.name for f in fields(made) if f.name not in RECORDS[made]))
     return made
 
 
@@ -65,16 +68,25 @@ def tree_map(fn: Callable[..., Array], tree: T, *others: Any) -> T:
         return tuple([tree_map(fn, *group) for group in zip(node, *others, strict=True)])  # type: ignore[return-value]
     if kind not in RECORDS:
         return fn(node, *others)
-    new = updated(tree)
-    for name in sorted(vars(node).keys() - RECORDS[kind]):
-        vars(new)[name] = tree_map(fn, *[vars(each)[name] for each in (node, *others)])
+    new, state = object.__new__(kind), vars(node).copy()
+    for name in _CHILDREN[kind]:
+        if (child := state[name]) is not None:
+            state[name] = tree_map(fn, child, *[getattr(o, name) for o in others] if others else ())
+    vars(new).update(state)
     return new
 
 
 def leaves(tree: Any) -> list[Array]:
     """The arrays of nested records and tuples, in the order that `tree_map` visits them."""
-    found: list[Array] = []
-    tree_map(found.append, tree)
+    found, waiting = [], [tree]
+    while waiting:
+        node = waiting.pop()
+        if (kind := type(node)) is tuple:
+            waiting += node[::-1]
+        elif kind in _CHILDREN:
+            waiting += map(vars(node).get, _CHILDREN[kind][::-1])
+        elif not (node is None or kind is float or kind is int):
+            found.append(node)
     return found
 
 

@@ -113,7 +113,7 @@ class Torch(Backend):
         return bool(_AnyAcrossMaps.apply(flags) if self.is_traced(flags) else flags.any())
 
     def inner(self, a: Array, b: Array) -> Array:
-        if a is not b or a.shape[-1] < 64 or not self.on_host:
+        if a is not b or a.shape[-1] < 64 or a.shape[-2] < 512 or not self.on_host:
             return super().inner(a, b)
         # torch has no symmetric product, but a quarter of this one mirrors another.
         half = a.shape[-1] // 32 * 16

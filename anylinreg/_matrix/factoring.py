@@ -112,7 +112,7 @@ def triangular(X: Array, y: Array, leftover: Array) -> Triangle:
     backend, (m, p) = backend_of(X), X.shape[-2:]
     if m < p:
         return X, y, leftover
-    if p < CHOLESKY_COLUMNS and backend.on_host:
+    if backend.on_host and p < CHOLESKY_COLUMNS * (1 + 3 * backend.compiles):
         return _by_reflections(X, y, leftover)
     found, rough = _by_cholesky(X, y, leftover)
     return backend.apply_where(rough, _by_reflections, found, X, y, leftover)

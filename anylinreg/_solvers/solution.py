@@ -1,5 +1,7 @@
 """What every solver returns."""
 
+from typing import ClassVar
+
 from .._backends import Array, Record, kernel, updated
 from .._compress.totals import Line, Totals
 from .._matrix.precision import Pair
@@ -12,6 +14,8 @@ from .._tolerances import EVIDENCE_COPIES, EVIDENCE_VALUES
 
 class Solution(Record):
     """What a solver found, in canonical shapes."""
+
+    differentiable: ClassVar[tuple[str, ...]] = "coef", "intercept"
 
     coef: Array
     intercept: Array

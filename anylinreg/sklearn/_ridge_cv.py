@@ -6,9 +6,10 @@ import functools
 from typing import Any, Self
 
 import numpy as np
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 
-from .._backends import Array, ArrayLike
+from .._backends import NUMPY, Array, ArrayLike, backend_of
 from .._compress.sources import compress_problem
 from .._fitting.cross_validation.leave_one_out import leave_one_out
 from .._fitting.request import read_request
@@ -16,6 +17,16 @@ from .._inputs.problem import Problem
 from .._solvers.choose import solve_squared
 from ._base import Linear, read_alpha, total_weight
 from ._exact import Ridge
+
+
+class _RidgeForHost(Ridge):
+    """scikit-learn's scorers work on NumPy, so its predictions go there. X stays on its device."""
+
+    def predict(self, X: ArrayLike) -> Array:
+        return backend_of(X).to_host(super().predict(X))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        return r2_score(y, self.predict(X), sample_weight=sample_weight)
 
 
 class RidgeCV(Linear):
@@ -77,9 +88,11 @@ class RidgeCV(Linear):
         alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
         if self.cv is None:
             return self._leave_one_out(X, y, weights, alphas, total)
-        ridge, grid = Ridge(fit_intercept=self.fit_intercept), {"alpha": alphas}
+        backend, grid = backend_of(X), {"alpha": alphas}
+        ridge = (Ridge if backend is NUMPY else _RidgeForHost)(fit_intercept=self.fit_intercept)
         search = GridSearchCV(ridge, grid, cv=self.cv, scoring=self.scoring, error_score="raise")
-        search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+        options = {} if weights is None else {"sample_weight": backend.to_host(weights)}
+        search.fit(X, backend.to_host(y), **options)
         self.alpha_, self.best_score_ = search.best_estimator_.alpha, search.best_score_
         return self._present(search.best_estimator_.model_)
 

@@ -94,7 +94,8 @@ class Control(Arrays):
     def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         """`call`, hidden from autodiff, which is given `gradient` instead.
 
-        `gradient(args, result, cotangent)` returns one tree like `args`. Where there is no
+        `gradient(args, result, cotangent)` returns one tree like `args`, and reads the fields of
+        the cotangent that `result.differentiable` names. Where there is no
         rule, a string names the function in the error that differentiating it raises.
         """
         return self.call(fn, *args)

@@ -119,7 +119,7 @@ def _adjoint(
     start = _solve(hessian, penalty, pull), hessian.error
     seen, _ = backend.loop(lambda at: at[1] > COEF_ERROR[single], step, start, MAX_REFINEMENTS)
     deficient, idle = hessian.rank < pull.shape[-2], partial(_idle, rows, hessian, penalty, pull)
-    return _Adjoint(seen, backend.unless_none(deficient, idle, 0 * seen), hessian.metric)
+    return _Adjoint(seen, backend.when(deficient, idle, 0 * seen), hessian.metric)
 
 
 def _solve(hessian: Factor, penalty: Penalty, sides: Array) -> Array:
