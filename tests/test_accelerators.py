@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import re
 import sys
 import types
 from unittest import mock
@@ -67,7 +68,8 @@ SHAPES = [(1000, 20), (8000, 100), (50_000, 256), (2000, 128, 16)]
 def test_a_fit_launches_little_and_seldom_waits(xp, shape, l2):
     X, y = gaussian(*shape)
     work = Recorded(lambda: alr.fit(X, y, l2=l2))
-    assert work.operations <= 220
+    # Without a penalty, many rows get a pilot fit, to keep the digits of the residual variance.
+    assert work.operations <= (255 if shape[0] > 16_000 and not l2 else 220)
     assert work.reads <= 3
     xp.close(work.result.coef, alr.fit(X.double().numpy(), y.numpy(), l2=l2).coef)
 
@@ -111,10 +113,12 @@ def test_nor_is_one_of_jax(xp):
 )
 def test_only_rough_problems_get_an_svd_or_qr(xp, options):
     X, y = gaussian(50, 300, 40)
-    assert Recorded(lambda: alr.fit(X, y, **options)).matrices("svd", "qr") == []
+    assert Recorded(lambda: alr.fit(X, y, **options)).matrices("linalg_svd", "linalg_qr") == []
     if "solver" not in options:
         X[7, :, 0] = X[7, :, 1] + 1e-4 * X[7, :, 0]
-        assert set(Recorded(lambda: alr.fit(X, y, **options)).matrices("svd", "qr")) <= {1}
+        assert set(
+            Recorded(lambda: alr.fit(X, y, **options)).matrices("linalg_svd", "linalg_qr")
+        ) <= {1}
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps", "xpu"])
@@ -190,7 +194,7 @@ def cupy(monkeypatch):
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.delitem(sys.modules, "anylinreg._backends.cupy", raising=False)
     shims = importlib.import_module("anylinreg._backends.cupy")
-    with mock.patch("anylinreg._backends.dispatch._shims", lambda _: shims):
+    with mock.patch("anylinreg._backends.dispatch._shims", return_value=shims):
         yield module
     del sys.modules["anylinreg._backends.cupy"]
 
@@ -205,3 +209,18 @@ def test_cupy_makes_arrays_beside_the_data(xp, cupy, monkeypatch):
     cupy.__version__ = "13.6.0"
     with pytest.raises(ImportError, match="CuPy 14"):
         backend_for(cupy)
+
+
+def test_the_report_on_a_gpu(xp, monkeypatch, capsys):
+    from anylinreg import __main__ as command
+
+    monkeypatch.setattr(command, "installed_backends", lambda: [("torch cpu", backend_for(torch))])
+    command.check_gpus(share=0.001)
+    report = capsys.readouterr().out
+    assert re.search(r"clustered errors +\de-0\d +\de-1\d\n", report)
+    assert re.search(r"10,000 × 256( +[\d.]+){3}\n100 × 128 × 16( +[\d.]+){3}", report)
+
+    monkeypatch.setattr(Torch, "sum_by_label", mock.Mock(side_effect=RuntimeError("no kernel")))
+    with pytest.raises(SystemExit, match="Some checks failed"):
+        command.check_gpus(share=0.001)
+    assert "FAILED: RuntimeError: no kernel" in capsys.readouterr().out

@@ -45,9 +45,8 @@ def test_one_more_row_compiles_no_solver(xp, call):
     data = tuple(map(xp, problem(201)))
     with compiled() as names:
         call(*data)
-    assert set(names) <= {
-        f"jit({name})" for name in ("as_column", "_padded", "_gathered", "_first")
-    }
+    small = ("as_column", "_padded", "_gathered", "_first", "_history", "_shape_history")
+    assert set(names) <= {f"jit({name})" for name in small}
 
 
 @on_host_devices

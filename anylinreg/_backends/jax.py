@@ -74,6 +74,9 @@ class Jax(Backend):
             return "jax"
         return f"jax on {', '.join(sorted(map(str, array.devices())))}"
 
+    def hardware(self) -> str:
+        return self.device.device_kind
+
     @property
     def wide(self) -> DType:
         return jnp.float64 if jax.config.jax_enable_x64 else jnp.float32
@@ -118,6 +121,9 @@ class Jax(Backend):
     def invert_upper(self, matrix: Array) -> Array:
         identity = jnp.broadcast_to(self.eye(matrix.shape[-1], matrix.dtype), matrix.shape)
         return jax_linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
+
+    def library_lstsq(self, X: Array, y: Array) -> Array:
+        return _lstsq(X, y)
 
     def qr_r(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")
@@ -280,6 +286,11 @@ class Jax(Backend):
         like = jax.eval_shape(fn, *cut_rows(arrays, 0, rows))
         out = jax.tree.map(lambda a: jnp.zeros((*a.shape[:-2], n, a.shape[-1]), a.dtype), like)
         return lax.fori_loop(0, math.ceil(n / rows), fill, out)
+
+
+_lstsq = jax.jit(
+    jnp.vectorize(lambda X, y: jnp.linalg.lstsq(X, y)[0], signature="(n,p),(n,k)->(p,k)")
+)
 
 
 def _block(arrays: Blocks, start: Array, rows: int) -> list[Array | None]:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import find_top_trace
 
+from .jax_shards import automatically_traced, explicit_trace
+
 T = TypeVar("T")
 
 MOST_PROGRAMS = 256
@@ -62,6 +64,8 @@ def run(fn: Callable[..., T], target: str, *args: Any, **static: Any) -> T:
     if jitted is None:
         with _lock:
             jitted = _jitted[key] = _Jitted(fn, target, hasty)
+    if not alone and (first := explicit_trace(jax.tree.leaves(args))) is not None:
+        return automatically_traced(first, functools.partial(jitted.run, **static), *args)
     return jitted.run(*args, **static)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -52,10 +52,6 @@ def on_problems(fn: Callable[..., T], *args: Any) -> T:
 
 def _map(fn: Callable[..., T], args: tuple[Any, ...], specs: Any, out: PartitionSpec) -> T:
     mesh = _sharding(jax.tree.leaves(args)[0]).mesh
-    if mesh.explicit_axes:
-        args = jax.tree.map(
-            lambda a, s: jax.sharding.reshard(a, NamedSharding(mesh, s)), args, specs
-        )
     return jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)(*args)
 
 
@@ -66,6 +62,28 @@ def automatically(mesh: Mesh, fn: Callable[..., T], *args: Any) -> T:
     with jax.set_mesh(automatic):
         found = fn(*args)
     return jax.tree.map(functools.partial(_relabelled, mesh), found)
+
+
+def explicit_trace(arrays: Sequence[Array]) -> Array | None:
+    """The first of the arrays that a trace sees spread over an explicit mesh."""
+    return next(
+        (a for a in arrays if isinstance(a, Tracer) and any(jax.typeof(a).sharding.spec)), None
+    )
+
+
+def automatically_traced(first: Array, fn: Callable[..., T], *args: Any) -> T:
+    """`automatically`, under a trace. Results as long as `first` are spread as it is."""
+    mesh, spread = _sharding(first).mesh, PartitionSpec(_first_axes(first, guess=False) or None)
+
+    def placed(result: Any) -> NamedSharding:
+        return NamedSharding(
+            mesh, spread if result.shape[:1] == first.shape[:1] else PartitionSpec()
+        )
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        whole = jax.sharding.auto_axes(fn, out_sharding=NamedSharding(mesh, PartitionSpec()))
+        places = jax.tree.map(placed, jax.eval_shape(whole, *args))
+        return jax.sharding.auto_axes(fn, out_sharding=places)(*args)
 
 
 def _relabelled(mesh: Mesh, array: Any) -> Any:

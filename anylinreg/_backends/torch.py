@@ -1,8 +1,10 @@
 """PyTorch: its own linear algebra, and shelter from autocast and TF32."""
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -37,6 +39,8 @@ _DIRECT = {
 """In place of wrappers and compound operations, which slow a small fit."""
 
 
+_narrowed = contextvars.ContextVar("narrowed", default=False)
+
 _NOT_ON_MPS = "eigh", "eigvalsh", "qr", "svd", "svdvals"
 """Missing on Apple's GPUs, or too costly in memory there."""
 
@@ -63,8 +67,26 @@ class Torch(Backend):
         if device.type != "cpu":
             vars(self).update(ACCELERATOR)
 
-    @functools.cached_property
+    def hardware(self) -> str:
+        if self.device.type != "cuda":
+            return str(self.device)
+        precision = torch.backends.cuda.matmul.fp32_precision
+        return f"{torch.cuda.get_device_name(self.device)}, fp32_precision={precision}"
+
+    @property
     def wide(self) -> DType:
+        return torch.float32 if _narrowed.get() else self._widest
+
+    @contextlib.contextmanager
+    def narrowed(self) -> Iterator[None]:
+        before = _narrowed.set(self.product_dtype(torch.float32) == torch.float32)
+        try:
+            yield
+        finally:
+            _narrowed.reset(before)
+
+    @functools.cached_property
+    def _widest(self) -> DType:
         kind = self.device.type
         lacks = kind == "mps" or (
             kind == "xpu" and not torch.xpu.get_device_properties(self.device).has_fp64
@@ -150,6 +172,9 @@ class Torch(Backend):
 
     def less_outer(self, matrix: Array, a: Array, b: Array) -> Array:
         return torch.addcmul(matrix, a.mT, b, value=-1)
+
+    def finite_part(self, values: Array) -> Array:
+        return values.nan_to_num(0.0, 0.0, 0.0)
 
     def safe_divisor(self, values: Array) -> Array:
         return values + values.logical_not()

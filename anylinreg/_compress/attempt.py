@@ -106,14 +106,14 @@ def read_factor(
     inflated = inflation(
         moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
     )
-    error = noise * amplification * inflated + moments.inherited
+    error = moments.error(amplification, inflated)
     failed = ~(error <= goal.factor)
     if doubt is not None:
         precision = epsilon(xp.float32 if moments.totals.single else backend.wide)
         enough = math.sqrt(goal.leftover) * leftover + NOISE_ROUNDINGS * precision * y_scale
         failed = failed | xp.any(doubt > enough, axis=-1, keepdims=True)
     if view.pilot is not None:  # subtracting a fit whose terms cancel rounds y by their size
-        terms = view.pilot / (y_scale + tiniest(backend.wide)) * x_scale.mT
+        terms = view.pilot / xp.maximum(y_scale, tiniest(backend.wide)) * x_scale.mT
         terms = xp.max(backend.column_dots(terms, terms), axis=-1, keepdims=True)
         error = error + epsilon(moments.dtype) * xp.sqrt(terms)
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}

@@ -50,8 +50,13 @@ class Moments(Record):
     """Of the products."""
     length: int = field(metadata=STATIC)
     """How many rows one product summed, at most."""
-    inherited: Array | float = 0.0
+    inherited: Array | None = None
     """The relative error of the covariance before those products, if they were not of the rows."""
+
+    def error(self, amplification: Array, inflated: Array) -> Array:
+        """The relative error of the covariance, in any direction."""
+        error = summation_noise(self.dtype, self.length) * amplification * inflated
+        return error if self.inherited is None else error + self.inherited
 
 
 @functools.lru_cache(typed=True)

@@ -4,7 +4,7 @@ import math
 
 from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part, svd
-from .._matrix.factoring import Cholesky, cholesky
+from .._matrix.factoring import cholesky
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
 from .._tolerances import (
@@ -26,7 +26,7 @@ class Forecast(Record):
     """What a sample suggests."""
 
     signs: Array
-    """Three flags. X is so near zero that it needs no shift; the leftover would be lost to
+    """Up to three flags. X is so near zero that it needs no shift; the leftover would be lost to
     cancellation unless the pilot fit is subtracted; products should be in the widest float."""
     piloted: View | None
 
@@ -42,9 +42,8 @@ def first_view(rows: Rows, dtype: DType, goal: Goal) -> tuple[View, DType, bool]
     if forecast is None:
         return view, dtype, True
     signs = read(forecast.signs)
-    centred, close_fit, collinear = (
-        (False, goal.leftover < math.inf, False) if signs is None else signs
-    )
+    signs = [False, goal.leftover < math.inf] if signs is None else signs
+    centred, close_fit, collinear = (*signs, False, False)[:3]
     view = forecast.piloted if close_fit and forecast.piloted else view
     return view, backend.wide if collinear else dtype, not centred
 
@@ -71,18 +70,19 @@ def _look(
         return View(x_shift, y_shift), None
 
     if careful:
-        centred = ~xp.any(x_shift != 0)
+        centred = xp.all(x_shift == 0)
     else:  # by chance, a few rows are now and then far off. Such problems can take a second pass.
         centred = _mostly_centred(X, mean[..., :p], shares)
         x_shift = xp.where(centred, 0.0, x_shift)
-    close_fit = collinear = centred & ~centred
-    piloted = None
+    signs, piloted = [centred], None
     if with_pilot:
-        pilot, close_fit, collinear = _try_pilot(Z * xp.sqrt(shares), p, dtype, goal)
+        pilot, *signs[1:] = _try_pilot(
+            Z if weights is None else Z * xp.sqrt(shares), p, dtype, goal
+        )
         # The pilot's residuals are centred only if both shifts lie on its line.
         level = mean[..., p:] + (x_shift - mean[..., :p]) @ pilot
         piloted = View(x_shift, backend.cast(backend.cast(level, dtype), backend.wide), pilot)
-    return View(x_shift, y_shift), Forecast(xp.stack([centred, close_fit, collinear]), piloted)
+    return View(x_shift, y_shift), Forecast(xp.stack(signs), piloted)
 
 
 def _plain_shift(values: Array, shares: Array) -> Arrays:
@@ -120,21 +120,22 @@ def _mostly_centred(X: Array, mean: Array, shares: Array) -> Array:
 def _try_pilot(Z: Array, p: int, dtype: DType, goal: Goal) -> Arrays:
     """A fit of a centred sample of X and y; whether any is close; whether any X is collinear."""
     backend, m, X, y = backend_of(Z), Z.shape[-2], Z[..., :p], Z[..., p:]
-    xp, (pilot, gram) = backend.xp, _pilot(X, y, dtype)
+    xp, gram = backend.xp, _tamed_gram(X, dtype)
+    pilot = _pilot(gram, X, y, dtype)
     noise: Array = summation_noise(dtype, _TYPICAL_ROWS)
-    collinear = backend.full((), False, xp.bool)
+    collinear = []
     if dtype != backend.wide and backend.on_host:  # elsewhere, a narrow pass is cheap to try
         # Chance correlations make a sample look worse than the whole, by a known amount.
-        amplification = gram.amplification() * (1 - p / m) - p * p / m
-        collinear = xp.any(noise * amplification > min(goal.factor, goal.narrow))
+        amplification = cholesky(gram).amplification() * (1 - p / m) - p * p / m
+        collinear = [xp.any(noise * amplification > min(goal.factor, goal.narrow))]
         noise = xp.where(
-            collinear, summation_noise(backend.wide, _TYPICAL_ROWS), noise + 0 * y[..., :1, :]
+            collinear[0], summation_noise(backend.wide, _TYPICAL_ROWS), noise + 0 * y[..., :1, :]
         )
     misses = y - X @ pilot
     close = backend.column_dots(misses, misses) < 64 * noise / goal.leftover * backend.column_dots(
         y, y
     )
-    return pilot, xp.any(close), collinear
+    return pilot, xp.any(close), *collinear
 
 
 @kernel
@@ -163,15 +164,24 @@ def next_view(last: Attempt, *, rotate: bool) -> View:
     if rotate:  # a scale of 0 keeps a constant column out of the mix
         rotation, x_scale = svd(found.factor / x_scale)[2].mT, last.x_scale
     unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
-    pilot = finite_part(_pilot(found.factor / unit, found.targets, backend.wide)[0] / unit.mT)
+    X = found.factor / unit
+    pilot = finite_part(
+        _pilot(_tamed_gram(X, backend.wide), X, found.targets, backend.wide) / unit.mT
+    )
     y_scale = backend.safe_divisor(last.y_scale)
     return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation)
 
 
-def _pilot(X: Array, y: Array, dtype: DType) -> tuple[Array, Cholesky]:
-    """Rough coefficients, exact in `dtype` and tamed by a little ridge; and their factor."""
+def _tamed_gram(X: Array, dtype: DType) -> Array:
+    """With a little ridge, which keeps it regular."""
     backend = backend_of(X)
-    square, ridge = backend.inner(X, X), epsilon(dtype) * max(PILOT_RIDGE, 8 * X.shape[-1])
-    gram = cholesky(square, backend.diagonal(square) * (1 + ridge))
-    pilot = backend.cast(gram.solve(backend.inner(X, y)), dtype)
-    return backend.cast(finite_part(pilot), X.dtype), gram
+    gram, ridge = backend.inner(X, X), epsilon(dtype) * max(PILOT_RIDGE, 8 * X.shape[-1])
+    diagonal = backend.xp.maximum(backend.diagonal(gram) * (1 + ridge), tiniest(X.dtype) ** 0.5)
+    return backend.with_diagonal(gram, diagonal)
+
+
+def _pilot(gram: Array, X: Array, y: Array, dtype: DType) -> Array:
+    """Rough coefficients, exact in `dtype`."""
+    backend = backend_of(X)
+    pilot = backend.cast(backend.linear_solve(gram, backend.inner(X, y)), dtype)
+    return backend.cast(finite_part(pilot), X.dtype)

@@ -33,8 +33,7 @@ def count_true(flags: Array, axis: int) -> Array:
 
 def finite_part(values: Array) -> Array:
     """0 in place of NaN and infinity, on which a decomposition would fail for a whole batch."""
-    xp = backend_of(values).xp
-    return xp.where(xp.isfinite(values), values, 0.0)
+    return backend_of(values).finite_part(values)
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -64,7 +64,7 @@ def score_rows(
     """A metric, (..., 1, k), of a line on the rows; with no line, X holds the predictions."""
     backend = rows.backend
     with rows.sharing():
-        value, bad, constant = backend.call(lambda: _score_rows(rows, line, metric=metric))
+        value, bad, constant = backend.call(partial(_score_rows, metric=metric), rows, line)
     if surely(bad):
         raise_bad_values(rows, layout, names, can_drop=False)
     if metric == "r2":

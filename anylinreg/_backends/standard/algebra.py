@@ -16,6 +16,9 @@ class Algebra(Arrays):
         """The values, with 1 in place of 0: safe to divide by."""
         return self.xp.where(values == 0, 1.0, values)
 
+    def finite_part(self, values: Array) -> Array:
+        return self.xp.where(self.xp.isfinite(values), values, 0.0)
+
     def power_of_two(self, sizes: Array) -> Array:
         """A power of two within a factor of two below each size; for 0, one near 1."""
         xp, eps = self.xp, epsilon(sizes.dtype)
@@ -103,6 +106,10 @@ class Algebra(Arrays):
     def linear_solve(self, matrix: Array, sides: Array) -> Array:
         """matrix⁻¹ sides, for a regular matrix."""
         return self.xp.linalg.solve(matrix, sides)
+
+    def library_lstsq(self, X: Array, y: Array) -> Array:
+        """The library's own least squares, to be timed beside."""
+        return self.xp.linalg.lstsq(X, y)[0]
 
     def qr_r(self, matrix: Array) -> Array:
         """The R of a reduced QR decomposition."""

@@ -1,6 +1,7 @@
 """A library on one device: its settings, its dtypes, and making and reading its arrays."""
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,10 @@ class Arrays:
         """Where an array lives, in words. Arrays with the same description can be mixed."""
         return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
 
+    def hardware(self) -> str:
+        """The make of the device, in words."""
+        return str(self.device)
+
     # Dtypes
 
     @functools.cached_property
@@ -53,6 +58,10 @@ class Arrays:
     def index(self) -> DType:
         """The widest integer that the device offers."""
         return self._dtypes.get("int64", self.xp.int32)
+
+    def narrowed(self) -> AbstractContextManager[None]:
+        """A scope in which this thread may take float32 for the widest float."""
+        return nullcontext()
 
     def kind(self, dtype: DType) -> tuple[str, int]:
         """("float", bits), ("int", bits), or the name of an unusable dtype and 0."""

@@ -53,8 +53,9 @@ def descend(
     first, ceiling = _begin(plan, objective.loss, start)
     plan = updated(plan, stop=updated(plan.stop, ceiling=ceiling))
     last, stretches, n_epochs = _run(plan, first, settings, progress)
-    outcome = _conclude(plan, first, last, found, stretches, quadratic=objective.loss._quadratic)
-    return updated(outcome, history=updated(outcome.history, n_epochs=n_epochs))
+    solution, blown = _conclude(plan, first, last, found, quadratic=objective.loss._quadratic)
+    history = updated(_history(plan, last, stretches), n_epochs=n_epochs)
+    return Outcome(solution, history, blown, last.verdict)
 
 
 @kernel
@@ -108,14 +109,8 @@ def _first(like: Array, seen: Arrays, *, count: int) -> Arrays:
 
 @kernel
 def _conclude(
-    plan: Plan,
-    first: State,
-    last: State,
-    found: Survey | None,
-    stretches: tuple[Arrays, ...],
-    *,
-    quadratic: bool,
-) -> Outcome:
+    plan: Plan, first: State, last: State, found: Survey | None, *, quadratic: bool
+) -> tuple[Solution, Array]:
     backend, landscape, coordinates = plan.backend, plan.landscape, plan.coordinates
     xp, unit, widen = backend.xp, coordinates.y_unit, partial(backend.cast, dtype=backend.wide)
     point, blown = _final_point(plan, last), ~(last.value <= plan.stop.ceiling)
@@ -139,7 +134,7 @@ def _conclude(
             )
     tuned = tree_map(widen, last.loss)._in_units(1 / unit) if plan.tunes_loss else None
     solution = updated(solution, converged=last.verdict.converged, tuned_loss=tuned)
-    return Outcome(solution, _history(plan, last, stretches), blown, last.verdict)
+    return solution, blown
 
 
 def _final_point(plan: Plan, last: State) -> Array:
@@ -151,6 +146,7 @@ def _final_point(plan: Plan, last: State) -> Array:
     return xp.where(dead | (xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1), 0.0, point)
 
 
+@kernel
 def _history(plan: Plan, last: State, stretches: tuple[Arrays, ...]) -> History:
     """Entries past the last epoch, which only a traced run has, repeat the final one."""
     backend, coordinates, (values, points) = plan.backend, plan.coordinates, joined(stretches, 0)

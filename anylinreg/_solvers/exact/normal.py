@@ -5,7 +5,7 @@ Nothing here branches on a value, so a GPU need not wait, and JAX has little to 
 
 from ..._backends import Array, Record, epsilon, updated
 from ..._compress.attempt import Goal, read_factor
-from ..._compress.moments import Moments, inflation, summation_noise
+from ..._compress.moments import Moments, inflation
 from ..._compress.totals import column_noise
 from ..._matrix.elementary import count_true, root
 from ..._matrix.factoring import cholesky
@@ -54,8 +54,7 @@ def factor_normal_equations(
         factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
         ridge, spread, variances, amplification = factor(plain, penalty, goal)
         residual = y_size = xp.sqrt(plain.y_variance)
-        error = summation_noise(moments.dtype, moments.length) * amplification
-        error = error * inflation(moments, moments.y_variance) + moments.inherited
+        error = moments.error(amplification, inflation(moments, moments.y_variance))
         if ridge.error is None:
             residual = root(plain.y_variance - backend.column_dots(ridge.rotated, ridge.rotated))
         else:

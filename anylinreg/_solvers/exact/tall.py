@@ -4,9 +4,11 @@ The first attempt is the normal equations: one pass, one Cholesky factor and an 
 error. Problems that it leaves in doubt are compressed with care, and solved from that factor.
 """
 
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
-from ..._backends import Array, Record, kernel, maybe, surely, updated
+from ..._backends import Array, Record, backend_of, kernel, leaves, maybe, surely, tree_map, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
 from ..._compress.factor import by_reflections, first_pass, improved, out_of_range
@@ -18,6 +20,7 @@ from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import (
     FACTOR_ERROR,
+    NARROW_WORK,
     RIDGE_ERROR,
 )
 from ..solution import Solution
@@ -50,15 +53,20 @@ def solve_tall(
     """
     backend, goal, l2 = rows.backend, closed_form_goal(rows, objective), objective.penalty.l2
     first = goal if l2 is None else goal._replace(factor=RIDGE_ERROR[rows.single])
-    moments = moments or first_pass(rows, first)
-    hopeful = not (backend.on_host or backend.is_traced(moments.cross))  # and spare a GPU some work
     attempt = partial(_first_attempt, objective=objective, goal=first)
-    trial, solution, unsure = attempt(
-        moments, goal=first._replace(sharpen=False) if hopeful else first
-    )
+    hasty = not (backend.on_host or backend.is_traced(rows.y.values) or moments)
+    if hasty:
+        moments, trial, solution, unsure = _hasty_attempt(
+            rows, objective, first, watched or resumable
+        )
+    else:
+        moments = moments or first_pass(rows, first)
+        trial, solution, unsure = attempt(moments)
     fit, sure = trial.fit, not maybe(unsure)
     if not sure:
-        trial = attempt(moments)[0] if hopeful else trial
+        if hasty:
+            moments = _widened(moments)
+            trial = attempt(moments)[0]
         if l2 is not None and moments.dtype != backend.wide and surely(trial.doubtful):
             moments = first_pass(rows, first, narrow=False)
             trial = attempt(moments)[0]
@@ -80,6 +88,29 @@ def solve_tall(
         if watched and (one_ridge or l2 is None)
         else solution
     )
+
+
+def _hasty_attempt(
+    rows: Rows, objective: Objective, goal: Goal, keep: bool
+) -> tuple[Moments, Trial, Solution, Array]:
+    """On a GPU, what only hard data need is left for a second try: a sharp bound on the error and,
+    for a large batch of float32 problems, float64. Unless it is to `keep` them, only the solution
+    is widened again."""
+    backend, many = rows.backend, rows.batch and rows.values * rows.sizes[1] >= NARROW_WORK
+    with backend.narrowed() if rows.single and many and not keep else nullcontext():
+        unit, objective = _widened((rows.weight_unit, objective))
+        moments = first_pass(updated(rows, weight_unit=unit), goal)
+        trial, solution, unsure = _first_attempt(
+            moments, objective, goal=goal._replace(sharpen=False)
+        )
+    return moments, trial, _widened(solution), unsure
+
+
+def _widened(tree: Any) -> Any:
+    """With each float array in the widest float. One that stands in two places is cast once."""
+    floats = {id(v): v for v in leaves(tree) if backend_of(v).kind(v.dtype)[0] == "float"}
+    cast = {key: backend_of(v).cast(v, backend_of(v).wide) for key, v in floats.items()}
+    return tree_map(lambda array: cast.get(id(array), array), tree)
 
 
 @kernel
