@@ -11,7 +11,7 @@ from ._memory import free_memory
 
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]  # with the trailing separator
 
-_UNCHECKED_BYTES = 1 << 25
+UNCHECKED_BYTES = 1 << 25
 """Smaller work takes too little time to repay reading the limits on memory."""
 
 NO_ROWS = (
@@ -97,7 +97,7 @@ def require_memory(backend: Backend, size: int, purpose: str, remedy: str) -> No
     The system would grant the memory and then kill the process. A GPU's allocator fails
     at once by itself.
     """
-    if size < _UNCHECKED_BYTES or not backend.on_host:
+    if size < UNCHECKED_BYTES or not backend.on_host:
         return
     free = free_memory()
     if size > free:

@@ -51,7 +51,7 @@ def _solvers(X: Array, y: Array, backend: Backend) -> dict[str, Callable[[], Arr
         "Huber": coef(X, y, loss=Huber()),
         "quantile": coef(X, y, loss=Quantile(0.3)),
         "descent": coef(X, y, solver=GradientDescent()),
-        "mini-batches": coef(X, y, solver=GradientDescent(batch_size=2000)),
+        "mini-batches": coef(X, y, solver=GradientDescent(batch_size=4000)),
         "ridge path": lambda: fit_path(X, y, l2=[0.01, 1]).coef,
         "cross-validation": lambda: fit_cv(X, y, l2=[1e-6, 1e-3, 1]).errors,
         "leave-one-out": lambda: fit_cv(X, y, l2=[1e-6, 1e-3, 1], folds="loo").errors,
@@ -65,7 +65,7 @@ def _solvers(X: Array, y: Array, backend: Backend) -> dict[str, Callable[[], Arr
 def _agreement(backend: Backend) -> Iterator[list[str]]:
     """A line for each solver: its error in each dtype that the device has."""
     rng = np.random.default_rng(0)
-    X = (rng.normal(size=(20_000, 40)) + 3).astype(np.float32)
+    X = (rng.normal(size=(12_000, 40)) + 3).astype(np.float32)
     y = (X @ rng.normal(size=40) + rng.normal(size=len(X))).astype(np.float32)
     dtypes = list(dict.fromkeys([backend.xp.float32, backend.wide]))
     yield ["error against NumPy", *(str(dtype).rpartition(".")[2].strip("'>") for dtype in dtypes)]

@@ -43,6 +43,9 @@ NOISE_ROUNDINGS = 64
 PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
 """If rounding moves a ridge's solution by less, directions without rank need not be dropped."""
 
+FAINT_METRIC = ByDtype(1e-12, 1e-6)
+"""That of a column without a penalty, by the widest float. Its square is the bias that it gives."""
+
 # The pass over the rows
 
 NARROW_COLUMNS, NARROW_WORK = 32, 1 << 24

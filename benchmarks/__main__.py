@@ -11,6 +11,7 @@ SUITES = [
     "exact",
     "descent",
     "many",
+    "probes",
     "inference",
     "losses",
     "streams",

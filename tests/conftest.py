@@ -26,6 +26,8 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "xp(*words): run on the cases whose name has one of these words"
     )
+    if find_spec("torch"):
+        __import__("torch").set_num_threads(1)  # each core has a worker already
     if os.environ.get("CI"):
         missing = [name for name in ("torch", "jax", "array_api_strict") if not find_spec(name)]
         if missing:
@@ -41,7 +43,11 @@ def pytest_generate_tests(metafunc):
         if metafunc.module.__name__ != "test_accuracy":
             # Their route is torch's, at JAX's compile time.
             names = [name for name in names if name not in ("jax-cpu-float32", "jax-cuda-float32")]
-        metafunc.parametrize("xp", names, indirect=True, scope="module")
+        # One worker runs all the tests of a JAX case, so that no program is compiled twice.
+        cases = [
+            pytest.param(n, marks=[pytest.mark.xdist_group(n)] * n.startswith("jax")) for n in names
+        ]
+        metafunc.parametrize("xp", cases, indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")

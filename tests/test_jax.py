@@ -40,9 +40,11 @@ def compiled():
     [alr.fit, alr.fit_cv, alr.compress, lambda X, y: alr.fit(X, y, solver=alr.GradientDescent())],
     ids=["fit", "fit_cv", "compress", "descent"],
 )
-def test_one_more_row_compiles_no_solver(xp, call):
-    call(*map(xp, problem(200)))
-    data = tuple(map(xp, problem(201)))
+def test_one_more_row_compiles_no_solver(xp, call, monkeypatch):
+    monkeypatch.setattr(jax_programs, "_jitted", {})
+    X, y, _ = alr.data.simulate(201, 4)
+    call(xp(X[:200]), xp(y[:200]))
+    data = xp(X), xp(y)
     with compiled() as names:
         call(*data)
     small = ("as_column", "_padded", "_gathered", "_first", "_history", "_shape_history")

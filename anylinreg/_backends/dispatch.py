@@ -91,7 +91,7 @@ def read(array: Array) -> np.ndarray | None:
 def maybe(flags: Array) -> bool:
     """Whether a flag is set, or might be because a transform hides them."""
     backend = backend_of(flags)
-    return backend.is_traced(flags) or backend.any(flags)
+    return (backend is not NUMPY and backend.is_traced(flags)) or backend.any(flags)
 
 
 def surely(flags: Array) -> bool:

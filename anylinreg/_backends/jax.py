@@ -25,6 +25,8 @@ from .types import Array, DType
 T = TypeVar("T")
 U = TypeVar("U")
 
+_THIN = 4
+
 _FEW = 64
 """Up to so many problems, picking out the flagged ones would cost more to compile than it saves."""
 
@@ -92,6 +94,9 @@ class Jax(Backend):
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return lax.full(shape, value, dtype)
 
+    def empty(self, shape: tuple[int, ...], like: Array) -> Array:
+        return self.from_host(np.empty(shape, like.dtype))
+
     def eye(self, size: int, dtype: DType) -> Array:
         return jnp.eye(size, dtype=dtype)
 
@@ -114,6 +119,12 @@ class Jax(Backend):
 
     def detach(self, array: Array) -> Array:
         return lax.stop_gradient(array)
+
+    def inner(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] * b.shape[-1] > _THIN or a.shape[-2] == 1:
+            return super().inner(a, b)
+        # XLA sums so thin a product term by term, and a reduction as a tree.
+        return jnp.sum(a[..., None] * b[..., None, :], axis=-3)
 
     def cholesky(self, matrix: Array) -> Array:
         return self.xp.linalg.cholesky(matrix, symmetrize_input=False).mT

@@ -17,14 +17,12 @@ from .._tolerances import (
     COMPRESS_ERROR,
     LEFTOVER_ERROR,
     MAX_PASSES,
-    NARROW_COLUMNS,
-    NARROW_WORK,
     ByDtype,
 )
 from .attempt import Attempt, Goal, factor_moments
 from .compressed import Compressed
-from .moments import Moments, View, take_moments
-from .preconditioning import extreme_view, first_view, next_view
+from .moments import View, take_moments
+from .preconditioning import extreme_view, first_pass, next_view
 from .totals import Totals
 from .wide import is_wide, keep_rows
 
@@ -45,18 +43,6 @@ def compress_rows(rows: Rows, goal: Goal) -> Compressed:
     if is_wide(rows):
         return keep_rows(rows)
     return improved(rows, factor_moments(first_pass(rows, goal), goal=goal), goal)
-
-
-def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
-    """The moments of tall rows. Products may be `narrow`: in the dtype of the data."""
-    backend, (n, p, _) = rows.backend, rows.sizes
-    if backend.on_host:
-        narrow = narrow and p >= NARROW_COLUMNS and n * p * p >= NARROW_WORK
-    else:
-        narrow = narrow and rows.values * p >= NARROW_WORK
-    dtype = backend.product_dtype(rows.dtype) if narrow else backend.wide
-    view, dtype, shifted = first_view(rows, dtype, goal)
-    return take_moments(rows, view, dtype=dtype, shifted=shifted)
 
 
 def out_of_range(rows: Rows, suspect: Array, totals: Totals) -> Array:

@@ -71,7 +71,10 @@ def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) 
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
     origins = view.x_shift if shifted else None, view.y_shift
     sums = rows.total(partial(block_sums, view=view), origins, blocking, dtype)
-    return from_sums(rows, sums, view, dtype, rows.backend.padded(max(blocking.leaf_rows, 1024)))
+    length = blocking.leaf_rows
+    if rows.backend.compiles:  # so that what follows is not compiled for each number of rows
+        length = rows.backend.padded(max(length, 1024))
+    return from_sums(rows, sums, view, dtype, length)
 
 
 def block_sums(block: Block, view: View | None = None) -> Arrays:

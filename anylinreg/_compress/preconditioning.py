@@ -9,6 +9,8 @@ from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
 from .._tolerances import (
     FEW_SAMPLE_ROWS,
+    NARROW_COLUMNS,
+    NARROW_WORK,
     PILOT_RIDGE,
     PILOT_ROWS,
     SAMPLE_ROWS,
@@ -16,7 +18,7 @@ from .._tolerances import (
     UNSHIFTED_VALUES,
 )
 from .attempt import Attempt, Goal
-from .moments import View, summation_noise
+from .moments import Moments, View, summation_noise, take_moments
 
 _TYPICAL_ROWS = 4096
 """In one product of a pass."""
@@ -31,21 +33,24 @@ class Forecast(Record):
     piloted: View | None
 
 
-def first_view(rows: Rows, dtype: DType, goal: Goal) -> tuple[View, DType, bool]:
-    """A view for products in `dtype`, the dtype that they should have, and whether to shift X."""
+def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
+    """The moments of tall rows, as a sample says to see them. Products may be `narrow`: in the
+    dtype of the data."""
     backend, (n, p, _) = rows.backend, rows.sizes
+    work = n * p * p * (p >= NARROW_COLUMNS) if backend.on_host else rows.values * p
+    dtype = backend.product_dtype(rows.dtype) if narrow and work >= NARROW_WORK else backend.wide
     narrow = dtype != backend.wide
     useful = (narrow and backend.on_host) or goal.leftover < math.inf
     pilot = useful and n >= max(2 * TALL_ROWS, PILOT_ROWS[narrow] * p)
     foresee = pilot or rows.values >= UNSHIFTED_VALUES
     view, forecast = _look(rows, dtype=dtype, goal=goal, with_pilot=pilot, foresee=foresee)
     if forecast is None:
-        return view, dtype, True
+        return take_moments(rows, view, dtype=dtype)
     signs = read(forecast.signs)
     signs = [False, goal.leftover < math.inf] if signs is None else signs
     centred, close_fit, collinear = (*signs, False, False)[:3]
     view = forecast.piloted if close_fit and forecast.piloted else view
-    return view, backend.wide if collinear else dtype, not centred
+    return take_moments(rows, view, dtype=backend.wide if collinear else dtype, shifted=not centred)
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends import is_array, is_dask, read, updated
 from .._backends.dask import reduce_blocks
-from .._errors import NO_ROWS, require_memory
+from .._errors import NO_ROWS, UNCHECKED_BYTES, require_memory
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
@@ -22,8 +22,9 @@ def require_room(rows: Rows) -> None:
     """Refuse a problem whose factor would not fit in memory."""
     n, p, k = rows.sizes
     size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
-    remedy = "Use fewer columns, targets or problems at a time."
-    require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
+    if size >= UNCHECKED_BYTES:  # the words alone would show in the time of a small fit
+        remedy = "Use fewer columns, targets or problems at a time."
+        require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
 
 
 def compress_problem(problem: Problem) -> Compressed:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from .._backends import Array, backend_of, kernel, tree_map
+from .._matrix.elementary import joined
 from .._matrix.factoring import triangular
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Blocking, Origins, Rows
@@ -58,3 +59,13 @@ def _reflect(pivots: Arrays, weight: Array, block: Block) -> tuple[Array, Array,
     backend = backend_of(weight)
     roots = backend.xp.sqrt(block.weights_or_ones() / backend.safe_divisor(weight))
     return (block.X - pivots[0]) * roots, (block.y - pivots[1]) * roots, block.weights
+
+
+def unreflect(values: Array, roots: Array) -> Array:
+    """From a row for each row of the factor, to one for each row of the data.
+
+    Those come out centred, and times the `roots` of their shares of the weight.
+    """
+    backend, rest = backend_of(values), roots[..., 1:, :]
+    first = -backend.inner(rest, values)
+    return joined([first, values + rest * (first / (1 + roots[..., :1, :]))], -2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._backends import NUMPY, ArrayLike, leaves, public
 from .._compress.compressed import Compressed
+from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing
 from .._model.losses import Loss, Squared
 from .._model.model import LinearModel
@@ -24,6 +25,8 @@ def fit(
     l1: ArrayLike = 0,
     l2: ArrayLike = 0,
     scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
     missing: Missing = "raise",
     loss: Loss = Squared(),
     solver: GradientDescent | None = None,
@@ -33,25 +36,34 @@ def fit(
 
     With the residual `r = y - X @ coef - intercept`, this minimises
 
-        sum(w * loss(r)) / sum(w)  +  l1 * sum(|coef|)  +  l2 * sum(coef**2)
+        sum(w * loss(r)) / sum(w)  +  l1 * sum(f * |coef|)  +  l2 * sum(f * coef**2)
+
+    within the `bounds`, where f is `penalty_weights`.
 
     Parameters
     ----------
     X : array, list or frame of shape (n,) or (..., n, p), or Compressed
-        The features. Leading axes are independent problems. You can pass the result of
-        `compress(X, y)` in place of both X and y.
+        The features. Leading axes are independent problems, and one of size 1 is shared among
+        them. You can pass the result of `compress(X, y)` in place of both X and y.
     y : array, list, series or frame of shape (..., n) or (..., n, k)
         The target, or k of them.
     weights : array of shape (n,) or (..., n), optional
         Sample weights. Only their ratios matter, and a row of weight 0 is left out.
     fit_intercept : bool, default True
         If false, nothing is centred and the intercept is 0.
-    l1 : float or array of shape (k,), default 0
-        The lasso penalty, for all targets or for each. scikit-learn's Lasso `alpha` is `l1 / 2`.
-    l2 : float or array of shape (k,), default 0
+    l1 : float or array, default 0
+        The lasso penalty. An array broadcasts against the intercept, so each problem and target
+        may have its own. scikit-learn's Lasso `alpha` is `l1 / 2`.
+    l2 : float or array, default 0
         The ridge penalty, likewise. scikit-learn's Ridge `alpha` is `l2 * sum(weights)`.
     scale_penalty : bool, default False
         Penalise the coefficients of standardised columns. Results stay in your units.
+    penalty_weights : array of shape (p,) or dict, optional
+        A factor on `l1` and `l2` for each feature. 0 leaves it unpenalised. A dict goes by column
+        name, with 1 for the others, and the name of a category covers its dummies.
+    bounds : pair, optional
+        `(lower, upper)` for the coefficients, in your units. Each is None, a number, an array of
+        shape (p,) or a dict by column name. `(0, None)` is non-negative least squares.
     missing : {"raise", "drop"}, default "raise"
         What to do with a row that has a NaN or null in X or y.
     loss : Loss, default Squared()
@@ -90,7 +102,21 @@ def fit(
     2.0 1.0 21.0
     """
     settings = None if solver is None else require_solver(solver)
-    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing, loss)
+    share = solver is None and type(loss) is Squared
+    request = read_request(
+        X,
+        y,
+        weights,
+        fit_intercept,
+        l1,
+        l2,
+        scale_penalty,
+        missing,
+        penalty_weights,
+        bounds,
+        loss=loss,
+        share=share,
+    )
     data, objective = request.data, request.objective
     if not objective.loss._quadratic:
         request.require_rows(f"{objective.loss._name} loss")

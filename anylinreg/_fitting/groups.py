@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backends import ArrayLike, public
 from .._errors import require_memory
+from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Padded, factorize, padded_groups
 from .._inputs.options import Missing
@@ -33,6 +34,8 @@ def fit_groups(
     l1: ArrayLike = 0,
     l2: ArrayLike = 0,
     scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
     missing: Missing = "raise",
     progress: bool = False,
 ) -> tuple[np.ndarray, LinearModel]:
@@ -44,7 +47,7 @@ def fit_groups(
     y : array, series or frame of shape (n,) or (n, k)
     groups : array, list or series of shape (n,)
         A label for each row, in any order: numbers, text or dates.
-    weights, fit_intercept, l1, l2, scale_penalty, missing
+    weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     progress : bool, default False
         Show a bar.
@@ -72,11 +75,14 @@ def fit_groups(
     >>> print(labels, model.coef)
     ['a' 'b'] [ 2. -1.]
     """
-    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    request = read_request(
+        X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
+    )
     rows = request.require_single("fit_groups")
     backend, (_, p, k) = rows.backend, rows.sizes
     labels = factorize(groups, "groups", rows, pandas_index(X, y))
     order, sizes = labels.members()
+    request = request.for_each_of(len(sizes), l1, l2)
     purpose = f"A fit of {len(sizes):,} groups"
     require_memory(backend, 24 * len(sizes) * p * k, purpose, "Fit fewer groups at a time.")
     # Inference needs a square factor of every group, so short ones are padded to be tall.
@@ -102,6 +108,8 @@ def _solve_groups(
 
 
 def _solve_batch(rows: Rows, objective: Objective, tall: bool, bar: Any, batch: Padded) -> Solution:
-    solution = solve_squared(rows.gather(batch.rows, batch.present), objective)
+    solution = solve_squared(
+        rows.gather(batch.rows, batch.present), objective.of_problems(batch.groups)
+    )
     bar.update(len(batch.groups))
     return solution.trimmed(objective.penalty, keep_factor=tall)

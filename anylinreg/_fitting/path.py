@@ -8,6 +8,7 @@ from functools import partial
 from .._backends import ArrayLike, public
 from .._compress.compressed import Compressed
 from .._errors import require_memory
+from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, read_grid, split_penalties
 from .._model.model import LinearModel
 from .._solvers.choose import solve_path, stacked
@@ -24,6 +25,8 @@ def fit_path(
     l1: ArrayLike = 0,
     l2: ArrayLike = 0,
     scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
     missing: Missing = "raise",
     progress: bool = False,
 ) -> LinearModel:
@@ -35,7 +38,7 @@ def fit_path(
         As for `fit`. You can pass a `Compressed` in place of both.
     l1, l2 : float or list of shape (g,), default 0
         One is the grid, in any order. The other is a number.
-    weights, fit_intercept, scale_penalty, missing
+    weights, fit_intercept, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     progress : bool, default False
         Show a bar while a lasso path runs.
@@ -67,7 +70,18 @@ def fit_path(
             "fit_path needs a grid: pass a list of values as l1 or as l2. For one value, use fit."
         )
     grid = read_grid({"l1": l1, "l2": l2}[name], name)
-    request = read_request(X, y, weights, fit_intercept, *others, scale_penalty, missing)
+    request = read_request(
+        X,
+        y,
+        weights,
+        fit_intercept,
+        *others,
+        scale_penalty,
+        missing,
+        penalty_weights,
+        bounds,
+        share=True,
+    )
     backend, (p, k), batch = request.backend, request.sizes, request.data.batch
     size = 24 * len(grid) * p * k * math.prod(batch)
     remedy = "Use a shorter grid, or fit_cv, which keeps no path."

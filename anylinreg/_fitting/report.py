@@ -24,11 +24,9 @@ def shape_model(
     """
     backend, solved = solution.backend, solution.valid & solution.attempted
     xp, dtype = backend.xp, backend.xp.float32 if single else backend.wide
-    nan = backend.full((), math.nan, solution.coef.dtype)
-    coef, intercept = (
-        backend.cast(xp.where(solved, part, nan), dtype)
-        for part in (solution.coef, solution.intercept)
-    )
+    nan = backend.full((), math.nan, dtype)
+    coef = xp.where(solved, backend.cast(solution.coef, dtype), nan)
+    intercept = xp.where(solved, backend.cast(solution.intercept, dtype), nan)
     converged = finite = xp.all(xp.isfinite(coef), axis=(-2, -1), keepdims=True)
     if solution.converged is not None:
         converged = finite & xp.all(solution.converged, axis=-1, keepdims=True)
@@ -37,6 +35,11 @@ def shape_model(
     if n_rows.shape != finite.shape:  # the fits of a path share these
         rank, n_rows, anchor = tree_map(partial(_for_each_model, intercept), (rank, n_rows, anchor))
     loss, l1, l2 = solution.tuned_loss or objective.loss, objective.penalty.l1, objective.penalty.l2
+    weights, bounds, by_feature = objective.penalty.weights, objective.penalty.bounds, {}
+    if weights is not None:
+        by_feature["penalty_weights"] = _feature_setting(layout, intercept, weights)
+    if bounds is not None:
+        by_feature["bounds"] = tuple(_feature_setting(layout, intercept, b.mT) for b in bounds)
     model = new_model(
         layout.coef(coef),
         layout.per_target(intercept),
@@ -46,6 +49,7 @@ def shape_model(
         converged=per_problem(converged),
         l1=0.0 if l1 is None else _setting(layout, intercept, l1, l1.shape[-1] > 1),
         l2=0.0 if l2 is None else _setting(layout, intercept, l2, l2.shape[-1] > 1),
+        **by_feature,
         _loss=loss if loss._quadratic else tree_map(partial(_setting, layout, intercept), loss),
         _anchor=anchor,
         _evidence=_evidence(solution, objective.intercept, layout),
@@ -64,6 +68,12 @@ def _setting(layout: Layout, intercept: Array, values: Array, by_target: bool = 
     backend = backend_of(values)
     values = backend.xp.broadcast_to(backend.cast(values, intercept.dtype), intercept.shape)
     return layout.per_target(values) if by_target else per_problem(values)
+
+
+def _feature_setting(layout: Layout, intercept: Array, row: Array) -> Array:
+    return layout.per_feature(
+        _for_each_model(intercept, backend_of(row).cast(row, intercept.dtype))
+    )
 
 
 def _evidence(solution: Solution, intercept: bool, layout: Layout) -> Evidence | None:

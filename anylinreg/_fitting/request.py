@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, leaves, read, surely, updated
+from .._backends import Array, Backend, leaves, maybe, read, surely, tree_map, updated
 from .._compress.compressed import Compressed
 from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
+from .._inputs.by_feature import read_bounds, read_penalty_weights
 from .._inputs.layout import Layout, per_problem
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
+from .._matrix.batches import unshared
 from .._matrix.rows import Rows
 from .._model.losses import Squared
 from .._model.model import LinearModel
@@ -20,6 +22,7 @@ from .._model.penalty import Objective, Penalty
 from .._solvers.solution import Solution
 from .own_loss import read_loss
 from .report import check_rank, shape_model, warn_if_unconverged
+from .sharing import Sharing, sharing_of
 
 
 class Request(NamedTuple):
@@ -29,6 +32,10 @@ class Request(NamedTuple):
     missing: str
     plain_penalties: dict[str, float]
     """The penalties that came as single numbers, which the model reports as they came."""
+    sharing: Sharing | None = None
+    """If set, `data` and `objective` hold the problems that share X as more targets."""
+    reported: Objective | None = None
+    """The objective as it came, in that case."""
 
     @property
     def backend(self) -> Backend:
@@ -44,8 +51,19 @@ class Request(NamedTuple):
     def with_penalty(self, name: str, values: Array) -> "Request":
         """The request as if it had given this penalty, in canonical shape."""
         plain = {key: value for key, value in self.plain_penalties.items() if key != name}
-        objective = self.objective.with_penalty(**{name: values})
-        return self._replace(objective=objective, plain_penalties=plain)
+        objective = (self.reported or self.objective).with_penalty(**{name: values})
+        return self._replace(reported=objective, plain_penalties=plain)
+
+    def for_each_of(self, count: int, l1: Any, l2: Any) -> "Request":
+        """With penalties that may differ among so many fits to parts of the rows."""
+        backend, plain = self.backend, _plain_numbers(l1=l1, l2=l2)
+        like = backend.empty((count, 0, self.sizes[1]), leaves(self.data)[0])
+        l1, l2 = (
+            read_strength(*each, like, self.layout.target_axis) for each in ((l1, "l1"), (l2, "l2"))
+        )
+        return self._replace(
+            objective=self.objective.with_penalty(l1=l1, l2=l2), plain_penalties=plain
+        )
 
     def model(
         self, solution: Solution, unit: str = "problem", *, quiet: bool = False
@@ -55,10 +73,12 @@ class Request(NamedTuple):
         A `quiet` caller says for itself why its solver did not converge.
         """
         data, held = self.data, any(self.plain_penalties.values())
-        solution = solution.trimmed(self.objective.penalty, held=held)
+        objective = self.reported or self.objective
+        solution = solution.trimmed(objective.penalty, held=held)
+        solution = solution if self.sharing is None else self.sharing.unfold_solution(solution)
         shape = partial(shape_model, layout=self.layout, single=data.single)
-        model, amiss = data.backend.call(shape, solution, self.objective)
-        if surely(amiss):
+        model, amiss = data.backend.call(shape, solution, objective)
+        if maybe(amiss):
             self.require_valid(solution.valid)
             check_rank(solution, self.objective.intercept, self.layout, unit)
             solved = per_problem(solution.valid & solution.attempted)
@@ -106,8 +126,18 @@ class Request(NamedTuple):
             self.raise_bad_values()
 
     def raise_bad_values(self) -> None:
-        if isinstance(self.data, Rows):
-            raise_bad_values(self.data, self.layout)
+        if isinstance(rows := self.data, Rows):
+            if self.sharing is not None:
+                rows = unshared(updated(rows, y=tree_map(self.sharing.unfold, rows.y)))
+            raise_bad_values(rows, self.layout)
+
+
+def _plain_numbers(l1: Any, l2: Any) -> dict[str, float]:
+    plain = {}
+    for name, value in (("l1", l1), ("l2", l2)):
+        if isinstance(value, int | float | np.generic):
+            plain[name] = float(value)
+    return plain
 
 
 def read_request(
@@ -119,23 +149,39 @@ def read_request(
     l2: Any,
     scale_penalty: Any,
     missing: str,
+    penalty_weights: Any = None,
+    bounds: Any = None,
+    *,
     loss: object = Squared(),
+    share: bool = False,
 ) -> Request:
+    """With `share`, the solver is one that gains from taking problems as more targets."""
     intercept = require_flag(fit_intercept, "fit_intercept")
     data: Rows | Compressed
+    sharing = None
     if (compressed := as_compressed(X, y, weights, missing)) is not None:
         data = with_observed_levels(compressed, intercept)
-        layout, like = data.layout, data.targets
+        layout, like, p = data.layout, data.targets, data.factor.shape[-1]
         missing = "drop" if missing == "drop" else data.missing
     else:
-        data, layout = read_problem(X, y, weights, missing, intercept=intercept)
-        like = data.y.values
+        data, layout = read_problem(X, y, weights, missing, intercept=intercept, share=share)
+        like, p = data.y.values, data.X.shape[-1]
+        if share and data.batch and (sharing := sharing_of(data)) is None:
+            data = unshared(data)
+
+    penalty = Penalty(
+        read_strength(l1, "l1", like, layout.target_axis),
+        read_strength(l2, "l2", like, layout.target_axis),
+        require_flag(scale_penalty, "scale_penalty"),
+        None if penalty_weights is None else read_penalty_weights(penalty_weights, layout, p, like),
+        None if bounds is None else read_bounds(bounds, layout, p, like),
+    )
+    objective = Objective(
+        loss if type(loss) is Squared else read_loss(loss, like), penalty, intercept
+    )
+    plain, reported = _plain_numbers(l1, l2), None
+    if isinstance(data, Rows):
+        if sharing is not None:
+            reported, (data, objective) = objective, sharing.fold_problem(data, objective)
         require_room(data)
-    plain = {}
-    for name, value in (("l1", l1), ("l2", l2)):
-        if isinstance(value, int | float | np.generic):
-            plain[name] = float(value)
-    strengths = read_strength(l1, "l1", like), read_strength(l2, "l2", like)
-    penalty = Penalty(*strengths, require_flag(scale_penalty, "scale_penalty"))
-    loss = loss if type(loss) is Squared else read_loss(loss, like)
-    return Request(data, layout, Objective(loss, penalty, intercept), missing, plain)
+    return Request(data, layout, objective, missing, plain, sharing, reported)

@@ -7,6 +7,7 @@ from functools import partial
 
 from .._backends import ArrayLike, maybe, public
 from .._errors import counted, warn
+from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing
 from .._model.model import LinearModel
 from .._solvers.windows import solve_windows
@@ -24,6 +25,8 @@ def fit_rolling(
     l1: ArrayLike = 0,
     l2: ArrayLike = 0,
     scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
     missing: Missing = "raise",
     min_rows: int | None = None,
     progress: bool = False,
@@ -36,7 +39,7 @@ def fit_rolling(
     y : array, series or frame of shape (n,) or (n, k)
     window : int or None
         The number of rows in a window. None takes all rows so far.
-    weights, fit_intercept, l1, l2, scale_penalty, missing
+    weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     min_rows : int, optional
         A window with fewer rows that count gives NaN. By default the whole window or, with
@@ -66,10 +69,13 @@ def fit_rolling(
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2).coef
     array([nan,  1.,  3.,  5.])
     """
-    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    request = read_request(
+        X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
+    )
     rows = request.require_single("fit_rolling")
-    request.require_values("fit_rolling")
     n, p, _ = rows.sizes
+    request = request.for_each_of(n, l1, l2)
+    request.require_values("fit_rolling")
     for name, value in (("window", window), ("min_rows", min_rows)):
         if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
             raise ValueError(f"{name} must be a positive number of rows, or None; got {value!r}.")

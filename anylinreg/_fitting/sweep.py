@@ -9,6 +9,7 @@ import numpy as np
 from .._backends import Array, ArrayLike, backend_of, public, record
 from .._compress.compressed import Compressed
 from .._inputs.arrays import as_array
+from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing
 from .._solvers.choose import stacked
 from .._solvers.descent.settings import GradientDescent, require_solver
@@ -54,6 +55,8 @@ def sweep_learning_rates(
     l1: ArrayLike = 0,
     l2: ArrayLike = 0,
     scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
     missing: Missing = "raise",
     solver: GradientDescent | None = None,
     progress: bool = False,
@@ -66,7 +69,7 @@ def sweep_learning_rates(
         As for `fit`. You can pass a `Compressed` in place of both.
     rates : list of shape (r,), optional
         By default they span four decades, up to just past the largest stable rate.
-    weights, fit_intercept, l1, l2, scale_penalty, missing
+    weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     solver : GradientDescent, optional
         The other settings. Unless it says otherwise, each rate runs for 100 epochs.
@@ -89,7 +92,9 @@ def sweep_learning_rates(
     0.1
     """
     solver = require_solver(solver)
-    request = read_request(X, y, weights, fit_intercept, l1, l2, scale_penalty, missing)
+    request = read_request(
+        X, y, weights, fit_intercept, l1, l2, scale_penalty, missing, penalty_weights, bounds
+    )
     request.require_values("sweep_learning_rates")
     backend, dtype = request.backend, request.data.dtype
     epochs = 100 if solver.max_epochs is None else solver.max_epochs

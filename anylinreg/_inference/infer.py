@@ -196,6 +196,11 @@ def _require_least_squares(model: LinearModel) -> None:
             f"it minimised the {model._loss._name} loss, and these errors hold for the "
             "squared one. Bootstrap it"
         )
+    elif model.bounds is not None:
+        reason = (
+            "a coefficient near its bound is not normally distributed, so intervals would not "
+            "cover. Refit without bounds, or bootstrap it"
+        )
     elif any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2)):
         reason = (
             "a penalty biases its coefficients, so their intervals would not cover. Refit "

@@ -48,6 +48,22 @@ class Layout:
         """The names of the features, made up if there are none."""
         return self.feature_names or _made_up("x", p, self.feature_axis)
 
+    def places(self, p: int) -> dict[Hashable, list[int]]:
+        """The columns that each name stands for. That of a category has all its dummies, and
+        columns without names also go by their position."""
+        if self.features is None:
+            return {
+                key: [j] for keys in (self.column_labels(p), range(p)) for j, key in enumerate(keys)
+            }
+        found: dict[Hashable, list[int]] = {
+            name: [j] for j, name in enumerate(self.column_labels(p))
+        }
+        start = 0
+        for feature in self.features:
+            found[feature.name] = list(range(start, start + len(feature.names)))
+            start += len(feature.names)
+        return found
+
     def target_labels(self, k: int) -> tuple[Hashable, ...]:
         return self.target_names or _made_up("y", k, self.target_axis)
 
@@ -78,6 +94,10 @@ class Layout:
     def per_target(self, values: Array) -> Array:
         """(..., 1, k) in the caller's shape."""
         return scalar_if_0d(values[..., 0, _KEPT[self.target_axis]])
+
+    def per_feature(self, values: Array) -> Array:
+        """(..., 1, p) in the caller's shape."""
+        return scalar_if_0d(values[..., 0, _KEPT[self.feature_axis]])
 
     def per_row(self, values: Array) -> Array:
         """(..., n, k) in the caller's shape."""

@@ -1,5 +1,6 @@
 """Check the options that every kind of fit shares."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -16,31 +17,42 @@ def require_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def read_strength(value: Any, name: str, y: Array) -> Array | None:
-    """One number, or one for each target, as a row on the device of y. None if it is zero."""
+def read_strength(value: Any, name: str, y: Array, target_axis: bool = True) -> Array | None:
+    """A number, or an array that broadcasts against the intercept, in canonical shape on the
+    device of y. None if it is zero."""
     if isinstance(value, int | float) and value == 0:
         return None
-    backend, targets = backend_of(y), y.shape[-1]
     if value is None or isinstance(value, str):
         raise TypeError(
             f"{name} must be a number, or one for each target; got {value!r}. Use 0 for none."
         )
-    array = as_array(value, name)
-    if array.ndim > 1 or (array.ndim == 1 and array.shape[0] != targets):
+    array, (*batch, _, k) = as_array(value, name), y.shape
+    wanted, shape = (*batch, k) if target_axis else tuple(batch) or (1,), tuple(array.shape)
+    shape = (1,) * (len(wanted) - len(shape)) + shape
+    if len(shape) > len(wanted) or any(a not in (1, b) for a, b in zip(shape, wanted, strict=True)):
         raise ValueError(
             f"{name} has shape {tuple(array.shape)}, but must be one number, or one for each "
-            f"target ({targets}). To try a grid of penalties, use fit_path."
+            f"target or problem: it must broadcast to {wanted}. To try a grid of penalties, use "
+            "fit_path."
         )
     known = read(array)
     if known is not None and not ((known >= 0) & np.isfinite(known)).all():
         raise ValueError(
             f"{name} must be finite and not negative; got {known}. Use 0 for no penalty."
         )
-    if isinstance(array, np.ndarray):  # settings from the host suit any backend
-        row = array.astype(np.float64).reshape(1, -1)
-        return backend.from_host(row, backend.wide) if row.any() else None
-    require_together(y=y, **{name: array})
-    return backend.xp.reshape(backend.cast(array, backend.wide), (1, -1))
+    if isinstance(array, np.ndarray) and not array.any():
+        return None
+    lead, last = shape[: len(batch)], shape[-1] if target_axis else 1
+    return beside(y, array, name, (*lead, 1, last) if math.prod(lead) > 1 else (1, last))
+
+
+def beside(y: Array, setting: Array, name: str, shape: tuple[int, ...]) -> Array:
+    """In the widest float on the device of y. Settings from the host suit any backend."""
+    backend = backend_of(y)
+    if isinstance(setting, np.ndarray):
+        return backend.from_host(setting.astype(np.float64).reshape(shape), backend.wide)
+    require_together(y=y, **{name: setting})
+    return backend.xp.reshape(backend.cast(setting, backend.wide), shape)
 
 
 def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:

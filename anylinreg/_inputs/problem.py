@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends import Array, Backend, DType, is_array
 from .._errors import counted
+from .._matrix.batches import unshared, with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
@@ -33,11 +34,13 @@ def read_problem(
     home: Backend | None = None,
     allow_empty: bool = False,
     all_levels: bool = False,
+    share: bool = False,
 ) -> Problem:
     """Check everything but the values of X and y, which show in the results of a pass.
 
     `fitted` is the layout of a model whose columns and levels these data must match.
     With `all_levels`, categories keep levels that do not occur, since later rows may have them.
+    With `share`, X and the weights keep their leading axes of size 1: see `unshared`.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
@@ -57,7 +60,10 @@ def read_problem(
     shape = tuple(X.shape) if x_table is None else x_table.shape
     target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
     y = y if target_axis else as_column(y)
-    weights = None if weights is None else weights_column(weights, tuple(y.shape[:-1]))
+    if len(shape) > 2:
+        y, weights = _with_all_problems(shape[:-2], y, weights)
+    elif weights is not None:
+        weights = weights_column(weights, tuple(y.shape[:-1]))
     features = None
     if x_table is None:
         X = dense(as_column(X) if len(shape) == 1 else X)
@@ -71,7 +77,23 @@ def read_problem(
             require_no_hidden_nulls(X, features, used)
         features = features if x_table.names or len(shape) > 1 else None
     layout = Layout(len(shape) > 1, target_axis, features, y_table.names if y_table else None)
-    return Problem(make_rows(X, dense(y), weights, missing == "drop", allow_empty), layout)
+    rows = make_rows(X, dense(y), weights, missing == "drop", allow_empty)
+    return Problem(rows if share or len(shape) < 3 else unshared(rows), layout)
+
+
+def _with_all_problems(
+    lead: tuple[int, ...], y: Array, weights: Array | None
+) -> tuple[Array, Array | None]:
+    """y along every leading axis. The weights, as a column, keep those that they share."""
+    batch = np.broadcast_shapes(lead, y.shape[:-2])
+    if weights is not None:
+        own = tuple(weights.shape[:-1]) if weights.ndim == y.ndim - 1 else (1,) * len(batch)
+        if all(a == b or 1 in (a, b) for a, b in zip(own, batch, strict=True)):
+            batch = np.broadcast_shapes(batch, own)
+        else:
+            own = batch
+        weights = weights_column(weights, (*own, y.shape[-2]))
+    return with_batch(batch, y), weights
 
 
 def column_names(layout: Layout) -> list[Any] | None:
@@ -87,8 +109,8 @@ def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empt
         raise ValueError(f"{got}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
     if x_shape[-1] == 0 and len(x_shape) > 1:
         raise ValueError(f"X has no columns: its shape is {x_shape}. Select at least one feature.")
-    if y_shape[: len(lead) - 1] != lead[:-1]:
-        raise ValueError(f"{got}. Give both the same leading axes, by broadcasting if need be.")
+    if any(a != b and 1 not in (a, b) for a, b in zip(lead[:-1], y_shape, strict=False)):
+        raise ValueError(f"{got}. Give both the same leading axes, or an axis of size 1 to share.")
     if y_shape[len(lead) - 1] != lead[-1]:
         raise ValueError(
             f"X has {counted(lead[-1], 'row')} but y has {y_shape[len(lead) - 1]}: {got}. "
@@ -96,7 +118,7 @@ def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empt
         )
     if lead[-1] == 0 and not allow_empty:
         raise ValueError("X and y have no rows. Check the filter or split that made them.")
-    if 0 in lead[:-1] or 0 in y_shape[len(lead) :]:
+    if 0 in lead[:-1] or 0 in y_shape[: len(lead) - 1] + y_shape[len(lead) :]:
         raise ValueError(
             f"{got}: there is nothing to fit. Pass at least one problem and one target."
         )

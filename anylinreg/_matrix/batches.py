@@ -1,11 +1,12 @@
 """Hand a solver its problems in the sizes that suit the device."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from .._backends import Array, kernel, leaves, tree_map, updated
+from .._backends import NUMPY, Array, backend_of, kernel, leaves, tree_map, updated
 from .._tolerances import LEAST_PADDED_ROWS, PADDED_VALUES
 from .elementary import joined, with_zero_rows
 from .rows import Rows
@@ -23,11 +24,27 @@ def in_chunks(solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
         rows = _rounded_up(rows)
     chunks = min(batch[0], math.ceil(rows.values * 8 / backend.batch_bytes)) if batch else 1
     with rows.sharing():
+        if batch == (1,) and backend is NUMPY:  # its products are quickest on single matrices
+            found = solve(*tree_map(lambda v: v[0] if v.ndim == 3 else v, (rows, *shared)))
+            return tree_map(operator.itemgetter(None), found)
         if chunks <= 1 or backend.is_traced(rows.y.values):  # each would be compiled anew
             return solve(rows, *shared)
         step = math.ceil(batch[0] / chunks)
         spans = [slice(start, min(start + step, batch[0])) for start in range(0, batch[0], step)]
         return joined(list(backend.map(partial(_solve_span, solve, rows, shared), spans)), 0)
+
+
+def unshared(rows: Rows) -> Rows:
+    """With X and the weights along all the leading axes of y. Where it can, this copies nothing."""
+    if tuple(rows.X.shape[:-2]) == rows.batch and rows.weights is None:
+        return rows
+    return tree_map(partial(with_batch, rows.batch), rows)
+
+
+def with_batch(batch: tuple[int, ...], values: Array) -> Array:
+    if tuple(values.shape[:-2]) == batch:
+        return values
+    return backend_of(values).xp.broadcast_to(values, (*batch, *values.shape[-2:]))
 
 
 def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
@@ -36,7 +53,8 @@ def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -
             array[span, ...] if array.ndim > len(rows.batch) + 1 and array.shape[0] > 1 else array
         )
 
-    return solve(tree_map(own, rows), *tree_map(own, shared))
+    some = tree_map(own, (rows, *shared))
+    return in_chunks(solve, *some) if some[0].batch == (1,) else solve(*some)
 
 
 def _rounded_up(rows: Rows) -> Rows:

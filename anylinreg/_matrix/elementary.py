@@ -16,7 +16,12 @@ def clamp(values: Array, limit: Array | float) -> Array:
     xp = backend_of(values).xp
     if isinstance(limit, float):
         return xp.clip(values, -limit, limit)
-    return xp.minimum(xp.maximum(values, -limit), limit)
+    return within(values, -limit, limit)
+
+
+def within(values: Array, lower: Array, upper: Array) -> Array:
+    xp = backend_of(values).xp
+    return xp.minimum(xp.maximum(values, lower), upper)
 
 
 def root(squares: Array) -> Array:

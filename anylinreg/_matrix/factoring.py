@@ -17,24 +17,22 @@ class Cholesky(Record):
     """Of `upper`."""
     diagonal: Array
     """Of `gram`, as a row."""
+    variances: Array
+    """The diagonal of gram⁻¹, as a row."""
 
     def solve(self, cross: Array) -> Array:
         """gram⁻¹ cross."""
         return self.inverse @ (self.inverse.mT @ cross)
 
-    def variances(self) -> Array:
-        """The diagonal of gram⁻¹, as a row."""
-        rows = self.inverse.mT
-        return self.backend.column_dots(rows, rows)
-
-    def amplification(self, variances: Array | None = None, sharpen: bool = True) -> Array:
+    def amplification(self, sharpen: bool = True) -> Array:
         """A bound on 1 / the least eigenvalue of the equilibrated Gram matrix.
 
         Its eigenvalues sum to p, which makes the bound tight for nearly independent columns.
         """
         xp = self.backend.xp
-        factors = (self.variances() if variances is None else variances) * self.diagonal
+        factors = self.variances * self.diagonal
         bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2 - factors.shape[-1])
+        sharpen = sharpen and factors.shape[-1] >= SHARPEN_COLUMNS
         return sharpened(self.inverse, bound, self.diagonal) if sharpen else bound
 
 
@@ -51,7 +49,8 @@ def cholesky(gram: Array, diagonal: Array | None = None) -> Cholesky:
     inverse = backend.invert_upper(upper)
     pivots = backend.diagonal(upper)
     inverse = backend.with_diagonal(inverse, backend.diagonal(inverse) - absent)
-    return Cholesky(backend.with_diagonal(upper, pivots - absent), inverse, diagonal)
+    rows, upper = inverse.mT, backend.with_diagonal(upper, pivots - absent)
+    return Cholesky(upper, inverse, diagonal, backend.column_dots(rows, rows))
 
 
 def lifted_cholesky(gram: Array, diagonal: Array) -> Cholesky:

@@ -97,7 +97,7 @@ class LinearModel:
         Without the p axis for a model of 1-D x.
     intercept : array of shape (...) or (..., k)
     rank : array of shape (...), or None
-        Of X, without the intercept. None if every target has a penalty.
+        Of X, without the intercept. None if every target has a penalty, or there are bounds.
     n_rows : array of shape (...)
         The number of rows of positive weight.
     converged : array of shape (...)
@@ -106,6 +106,9 @@ class LinearModel:
         The course of a descent.
     l1, l2 : float or array
         The penalties.
+    penalty_weights : array of shape (..., p), or None
+    bounds : pair of arrays of shape (..., p), or None
+        The lower and the upper, which are infinite where there was none.
 
     Raises
     ------
@@ -126,6 +129,8 @@ class LinearModel:
     history: History | None = None
     l1: Array | float = 0.0
     l2: Array | float = 0.0
+    penalty_weights: Array | None = None
+    bounds: tuple[Array, Array] | None = None
     _loss: AnyLoss = field(default_factory=Squared)
     _anchor: Anchor | None = None
     _evidence: Evidence | None = None

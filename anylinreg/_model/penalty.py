@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import STATIC, Array, backend_of, read, record, updated
-from .._matrix.elementary import clamp
+from .._backends import STATIC, Array, backend_of, read, record, tree_map, updated
+from .._matrix.elementary import clamp, within
+from .._tolerances import FAINT_METRIC
 from .losses import AnyLoss, Squared
 
 
 @record
 class Penalty:
-    """`l1 * sum(|metric * coef|) + l2 * sum((metric * coef)²)`, for coef of shape (..., p, k).
+    """`l1 * sum(weights * |m * coef|) + l2 * sum(weights * (m * coef)²)`, for coef of shape
+    (..., p, k) within the `bounds`. m is 1, or if `scaled` the spread of each column.
 
     `l1` and `l2` are None where they are zero. Otherwise they are in the widest float, and
     broadcast against coef. A stack of them along a new first axis is a path.
@@ -21,31 +23,75 @@ class Penalty:
     l1: Array | None = None
     l2: Array | None = None
     scaled: bool = field(default=False, metadata=STATIC)
-    """Whether the metric is the spread of the columns."""
+    weights: Array | None = None
+    """(1, p)."""
+    bounds: tuple[Array, Array] | None = None
+    """The lower and the upper, each (p, 1). They may be infinite."""
     metric: Array | None = None
-    """(..., 1, p): the units in which coefficients are penalised, or else kept small."""
+    """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
+    l1_metric: Array | None = None
+    """Those of l1."""
+
+    @property
+    def kinked(self) -> bool:
+        """Whether some coefficients may be held at zero or at a bound."""
+        return self.l1 is not None or self.bounds is not None
 
     def resolved(self, spread: Array, constant: Array) -> "Penalty":
-        """With the metric that these columns give it, unless it has one."""
+        """With the metrics that these columns give it, unless it has them."""
         if self.metric is not None:
             return self
         xp = backend_of(spread).xp
         scaled = self.scaled and (self.l1 is not None or self.l2 is not None)
         metric = xp.where(constant, 1.0, spread) if scaled else xp.ones_like(spread)
-        return Penalty(self.l1, self.l2, self.scaled, metric)
+        if self.weights is None:
+            return updated(self, metric=metric, l1_metric=metric)
+        ridge = (
+            metric
+            if self.l2 is None
+            else self._never_zero(metric * self.weights**0.5, spread, constant)
+        )
+        return updated(self, metric=ridge, l1_metric=metric * self.weights)
+
+    def _never_zero(self, metric: Array, spread: Array, constant: Array) -> Array:
+        """A column that is not penalised gets a ridge far below rounding. That moves nothing that
+        the data determine, and gives the rest the least norm."""
+        xp, free = backend_of(spread).xp, metric == 0
+        lightest = xp.min(
+            xp.where(free | constant, xp.inf, metric / spread), axis=-1, keepdims=True
+        )
+        narrowest = xp.min(xp.where(free & ~constant, spread, xp.inf), axis=-1, keepdims=True)
+        unit = narrowest * xp.minimum(lightest, xp.max(self.l2) ** -0.5)
+        faint = FAINT_METRIC[metric.dtype == xp.float32]
+        return xp.where(free, xp.where(xp.isfinite(unit), faint * unit, 1.0), metric)
 
     def in_units(self, x_shrink: Array, y_unit: Array) -> "Penalty":
         """The same penalty for the columns `X * x_shrink` and the targets `y / y_unit`.
 
-        It has an `l1` and an `l2` for each coefficient, and needs no metric.
+        It has an `l1`, an `l2` and bounds for each coefficient, and needs no metric. Where
+        `x_shrink` is 0, so are the bounds.
         """
-        metric = (x_shrink if self.metric is None else self.metric * x_shrink).mT
-        l1 = None if self.l1 is None else self.l1 * metric / y_unit
-        return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric)
+        backend, shrink = backend_of(x_shrink), x_shrink.mT
+        whole = self.resolved(x_shrink, x_shrink == 0)
+        metric, l1_metric = (each.mT * shrink for each in (whole.metric, whole.l1_metric))
+        l1 = None if self.l1 is None else self.l1 * l1_metric / y_unit
+        metric = metric if self.weights is None else backend.xp.where(l1_metric == 0, 0.0, metric)
+        bounds = tree_map(
+            lambda b: backend.xp.where(shrink == 0, 0.0, b / y_unit / shrink), self.bounds
+        )
+        return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric, bounds=bounds)
 
     def reach(self, name: str) -> Array:
-        """(..., 1, p): the factors that give each column a metric of 1 for "l1" or "l2"."""
-        return 1 / self.metric
+        """(..., 1, p): what gives a column a metric of 1 for "l1" or "l2"; 0 if it is free."""
+        metric = self.l1_metric if name == "l1" else self.metric
+        return backend_of(metric).xp.where(self.l1_metric == 0, 0.0, 1 / metric)
+
+    def least_l2(self, ndim: int) -> Array:
+        """(..., 1, 1): over the targets and over a path, for problems with `ndim` axes in all."""
+        l2: Array = self.l2
+        xp = backend_of(l2).xp
+        least = xp.min(l2, axis=(-2, -1), keepdims=True)
+        return xp.min(least, axis=0) if l2.ndim > ndim else least
 
     def holds_every_target(self) -> bool:
         """Whether each has some penalty, as far as a transform lets that be seen."""
@@ -53,11 +99,11 @@ class Penalty:
         return any(values is None for values in known) or bool(np.all(sum(known)))
 
     def value(self, coef: Array) -> Array | float:
-        """(..., 1, k)."""
+        """(..., 1, k), of a penalty `in_units`."""
         if self.l1 is None and self.l2 is None:
             return 0.0
         xp = backend_of(coef).xp
-        size = xp.abs(coef if self.metric is None else self.metric.mT * coef)
+        size = xp.abs(coef)
         price = self.l1 if self.l2 is None else self.l2 * size
         price = price if self.l1 is None or self.l2 is None else price + self.l1
         return xp.sum(price * size, axis=-2, keepdims=True)
@@ -81,11 +127,16 @@ class Penalty:
         return backend_of(metric).eye(metric.shape[-1], metric.dtype) * metric
 
     def proximal(self, coef: Array, gradient: Array, rate: Array) -> Array:
-        """The gradient with the pull of l1, which stops at zero: a soft threshold."""
-        if self.l1 is None:
+        """Of a penalty `in_units`: the gradient with the pull of l1, which stops at zero, cut short
+        where a step would cross a bound. That is a soft threshold, and then a clip."""
+        if self.l1 is not None:
+            gradient = gradient + clamp(coef / rate - gradient, self.l1)
+        if self.bounds is None:
             return gradient
-        l1 = self.l1 if self.metric is None else self.l1 * self.metric.mT
-        return gradient + clamp(coef / rate - gradient, l1)
+        return within(gradient, (coef - self.bounds[1]) / rate, (coef - self.bounds[0]) / rate)
+
+    def clipped(self, coef: Array) -> Array:
+        return coef if self.bounds is None else within(coef, *self.bounds)
 
 
 @record
@@ -95,6 +146,20 @@ class Objective:
     loss: AnyLoss = field(default_factory=Squared)
     penalty: Penalty = field(default_factory=Penalty)
     intercept: bool = field(default=True, metadata=STATIC)
+
+    def of_problems(self, index: np.ndarray) -> "Objective":
+        """For some of the problems along a single leading axis."""
+
+        def own(strength: Array) -> Array:
+            backend = backend_of(strength)
+            return (
+                backend.xp.take(strength, backend.from_host(index), axis=0)
+                if strength.ndim > 2
+                else strength
+            )
+
+        l1, l2 = tree_map(own, (self.penalty.l1, self.penalty.l2))
+        return self.with_penalty(l1=l1, l2=l2)
 
     def with_penalty(self, **changes: Any) -> "Objective":
         return updated(self, penalty=updated(self.penalty, **changes))

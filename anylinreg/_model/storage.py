@@ -20,7 +20,8 @@ from .anchor import Anchor
 from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
 
-VERSION = 1
+VERSION = 2
+"""Version 2 only added entries, so a file of version 1 is read as it is."""
 
 # These names are the format. To change or drop one takes a new version, and a migration in `load`.
 _MODEL = ("coef", "intercept", "rank", "n_rows", "converged", "l1", "l2")
@@ -205,6 +206,10 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     header |= {"kind": "model", "loss": type(model.loss).__name__.lower()}
     header |= {name: getattr(model, f"_{name}") for name in _SETTINGS}
     values |= {name: getattr(model, name) for name in _MODEL}
+    values |= {
+        "penalty_weights": model.penalty_weights,
+        "bounds": model.bounds and np.stack(model.bounds),
+    }
     values |= {f"loss.{name}": value for name, value in vars(model.loss).items()}
     if (anchor := model._anchor) is not None:
         values |= dict(
@@ -222,6 +227,8 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields = {name: values.get(name) for name in _MODEL[2:5]}
     fields |= {name: values[name] for name in _MODEL[5:]}
     fields |= {f"_{name}": header[name] for name in _SETTINGS}
+    fields["penalty_weights"] = values.get("penalty_weights")
+    fields["bounds"] = tuple(values["bounds"]) if "bounds" in values else None
     loss = _LOSSES[header["loss"]]()
     fields["_loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
     if "history.n_epochs" in values or "history.loss" in values:
@@ -251,6 +258,9 @@ def _model_shapes(
         shapes["rank"] = (*batch,)
     if "factor" in values:
         shapes |= {"residual": (*batch, 1, k), "rounding": (*batch, 1, p)}
+    by_feature = (*batch, p) if layout.feature_axis else (*batch,)
+    optional = {"penalty_weights": by_feature, "bounds": (2, *by_feature)}
+    shapes |= {name: shape for name, shape in optional.items() if name in values}
     if "anchor.x" in values:
         shapes |= zip(_ANCHOR, [(2, *batch, 1, p), (2, *batch, 1, k), (*batch, 1, k)], strict=True)
     return shapes

@@ -53,20 +53,27 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     """
     kind, penalty, rows = type(objective.loss), objective.penalty, isinstance(data, Rows)
     one_ridge = penalty.l2 is not None and penalty.l2.shape[-1] == 1
+    kinked = penalty.l1 is not None or penalty.bounds is not None
     # Once they are centred, n rows span n - 1 directions.
     m, p = (data.sizes[0] - 1, data.sizes[1]) if isinstance(data, Rows) else data.factor.shape[-2:]
-    if descend or kind is Custom or (kind is Huber and penalty.l1 is not None):
+    if descend or kind is Custom or (kind is Huber and kinked):
         route = DESCENT
     elif kind is Huber:
         route = HUBER
     elif kind is Quantile:
         route = QUANTILE
-    elif penalty.l1 is not None:
+    elif kinked:
         route = LASSO
-    elif rows and m > p and (one_ridge or _suits_normal_equations(data, objective)):
+    elif (
+        rows
+        and m > p
+        and (objective.intercept if penalty.l2 is None else one_ridge or _is_eager(data, objective))
+    ):
+        # Without an intercept or a ridge, these would not give inference its centred factor.
         route = WATCHED if watched else NORMAL
     else:
-        route = KERNEL if m < p and one_ridge and penalty.holds_every_target() else FACTORED
+        ridge = m < p and penalty.l2 is not None and penalty.holds_every_target()
+        route = KERNEL if ridge and (one_ridge or _is_eager(data, objective)) else FACTORED
         if rows:
             solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
             route = Route(route.name, solve, exact_gradient)
@@ -74,10 +81,8 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     return route
 
 
-def _suits_normal_equations(data: Data, objective: Objective) -> bool:
-    if objective.penalty.l2 is None:
-        return objective.intercept  # otherwise they would not give inference its centred factor
-    # Several ridges fall back on the factor by a branch that a trace cannot take.
+def _is_eager(data: Data, objective: Objective) -> bool:
+    """Several ridges fall back on several factors, by a branch that a trace cannot take."""
     return not any(map(data.backend.is_traced, leaves((data, objective))))
 
 
@@ -95,7 +100,7 @@ def solve_path(
     rows = data if isinstance(data, Rows) else None
     compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
     objective = objective.with_penalty(**{name: stacked(grid, data)})
-    if objective.penalty.l1 is not None:
+    if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)
     return ridge_path(compressed, objective, rows)
 

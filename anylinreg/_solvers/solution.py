@@ -45,9 +45,9 @@ class Solution(Record):
         It may be known that the penalty has `held` every target, without asking a device.
         """
         solution = self if self.hessian is None else updated(self, hessian=None)
-        if penalty.l1 is not None or penalty.l2 is not None or not keep_factor:
+        if penalty.l1 is not None or penalty.l2 is not None or penalty.bounds or not keep_factor:
             solution = updated(solution, statistics=None, residual=None)
-            if held or penalty.holds_every_target():
+            if held or penalty.bounds or penalty.holds_every_target():
                 solution = updated(solution, rank=None, involved=None)
         return solution
 

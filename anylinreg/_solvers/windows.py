@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, kernel, surely, tree_map, updated
+from .._backends import Array, surely, tree_map, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.merged_windows import Cores, merge_cores, merge_windows
 from .._compress.moments import Moments
@@ -20,7 +20,6 @@ from .._progress import log, progress_bar
 from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
 from .choose import NORMAL, choose, solve_squared
 from .exact.normal import normal_equations
-from .exact.refine import conclude
 from .solution import Solution, keeps_evidence
 
 # Peaks of memory, as measured on NumPy.
@@ -36,6 +35,8 @@ class _Job(NamedTuple):
     rows: Rows
     objective: Objective
     window: int
+    padded: int
+    """Windows in a block, with the padding."""
     strips: int
     length: int
     """Windows in a strip."""
@@ -62,13 +63,14 @@ def solve_windows(
         rows,
         objective,
         window,
+        per_block * length,
         strips,
         length,
         math.ceil(strips / chunks),
         choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1),
     )
     block, within = np.divmod(np.arange(rows.sizes[0]), window)
-    places = block * (per_block * length) + within  # past the padding
+    places = block * job.padded + within  # past the padding
     with rows.sharing():
         solutions, flags, finite = _solve_quickly(job, progress)
         counts = joined([solution.n_rows for solution in solutions], 0)
@@ -95,7 +97,11 @@ def _solve_quickly(job: _Job, progress: bool) -> tuple[tuple[Solution, ...], Arr
 def _solve_strips(
     job: _Job, strips: Strips, faint: Array, bar: Any, span: slice
 ) -> tuple[Solution, Array]:
-    rows, objective = job.rows, job.objective
+    block, within = np.divmod(
+        np.arange(span.start * job.length, span.stop * job.length), job.padded
+    )
+    ends = np.minimum(block * job.window + within, job.rows.sizes[0] - 1)
+    rows, objective = job.rows, job.objective.of_problems(ends)
     moments = window_moments(
         tree_map(operator.itemgetter((span, ...)), strips), rows, faint, length=job.length
     )
@@ -107,12 +113,11 @@ def _solve_strips(
     return job.kept(solution), rough
 
 
-@kernel
 def _by_normal_equations(
     moments: Moments, objective: Objective, *, goal: Goal
 ) -> tuple[Solution, Array]:
-    trial = normal_equations(moments, objective, goal)
-    return conclude(*trial.fit), trial.doubtful | moments.out_of_range
+    trial = normal_equations(moments, objective, goal=goal)
+    return trial.solution, trial.doubtful | moments.out_of_range
 
 
 def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:
@@ -133,7 +138,7 @@ def _solve_carefully(job: _Job, ends: np.ndarray) -> tuple[Solution, ...]:
 
 def _solve_merged(job: _Job, cores: Cores, ends: np.ndarray) -> Solution:
     compressed, sums = merge_windows(job.rows, cores, ends)
-    return job.kept(solve_squared(compressed, job.objective, sums))
+    return job.kept(solve_squared(compressed, job.objective.of_problems(ends), sums))
 
 
 def _compressed_bytes(rows: Rows) -> int:

@@ -15,11 +15,13 @@ ax : matplotlib.axes.Axes, optional
 
 from ._descent import descent_path, learning_rates, loss_curves
 from ._diagnostics import diagnostics, leverage, qq, residuals
-from ._fits import band, coefficients, fitted_line, penalty_path
+from ._fits import band, coefficients, fitted_line
+from ._penalties import cross_validation, penalty_path
 
 __all__ = [
     "band",
     "coefficients",
+    "cross_validation",
     "descent_path",
     "diagnostics",
     "fitted_line",

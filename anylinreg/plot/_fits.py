@@ -19,11 +19,8 @@ from .._model.display import label
 from .._model.model import LinearModel
 from ._canvas import (
     GREY,
-    MOST_STYLES,
-    distinct_styles,
     dots,
     labelled_axes,
-    legend,
     line_style,
     on_host,
     one_column,
@@ -188,58 +185,6 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
     ax.hlines(places, low, high)
     ax.plot(values, places, "o", markersize=4)
     ax.set_yticks(places, [label(name) for name in inference.names[skip:]], parse_math=False)
-    return ax
-
-
-def penalty_path(path: LinearModel, ax: Axes | None = None) -> Axes:
-    """Draw each coefficient against the penalty.
-
-    The legend names up to 40 features. If there are more, it names those whose coefficients grow
-    largest, and the rest are pale grey.
-
-    Parameters
-    ----------
-    path : LinearModel
-        The result of `fit_path`.
-    ax : Axes, optional
-        See `anylinreg.plot`.
-
-    Returns
-    -------
-    Axes
-        The Axes drawn on.
-
-    Raises
-    ------
-    ValueError
-        If `path` has no grid of penalties, or has several problems or targets.
-
-    Examples
-    --------
-    >>> X, y, _ = alr.data.simulate(50, 3)
-    >>> ax = alr.plot.penalty_path(alr.fit_path(X, y, l1=np.geomspace(0.01, 10, 20)))
-    """
-    name = next((name for name in ("l1", "l2") if np.ndim(on_host(getattr(path, name))) == 1), None)
-    if name is None or len(path._batch) != 1:
-        raise ValueError("penalty_path draws the result of fit_path on one problem.")
-    grid, coef = on_host(getattr(path, name)), single(path._line[0], 2)
-    order = np.argsort(grid)
-    own_figure, ax = ax is None, labelled_axes(ax, name, "coefficient")
-    lines = ax.plot(grid[order], coef[order], color="0.8", zorder=1.5)
-    named = np.sort(np.argsort(-abs(coef).max(axis=0), kind="stable")[:MOST_STYLES])
-    for j, look in zip(named, distinct_styles(len(named)), strict=True):
-        lines[j].set(zorder=2, **look)
-    if grid.min() > 0:
-        ax.set_xscale("log")
-    else:
-        ax.set_xscale("symlog", linthresh=grid[grid > 0].min(initial=1))
-    columns = path._layout.column_labels(len(lines))
-    box = legend(ax, [lines[j] for j in named], [columns[j] for j in named])
-    if len(named) < len(lines):
-        box.set_title(f"the largest {len(named)} of {len(lines)}")
-    if own_figure and len(named) > 10:  # the legend is beside the Axes, and must not squeeze them
-        figure = ax.figure.figure
-        figure.set_figwidth(figure.get_figwidth() + box.get_window_extent().width / figure.dpi)
     return ax
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +9,11 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 
 from .._backends import NUMPY, Array, ArrayLike, backend_of
-from .._compress.sources import compress_problem
-from .._fitting.cross_validation.leave_one_out import leave_one_out
+from .._fitting.cross_validation.scores import Tuning, score_grid
 from .._fitting.request import read_request
-from .._inputs.problem import Problem
-from .._solvers.choose import solve_squared
+from .._matrix.rows import Rows
+from .._model.penalty import Objective
+from .._solvers.solution import Solution
 from ._base import Linear, read_alpha, total_weight
 from ._exact import Ridge
 
@@ -99,20 +98,17 @@ class RidgeCV(Linear):
     def _leave_one_out(self, X: Any, y: Any, weights: Any, alphas: Array, total: float) -> Self:
         request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
         rows, backend = request.require_single("RidgeCV"), request.backend
-        compressed = compress_problem(Problem(rows, request.layout))
         # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
-        solver = functools.partial(leave_one_out, grid=alphas / total, fixed_sum=True)
-        errors = backend.call_opaque(
-            solver, rows, compressed, request.objective, gradient="RidgeCV"
-        )
-        scores = -backend.to_host(errors)[:, 0] * (total / X.shape[0])
-        scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
-        best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
-        self.alpha_ = best.item() if best.size == 1 else best
-        request = read_request(
-            X, y, weights, self.fit_intercept, 0, self.alpha_ / total, False, "raise"
-        )
-        solution = backend.call_opaque(
-            solve_squared, compressed, request.objective, rows, gradient="RidgeCV"
-        )
-        return self._present(request.model(solution))
+        search = Tuning(request, "l2", alphas / total, None, fixed_sum=True)
+
+        def choose(rows: Rows, objective: Objective) -> tuple[Solution, Array]:
+            _, errors, solve = score_grid(search, rows, objective)
+            scores = -backend.to_host(errors) * (total / X.shape[0])
+            scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
+            best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+            self.alpha_ = best.item() if best.size == 1 else best
+            l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.wide)
+            return solve(objective.with_penalty(l2=l2)), l2
+
+        solution, l2 = backend.call_opaque(choose, rows, request.objective, gradient="RidgeCV")
+        return self._present(request.with_penalty("l2", l2).model(solution))

@@ -37,7 +37,9 @@ def quick_errors(
     step = max(1, backend.batch_bytes // (32 * math.prod(batch) * p * (p + k)))
     spans = np.split(np.arange(splits.count), range(step, splits.count, step))
     penalties = backend.from_host(grid[:, None], backend.wide)
-    objective = objective.with_penalty(l2=backend.from_host([[grid.min()] * 2], backend.wide))
+    objective = objective.with_penalty(
+        l2=backend.from_host([[grid.min(), grid.max()]], backend.wide)
+    )
     doubts: list[bool] = []
 
     def score(some: np.ndarray) -> Array:
@@ -109,7 +111,7 @@ def held_out_errors(
 ) -> Array:
     """The mean squared error on one test set, (..., g, k)."""
     backend = train.backend
-    if name == "l1" or objective.penalty.l1 is not None:
+    if name == "l1" or objective.penalty.kinked:
         solution = solve_path(train, objective, name, grid)
         warn_if_unconverged(solution)
         return _path_errors(held, solution)

@@ -11,6 +11,7 @@ from ..._matrix.elementary import joined
 from ..._matrix.precision import Pair
 from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective
+from ..._solvers.small import small_problem
 
 
 def automatic_grid(
@@ -29,7 +30,9 @@ def automatic_grid(
     narrowest = widths[widths > 0].min()
     if name == "l1":
         slopes, sizes, rows = found
-        heaviest = 2 * slopes.max() or 1.0
+        # Where other columns are in the fit from the start, the slopes at zero tell little.
+        plain = objective.penalty.weights is None and objective.penalty.bounds is None
+        heaviest = 2 * (slopes.max() if plain else widths.max() * sizes.max()) or 1.0
         # The lightest must let the narrowest column into the fit of the narrowest target.
         reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
         wide = rows.max() - objective.intercept < widths.shape[-1]
@@ -37,6 +40,12 @@ def automatic_grid(
         count = np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
         return np.geomspace(lightest, heaviest, count)
     return ridge_grid(found[0], narrowest, epsilon(backend.wide))
+
+
+def narrowest_column(compressed: Compressed, objective: Objective) -> float:
+    """The least spread of those that vary."""
+    problem, to_host = small_problem(compressed, objective), compressed.backend.to_host
+    return float(to_host(problem.spread)[~to_host(problem.constant)].min(initial=math.inf))
 
 
 def ridge_grid(variances: np.ndarray, narrowest: float, eps: float) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from ..._backends import Array, kernel
+from ..._backends import Array, Backend, DType, kernel
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Totals
 from ..._matrix.elementary import joined
@@ -26,15 +26,20 @@ def errors_on(
     return squared_errors(X, y, inverse.ridge, grid, held.single) + held.leftover**2
 
 
+def scoring_dtype(backend: Backend, single: bool, targets: int) -> DType:
+    """With many targets the products take all the time, and need only the data's precision."""
+    return (
+        backend.product_dtype(backend.xp.float32)
+        if single and targets >= NARROW_COLUMNS
+        else backend.wide
+    )
+
+
 def squared_errors(X: Array, y: Array, ridge: RidgeBasis, grid: Array, single: bool) -> Array:
     """Summed over rows that are given in the basis of the ridge."""
     backend, (m, r), k = ridge.backend, X.shape[-2:], y.shape[-1]
     unit = backend.power_of_two(backend.column_norms(y)) if single else 1.0
-    dtype = (
-        backend.product_dtype(backend.xp.float32)
-        if single and k >= NARROW_COLUMNS
-        else backend.wide
-    )
+    dtype = scoring_dtype(backend, single, k)
     arrays = (backend.cast(v, dtype)[..., None, :, :] for v in (X, ridge.rotated / unit, y / unit))
     each = 8 * math.prod(y.shape[:-2]) * (m * k + r * min(m, k))
     count = max(1, backend.block_bytes // each)

@@ -1,8 +1,8 @@
 """Read `folds`, and cut the rows into parts from which every training set can be put together."""
 
 import numbers
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from ..._inputs.frames import pandas_index
 from ..._inputs.labels import factorize
 from ..._matrix.elementary import with_zero_rows
 from ..._matrix.rows import Rows
+
+
+class Splitter(Protocol):
+    def split(self, X: Any, y: Any) -> Iterable[Any]: ...
 
 
 class Splits(NamedTuple):
@@ -53,8 +57,12 @@ def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any
         dealt = np.random.default_rng(seed).permutation(n) if shuffle else np.arange(n)
         return _partition([np.sort(fold) for fold in np.array_split(dealt, int(folds))])
     if hasattr(folds, "split") and not is_array(folds):
-        plain = rows.backend is NUMPY and rows.X.shape[:-2] == () and np.ndim(y) < 3
-        folds = folds.split(X, y) if plain else folds.split(np.empty((n, 1)))
+        if is_array(X) and (rows.backend is not NUMPY or rows.batch):  # it may know only NumPy
+            X, y = (
+                np.empty((n, 1)),
+                None if rows.batch else rows.backend.to_host(y if is_array(y) else rows.y.values),
+            )
+        folds = folds.split(X, y)
     folds = list(folds) if isinstance(folds, Iterator) else folds
     if isinstance(folds, list | tuple) and all(map(_is_pair, folds)):
         return _from_pairs([_read_pair(i, pair, n) for i, pair in enumerate(folds)], n)

@@ -1,8 +1,10 @@
 """The coordinates that a descent works in, and the objective as it looks there."""
 
+import math
 from dataclasses import field
+from functools import partial
 
-from ..._backends import STATIC, Array, Backend, DType, Record, backend_of, tree_map
+from ..._backends import STATIC, Array, Backend, DType, Record, backend_of, tree_map, updated
 from ..._compress.totals import Line, Totals
 from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
@@ -44,7 +46,11 @@ class Coordinates(Record):
     def penalty(self, penalty: Penalty, dtype: DType) -> Penalty:
         """For each entry of a point, so that the objective is the caller's."""
         converted = penalty.in_units(self.x_shrink, self.y_unit)
-        return tree_map(lambda v: self.backend.cast(self.with_intercept(v, 0.0), dtype), converted)
+        whole = tree_map(partial(self.with_intercept, last=0.0), updated(converted, bounds=None))
+        if converted.bounds is not None:
+            bounds = map(self.with_intercept, converted.bounds, (-math.inf, math.inf))
+            whole = updated(whole, bounds=tuple(bounds))
+        return tree_map(partial(self.backend.cast, dtype=dtype), whole)
 
 
 def raw_coordinates(

@@ -41,7 +41,7 @@ def curvature_of(
             largest = xp.max(damping * top + 2 * (1 - damping), axis=-2, keepdims=True)
         else:
             largest = largest + 2 * xp.max((raw or standard).penalty.l2, axis=-2, keepdims=True)
-    if standard.penalty.l1 is not None:
+    if standard.penalty.kinked:
         bottom = xp.maximum(bottom, LASSO_CURVATURE * top)
     return Curvature(largest, bottom if damped else smallest, top, bottom, largest, damping)
 
@@ -72,8 +72,8 @@ def _flattest(X: Array, l2: Array, plain: Array) -> Array:
 def flattest_in_play(standard: Landscape, in_play: Array) -> Array:
     """The least curvature, (..., 1, k), along the entries `in_play` of a point, (..., q, k).
 
-    With l1 only those can move. Along columns that are exactly dependent, and have no l2, every
-    minimiser is as good, so that direction does not count.
+    With l1 or bounds only those can move. Along columns that are exactly dependent, and have no
+    l2, every minimiser is as good, so that direction does not count.
     """
     xp, l2 = standard.backend.xp, standard.penalty.l2
     columns = xp.where(in_play.mT[..., None, :], standard.X[..., None, :, :], 0.0)

@@ -59,7 +59,7 @@ def survey(data: Rows | Compressed, objective: Objective) -> Survey:
     )
     backend, penalty, basis = data.backend, objective.penalty, None
     # A penalty of 0 asks for the rank alone, but in the metric of the real one.
-    ridge = penalty.l2 is not None and penalty.l1 is None
+    ridge = penalty.l2 is not None and not penalty.kinked
     zero = backend.from_host([[0.0]], backend.wide) if ridge else None
     weightless = Objective(
         penalty=updated(penalty, l1=None, l2=zero), intercept=objective.intercept
@@ -101,7 +101,7 @@ def make_plan(settings: Settings, data: Any, objective: Objective, found: Survey
     loss_tol = None if settings.loss_tol is None else settings.loss_tol / coordinates.y_unit**2
     numbers = rate, settings.momentum, epsilon(dtype) * y_size, gauge, loss_tol
     rate, momentum, floor, gauge, loss_tol = tree_map(partial(backend.cast, dtype=dtype), numbers)
-    if gauge is not None and objective.penalty.l1 is not None:
+    if gauge is not None and objective.penalty.kinked:
         gauge = updated(gauge, standard=reference)
     if settings.on_rows and uses_callers_rows(settings, data):
         landscape = updated(landscape, X=None)  # a compiled kernel would return a copy of them

@@ -8,12 +8,12 @@ from typing import Any
 from ..._backends import Array, Record, epsilon, kernel, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Line
-from ..._matrix.elementary import count_true, joined
+from ..._matrix.elementary import clamp, count_true, joined
 from ..._matrix.rows import Arrays, Block, Rows
 from ..._model.anchor import Anchor, point_at
 from ..._model.losses import AnyLoss
 from ..._model.model import History
-from ..._model.penalty import Objective
+from ..._model.penalty import Objective, Penalty
 from ..._progress import log, progress_bar
 from ..._tolerances import BLOWN
 from ..solution import Solution, solution_of
@@ -53,7 +53,7 @@ def descend(
     first, ceiling = _begin(plan, objective.loss, start)
     plan = updated(plan, stop=updated(plan.stop, ceiling=ceiling))
     last, stretches, n_epochs = _run(plan, first, settings, progress)
-    solution, blown = _conclude(plan, first, last, found, quadratic=objective.loss._quadratic)
+    solution, blown = _conclude(plan, first, last, found, objective)
     history = updated(_history(plan, last, stretches), n_epochs=n_epochs)
     return Outcome(solution, history, blown, last.verdict)
 
@@ -65,6 +65,7 @@ def _begin(plan: Plan, loss: AnyLoss, start: Line | None) -> tuple[State, Array]
     cast = partial(backend.cast, dtype=landscape.y.dtype)
     line = start or (0 * coordinates.x_shift.mT, 0 * coordinates.y_shift)
     point = cast(coordinates.point(*(backend.cast(part, backend.wide) for part in line)))
+    point = landscape.penalty.clipped(point)
     point = point + 0 * plan.rate  # a stack of rates starts a stack of points
     loss, residual = tree_map(cast, loss._in_units(coordinates.y_unit)), landscape.residual(point)
     if plan.tunes_loss:
@@ -109,12 +110,13 @@ def _first(like: Array, seen: Arrays, *, count: int) -> Arrays:
 
 @kernel
 def _conclude(
-    plan: Plan, first: State, last: State, found: Survey | None, *, quadratic: bool
+    plan: Plan, first: State, last: State, found: Survey | None, objective: Objective
 ) -> tuple[Solution, Array]:
     backend, landscape, coordinates = plan.backend, plan.landscape, plan.coordinates
     xp, unit, widen = backend.xp, coordinates.y_unit, partial(backend.cast, dtype=backend.wide)
     point, blown = _final_point(plan, last), ~(last.value <= plan.stop.ceiling)
-    coef, intercept = (xp.where(blown, xp.nan, part) for part in coordinates.line(point))
+    line = _within_bounds(plan, point, objective.penalty)
+    coef, intercept = (xp.where(blown, xp.nan, part) for part in line)
     level = widen(point[..., -1:, :]) * unit * float(coordinates.intercept)
     y_size = widen(plan.stop.floor) / epsilon(point.dtype) * unit
     through = point_at(coordinates.x_shift, coordinates.y_shift, level)
@@ -128,7 +130,7 @@ def _conclude(
     else:
         solution = solution_of(found.compressed, (coef, intercept), y_size, through, intercept=True)
         solution = updated(solution, rank=found.rank, involved=found.involved)
-        if quadratic:
+        if objective.loss._quadratic:
             solution = updated(
                 solution, statistics=found.compressed, residual=found.problem.residual(coef)
             )
@@ -138,12 +140,33 @@ def _conclude(
 
 
 def _final_point(plan: Plan, last: State) -> Array:
-    """With l1, what the next step would send to zero is zero, and not rounding."""
-    xp, point, l1 = plan.backend.xp, plan.landscape.settled(last.point), plan.landscape.penalty.l1
-    if l1 is None:
+    """What the next step would send to zero or to a bound is there, and not a rounding away."""
+    xp, penalty = plan.backend.xp, plan.landscape.penalty
+    point, l1, pull = plan.landscape.settled(last.point), penalty.l1, last.gradient
+    if l1 is not None:
+        dead = (xp.abs(point / plan.rate - pull) <= l1) & last.verdict.converged & (l1 > 0)
+        pull = pull + clamp(point / plan.rate - pull, l1)
+        point = xp.where(
+            dead | (xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1), 0.0, point
+        )
+    if penalty.bounds is None:
         return point
-    dead = (xp.abs(point / plan.rate - last.gradient) <= l1) & last.verdict.converged & (l1 > 0)
-    return xp.where(dead | (xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1), 0.0, point)
+    ahead = point - plan.rate * pull
+    held = (penalty.clipped(ahead) != ahead) & last.verdict.converged
+    return penalty.clipped(xp.where(held, ahead, point))
+
+
+def _within_bounds(plan: Plan, point: Array, penalty: Penalty) -> Line:
+    """The line of a point. A change of units must not round a coefficient off its bound."""
+    xp, coordinates = plan.backend.xp, plan.coordinates
+    coef, intercept = coordinates.line(point)
+    if penalty.bounds is None:
+        return coef, intercept
+    exact, p = coef, coef.shape[-2]
+    for bound, same in zip(penalty.bounds, plan.landscape.penalty.bounds or (), strict=True):
+        exact = xp.where((point == same)[..., :p, :] & (coordinates.x_shrink.mT > 0), bound, exact)
+    exact = penalty.clipped(exact)
+    return exact, intercept + coordinates.x_shift @ (coef - exact)
 
 
 @kernel

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import field
 from functools import partial
 
-from ..._backends import STATIC, Array, Record, backend_of, kernel, surely, updated
+from ..._backends import STATIC, Array, Record, backend_of, kernel, surely, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.totals import Line
@@ -118,8 +118,18 @@ def _adjoint(
     step = partial(_refine, rows, hessian, penalty, pull)
     start = _solve(hessian, penalty, pull), hessian.error
     seen, _ = backend.loop(lambda at: at[1] > COEF_ERROR[single], step, start, MAX_REFINEMENTS)
-    deficient, idle = hessian.rank < pull.shape[-2], partial(_idle, rows, hessian, penalty, pull)
-    return _Adjoint(seen, backend.when(deficient, idle, 0 * seen), hessian.metric)
+
+    def idle(zero: Array) -> Array:
+        return _idle(rows, hessian, penalty, pull - _times(rows, penalty, seen), zero)
+
+    return _Adjoint(
+        seen, backend.when(hessian.rank < pull.shape[-2], idle, 0 * seen), hessian.metric
+    )
+
+
+def _times(rows: _Centred, penalty: Penalty, coef: Array) -> Array:
+    """H coef."""
+    return rows.curve(coef) if penalty.l2 is None else rows.curve(coef) + penalty.ridge(coef)
 
 
 def _solve(hessian: Factor, penalty: Penalty, sides: Array) -> Array:
@@ -129,17 +139,21 @@ def _solve(hessian: Factor, penalty: Penalty, sides: Array) -> Array:
 
 def _refine(rows: _Centred, hessian: Factor, penalty: Penalty, pull: Array, at: Pair) -> Pair:
     seen, error = at
-    rest = pull - rows.curve(seen) - (0.0 if penalty.l2 is None else penalty.ridge(seen))
-    return seen + _solve(hessian, penalty, rest), error * hessian.error
+    return seen + _solve(
+        hessian, penalty, pull - _times(rows, penalty, seen)
+    ), error * hessian.error
 
 
-def _idle(rows: _Centred, hessian: Factor, penalty: Penalty, pull: Array, zero: Array) -> Array:
+def _idle(rows: _Centred, hessian: Factor, penalty: Penalty, rest: Array, zero: Array) -> Array:
+    """H⁻¹ of the `rest` of the pull, which only the penalty answers."""
     xp, idle = rows.backend.xp, zero + math.nan
     if penalty.l2 is not None:
-        scaled = pull / hessian.metric.mT**2
-        seen = _solve(hessian, penalty, rows.curve(scaled) + penalty.l2 * pull)
-        idle = xp.where(penalty.l2 > 0, (scaled - seen) / penalty.l2, idle)
-    return xp.where(hessian.rank < pull.shape[-2], idle, zero)
+        guess = rest / penalty.ridge(xp.ones_like(rest))
+        if penalty.weights is not None:  # X sees all of a free column, so the step below finds it
+            guess = xp.where(penalty.weights.mT > 0, guess, 0.0)
+        seen = _solve(hessian, penalty, _times(rows, penalty, guess))
+        idle = xp.where(penalty.l2 > 0, guess - seen, idle)
+    return xp.where(hessian.rank < rest.shape[-2], idle, zero)
 
 
 @kernel
@@ -162,15 +176,10 @@ def _pull_back(
     left = _shared_out(centred, joined([residual, influence], -1))
     by_X, by_y = left @ joined([whole, -coef], -1).mT, left[..., coef.shape[-1] :]
 
-    by_variance = None
-    if penalty.l2 is not None:
-        by_ridge = -whole * coef  # with respect to l2 * metric²
-        objective = objective.with_penalty(
-            l2=_summed_to(penalty.l2, by_ridge * adjoint.metric.mT**2)
-        )
-        if penalty.scaled:  # metric² = Σ s x², so the penalty moves with the data
-            by_variance = xp.sum(by_ridge * penalty.l2, axis=-1, keepdims=True)
-            by_X = by_X + _shared_out(centred, 2 * X * by_variance.mT)
+    by_penalty, by_variance = _by_penalty(penalty, centred, -whole * coef, adjoint.metric)
+    objective = updated(objective, penalty=by_penalty)
+    if by_variance is not None:
+        by_X = by_X + _shared_out(centred, 2 * X * by_variance.mT)
     pairs = (rows.X, by_X), (rows.y, by_y)
     by_X, by_y = (updated(old, values=backend.cast(new, old.dtype)) for old, new in pairs)
     rows = updated(rows, X=by_X, y=by_y)
@@ -184,6 +193,25 @@ def _pull_back(
     by_weight = xp.where((shares == 0) & ~xp.isfinite(by_weight), 0.0, by_weight)
     by_weight = backend.cast(by_weight, rows.weights.dtype)
     return updated(rows, weights=by_weight, weight_unit=0 * rows.weight_unit), objective
+
+
+def _by_penalty(
+    penalty: Penalty, rows: _Centred, by_ridge: Array, metric: Array
+) -> tuple[Penalty, Array | None]:
+    """From the derivatives by `l2 * metric²` to those by l2 and its weights; and, if the penalty
+    moves with the data, by the variance of each column."""
+    if penalty.l2 is None:
+        return tree_map(rows.backend.xp.zeros_like, penalty), None
+    xp, weights = rows.backend.xp, penalty.weights
+    by_square = xp.sum(by_ridge * penalty.l2, axis=-1, keepdims=True)
+    found = updated(penalty, l2=_summed_to(penalty.l2, by_ridge * metric.mT**2))
+    if weights is not None:
+        variance = (
+            xp.sum(_shared_out(rows, rows.X**2), axis=-2, keepdims=True) if penalty.scaled else 1
+        )
+        found = updated(found, weights=_summed_to(weights, by_square.mT * variance))
+        by_square = by_square * weights.mT
+    return found, by_square if penalty.scaled else None
 
 
 def _shared_out(rows: _Centred, values: Array) -> Array:

@@ -141,7 +141,7 @@ def _outside_null_space(
     held = backend.square_sum(quick.ridge.basis * problem.noise.mT) < 1
     held = held & (epsilon(backend.wide) * quick.amplification < PENALTY_HOLDS[single])
     parts = ((each.ridge, each.amplification, each.error) for each in (quick, found))
-    ridge, amplification, error = either(held & (backend.xp.min(l2) > 0), *parts)
+    ridge, amplification, error = either(held & (problem.penalty.least_l2(held.ndim) > 0), *parts)
     return updated(found, ridge=ridge, amplification=amplification, error=error)
 
 

@@ -3,15 +3,16 @@
 Nothing here branches on a value, so a GPU need not wait, and JAX has little to compile.
 """
 
-from ..._backends import Array, Record, epsilon, updated
+from ..._backends import Array, Record, epsilon, kernel, updated
 from ..._compress.attempt import Goal, read_factor
 from ..._compress.moments import Moments, inflation
 from ..._compress.totals import column_noise
 from ..._matrix.elementary import count_true, root
 from ..._matrix.factoring import cholesky
 from ..._model.penalty import Objective, Penalty
+from ..solution import Solution
 from .inverse import Inverse
-from .refine import Fit, System, judge
+from .refine import Fit, System, conclude, judge
 from .ridge import RidgeBasis, ridge_of_gram
 
 
@@ -20,12 +21,20 @@ class Trial(Record):
 
     doubtful: Array
     """(..., 1, 1): where refinement could not repair it."""
+    unsure: Array
+    """(..., 1, k): where it may need any more work at all."""
     fit: Fit
+    solution: Solution
 
 
-def normal_equations(moments: Moments, objective: Objective, goal: Goal) -> Trial:
+@kernel
+def normal_equations(moments: Moments, objective: Objective, *, goal: Goal) -> Trial:
     system, residual, doubtful = factor_normal_equations(moments, objective, goal)
-    return Trial(doubtful, (system, judge(system, system.inverse.coef(), residual, goal.polish)))
+    ridge = system.inverse.ridge
+    coef = ridge.basis @ ridge.shrunk(ridge.rotated, objective.penalty.l2)
+    estimate = judge(system, coef, residual, goal.polish)
+    unsure = doubtful | moments.out_of_range | estimate.rough
+    return Trial(doubtful, unsure, (system, estimate), conclude(system, estimate))
 
 
 def factor_normal_equations(
@@ -41,8 +50,7 @@ def factor_normal_equations(
 
     if penalty.l2 is None:
         gram = cholesky(moments.covariance, moments.x_variance)
-        variances = gram.variances()
-        amplification = gram.amplification(variances, goal.sharpen)
+        variances, amplification = gram.variances, gram.amplification(goal.sharpen)
         totals, y_size, failed, off_centre = read_factor(moments, gram, amplification, goal, spread)
         ridge, residual, error = (
             RidgeBasis(gram.inverse, totals.targets),
@@ -86,13 +94,13 @@ _Factored = tuple[RidgeBasis, Array, Array, Array]
 
 def _one_ridge(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
     gram = cholesky(moments.covariance, moments.x_variance + penalty.ridge_diagonal())
-    ridge, variances = RidgeBasis(gram.inverse, gram.inverse.mT @ moments.cross), gram.variances()
-    return ridge, gram.diagonal**0.5, variances, gram.amplification(variances, goal.sharpen)
+    ridge = RidgeBasis(gram.inverse, gram.inverse.mT @ moments.cross)
+    return ridge, gram.diagonal**0.5, gram.variances, gram.amplification(goal.sharpen)
 
 
 def _several_ridges(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
     backend, metric = moments.backend, penalty.metric
-    xp, least = backend.xp, backend.xp.min(penalty.l2, axis=-1, keepdims=True)
+    xp, least = backend.xp, penalty.least_l2(metric.ndim)
     gram = backend.with_diagonal(moments.covariance / metric, moments.x_variance / metric)
     ridge = ridge_of_gram(gram / metric.mT, moments.cross / metric.mT, least)
     rows, diagonal = ridge.basis.mT / metric, moments.x_variance + least * metric * metric

@@ -51,24 +51,27 @@ def factor_ridge(
     penalties those rows hold the least, and one rotation serves the rest, to `tolerance`.
     """
     backend, l2, rows = backend_of(X), penalty.l2, penalty.ridge_rows(subspace)
-    extra = (0.0 if l2 is None else backend.xp.min(l2)) ** 0.5 * rows
+    least = 0.0 if l2 is None else penalty.least_l2(X.ndim)
+    extra = least**0.5 * rows
     if unused is not None:  # a unit row holds each unused coefficient at zero
         held = backend.eye(X.shape[-1], X.dtype) * backend.cast(unused, X.dtype)
         X, extra = X @ subspace, joined([extra, held], -2)
     blank = backend.full((*extra.shape[:-1], y.shape[-1]), 0.0, X.dtype)
     upper, rotated, _ = triangular(*joined([(extra, blank), (X, y)], -2), blank[..., :1, :])
     ridge = RidgeBasis(invert_patched(upper), rotated)
-    if l2 is not None and math.prod(l2.shape) > 1:
-        ridge = _for_every_penalty(ridge, finite_part(rows @ ridge.basis), l2, tolerance)
+    if l2 is not None and math.prod(l2.shape) > math.prod(least.shape):  # type: ignore[attr-defined]
+        ridge = _for_every_penalty(ridge, finite_part(rows @ ridge.basis), l2, least, tolerance)
     return ridge if subspace is None else updated(ridge, basis=subspace @ ridge.basis)
 
 
-def _for_every_penalty(ridge: RidgeBasis, rows: Array, l2: Array, tolerance: float) -> RidgeBasis:
+def _for_every_penalty(
+    ridge: RidgeBasis, rows: Array, l2: Array, least: Array, tolerance: float
+) -> RidgeBasis:
     """Turn the basis so that the rows of the penalty, too, have orthogonal columns in it."""
     backend, eps = ridge.backend, epsilon(rows.dtype)
-    xp = backend.xp
+    xp, span = backend.xp, backend.xp.max(l2) - backend.xp.min(l2)
     if tolerance < NOISE_ROUNDINGS * eps:
-        stiffness, turn, error = _by_svd(rows, l2)
+        stiffness, turn, error = _by_svd(rows, span)
     else:  # an eigendecomposition is several times faster, but squares the condition number
         unit = backend.power_of_two(xp.max(xp.abs(rows), axis=(-2, -1), keepdims=True))
         scaled = rows / unit
@@ -76,14 +79,14 @@ def _for_every_penalty(ridge: RidgeBasis, rows: Array, l2: Array, tolerance: flo
         squares = xp.abs(squares[..., None])
         error = eps * squares[..., :1, :] / xp.min(squares, axis=-2, keepdims=True)
         found, rough = (xp.sqrt(squares) * unit, turn, error), ~(error <= tolerance / 4)
-        stiffness, turn, error = backend.apply_where(rough, _by_svd, found, rows, l2)
-    least = xp.min(l2) + xp.zeros_like(error)
+        stiffness, turn, error = backend.apply_where(rough, _by_svd, found, rows, span)
+    least = least + xp.zeros_like(error)
     return RidgeBasis(ridge.basis @ turn, turn.mT @ ridge.rotated, stiffness, least, error)
 
 
-def _by_svd(rows: Array, l2: Array) -> Arrays:
+def _by_svd(rows: Array, span: Array) -> Arrays:
     xp, (_, values, turn) = backend_of(rows).xp, svd(rows)
-    error = epsilon(rows.dtype) * xp.sqrt(xp.max(l2) - xp.min(l2)) * values[..., :1, :]
+    error = epsilon(rows.dtype) * xp.sqrt(span) * values[..., :1, :]
     return values, turn.mT, error
 
 

@@ -8,11 +8,12 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from ..._backends import Array, Record, backend_of, kernel, leaves, maybe, surely, tree_map, updated
+from ..._backends import Array, Record, backend_of, leaves, maybe, surely, tree_map, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
-from ..._compress.factor import by_reflections, first_pass, improved, out_of_range
+from ..._compress.factor import by_reflections, improved, out_of_range
 from ..._compress.moments import Moments
+from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
 from ..._compress.wide import keep_rows
 from ..._matrix.rows import Rows
@@ -53,23 +54,21 @@ def solve_tall(
     """
     backend, goal, l2 = rows.backend, closed_form_goal(rows, objective), objective.penalty.l2
     first = goal if l2 is None else goal._replace(factor=RIDGE_ERROR[rows.single])
-    attempt = partial(_first_attempt, objective=objective, goal=first)
+    attempt = partial(normal_equations, objective=objective, goal=first)
     hasty = not (backend.on_host or backend.is_traced(rows.y.values) or moments)
     if hasty:
-        moments, trial, solution, unsure = _hasty_attempt(
-            rows, objective, first, watched or resumable
-        )
+        moments, trial = _hasty_attempt(rows, objective, first, watched or resumable)
     else:
         moments = moments or first_pass(rows, first)
-        trial, solution, unsure = attempt(moments)
-    fit, sure = trial.fit, not maybe(unsure)
+        trial = attempt(moments)
+    fit, solution, sure = trial.fit, trial.solution, not maybe(trial.unsure)
     if not sure:
         if hasty:
             moments = _widened(moments)
-            trial = attempt(moments)[0]
+            trial = attempt(moments)
         if l2 is not None and moments.dtype != backend.wide and surely(trial.doubtful):
             moments = first_pass(rows, first, narrow=False)
-            trial = attempt(moments)[0]
+            trial = attempt(moments)
         moments, doubtful = _confirmed(rows, moments, trial.doubtful)
         if l2 is not None and l2.shape[-1] > 1 and maybe(doubtful):  # they may need several factors
             solution = solve_factored(_compress(rows, moments, goal), objective, rows, goal.polish)
@@ -92,7 +91,7 @@ def solve_tall(
 
 def _hasty_attempt(
     rows: Rows, objective: Objective, goal: Goal, keep: bool
-) -> tuple[Moments, Trial, Solution, Array]:
+) -> tuple[Moments, Trial]:
     """On a GPU, what only hard data need is left for a second try: a sharp bound on the error and,
     for a large batch of float32 problems, float64. Unless it is to `keep` them, only the solution
     is widened again."""
@@ -100,10 +99,8 @@ def _hasty_attempt(
     with backend.narrowed() if rows.single and many and not keep else nullcontext():
         unit, objective = _widened((rows.weight_unit, objective))
         moments = first_pass(updated(rows, weight_unit=unit), goal)
-        trial, solution, unsure = _first_attempt(
-            moments, objective, goal=goal._replace(sharpen=False)
-        )
-    return moments, trial, _widened(solution), unsure
+        trial = normal_equations(moments, objective, goal=goal._replace(sharpen=False))
+    return moments, updated(trial, solution=_widened(trial.solution))
 
 
 def _widened(tree: Any) -> Any:
@@ -111,15 +108,6 @@ def _widened(tree: Any) -> Any:
     floats = {id(v): v for v in leaves(tree) if backend_of(v).kind(v.dtype)[0] == "float"}
     cast = {key: backend_of(v).cast(v, backend_of(v).wide) for key, v in floats.items()}
     return tree_map(lambda array: cast.get(id(array), array), tree)
-
-
-@kernel
-def _first_attempt(
-    moments: Moments, objective: Objective, *, goal: Goal
-) -> tuple[Trial, Solution, Array]:
-    """The trial, its solution, and where that may need more work."""
-    trial = normal_equations(moments, objective, goal)
-    return trial, conclude(*trial.fit), trial.doubtful | moments.out_of_range | trial.fit[1].rough
 
 
 def _confirmed(rows: Rows, moments: Moments, doubtful: Array) -> tuple[Moments, Array]:

@@ -1,14 +1,19 @@
-"""One ridge on more columns than rows, by a Cholesky factor of the n × n matrix `X @ X.T`.
+"""Ridges on more columns than rows, from the n × n matrix `X @ X.T`.
 
-Where the penalty is too light to make that accurate, `row_space` finds an orthonormal basis.
+One penalty takes its Cholesky factor, and several its eigenvectors. Where they are too light to
+make that accurate, `row_space` finds an orthonormal basis.
 """
 
+import math
+from collections.abc import Callable
 from functools import partial
 
 from ..._backends import Array, Record, epsilon, kernel, updated
 from ..._compress.compressed import Compressed
+from ..._compress.moments import summation_noise
 from ..._compress.totals import best_intercept
-from ..._matrix.factoring import Cholesky, cholesky
+from ..._matrix.elementary import finite_part
+from ..._matrix.factoring import cholesky
 from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import COEF_ERROR
@@ -18,6 +23,22 @@ from .factored import solve_factored
 from .residuals import Source
 
 
+class Kernel(Record):
+    """`A Aᵀ = vectors diag(values) vectorsᵀ`, for `A = X / metric`."""
+
+    vectors: Array
+    values: Array
+    """(..., m, 1), ascending."""
+    rotated: Array
+    """vectorsᵀ y."""
+
+    def solve(self, l2: Array, sides: Array) -> Array:
+        return self.vectors @ ((self.vectors.mT @ sides) / (self.values + l2))
+
+    def condition(self, l2: Array) -> Array:
+        return (self.values[..., -1:, :] + l2) / (self.values[..., :1, :] + l2)
+
+
 class _Dual(Record):
     dual: Array
     coef: Array
@@ -25,15 +46,37 @@ class _Dual(Record):
     rough: Array
 
 
+@kernel
+def decompose(compressed: Compressed, objective: Objective) -> Kernel:
+    """For any l2 with the metric of this objective's. Squares that overflow give NaN."""
+    backend, problem = compressed.backend, small_problem(compressed, objective)
+    xp, span = backend.xp, _span(problem)
+    products = backend.inner(span, span)
+    poison = 0 * xp.sum(backend.diagonal(products), axis=-1, keepdims=True)
+    values, vectors = xp.linalg.eigh(backend.unless_none(poison != 0, finite_part, products))
+    return Kernel(vectors, xp.maximum(values[..., None], 0.0) + poison, vectors.mT @ problem.y)
+
+
+def _span(problem: SmallProblem) -> Array:
+    plain = not problem.penalty.scaled and problem.penalty.weights is None
+    return (problem.X if plain else problem.X / problem.metric).mT
+
+
 def solve_wide(
-    compressed: Compressed, objective: Objective, source: Source | None = None, polish: bool = False
+    compressed: Compressed,
+    objective: Objective,
+    source: Source | None = None,
+    polish: bool = False,
+    known: Kernel | None = None,
 ) -> Solution:
-    solution, rough = _by_kernel(compressed, objective)
-    careful = partial(_carefully, polish=polish)
-    solution = compressed.backend.apply_where(
-        rough, careful, solution, compressed, objective, source
+    l2: Array = objective.penalty.l2
+    if known is None and l2.shape[-1] > 1:
+        known = decompose(compressed, objective)
+    solution, rough = _by_kernel(compressed, objective, known)
+    careful, given = partial(_carefully, polish=polish), (compressed, objective, source)
+    return updated(
+        compressed.backend.apply_where(rough, careful, solution, *given), statistics=compressed
     )
-    return updated(solution, statistics=compressed)
 
 
 def _carefully(
@@ -45,27 +88,50 @@ def _carefully(
 
 
 @kernel
-def _by_kernel(compressed: Compressed, objective: Objective) -> tuple[Solution, Array]:
-    """Solve `(A Aᵀ + l2) dual = y`, for `A = X / metric`. Also says where the result is rough."""
+def _by_kernel(
+    compressed: Compressed, objective: Objective, known: Kernel | None
+) -> tuple[Solution, Array]:
+    """Solve `(A Aᵀ + l2) dual = y`. Also says where the result is rough."""
     backend, problem = compressed.backend, small_problem(compressed, objective)
-    span = (problem.X / problem.metric if problem.penalty.scaled else problem.X).mT
-    kernel = backend.inner(span, span)
-    gram = cholesky(kernel, backend.diagonal(kernel) + problem.penalty.l2)
-    step = partial(_correct, problem, span, gram, COEF_ERROR[compressed.single])
-    dual = gram.solve(problem.y)
-    found = backend.loop(lambda found: found.rough, step, step(_Dual(dual, span @ dual, None)), 2)
-    coef = backend.xp.where(problem.constant.mT, 0.0, found.coef / problem.metric.mT)
+    xp, span, l2 = backend.xp, _span(problem), problem.penalty.l2
+    if known is None:
+        products = backend.inner(span, span)
+        gram = cholesky(products, backend.diagonal(products) + l2)
+        solve, dual = gram.solve, gram.solve(problem.y)
+        traces = (xp.sum(row, axis=-1, keepdims=True) for row in (gram.diagonal, gram.variances))
+        condition = math.prod(traces)
+    else:
+        solve, condition = partial(known.solve, l2), known.condition(l2)
+        dual = known.vectors @ (known.rotated / (known.values + l2))
+
+    # The error counts on columns of unit spread. If even its bound will do, no step is needed.
+    widths, allowed = problem.spread / problem.metric, COEF_ERROR[compressed.single]
+    narrowest = xp.min(xp.where(problem.constant, xp.inf, widths), axis=-1, keepdims=True)
+    error = (
+        summation_noise(span.dtype, span.shape[-2])
+        * condition
+        * xp.max(widths, axis=-1, keepdims=True)
+    )
+    first = _Dual(
+        dual, span @ dual, xp.broadcast_to(~(error <= allowed * narrowest), dual[..., :1, :].shape)
+    )
+    found = backend.loop(
+        lambda found: found.rough, partial(_correct, problem, span, solve, allowed), first, 3
+    )
+
+    coef = found.coef
+    coef *= xp.where(problem.constant, 0.0, 1 / problem.metric).mT
     line = coef, best_intercept(compressed, coef, objective.intercept)
     solution = solution_of(compressed, line, problem.y_size(), intercept=objective.intercept)
     return solution, found.rough & compressed.usable
 
 
 def _correct(
-    problem: SmallProblem, span: Array, gram: Cholesky, allowed: float, last: _Dual
+    problem: SmallProblem, span: Array, solve: Callable[[Array], Array], allowed: float, last: _Dual
 ) -> _Dual:
     """A step of iterative refinement, whose size tells the error."""
     backend, spread = problem.backend, (problem.spread / problem.metric).mT
-    change = gram.solve(problem.y - span.mT @ last.coef - problem.penalty.l2 * last.dual)
+    change = solve(problem.y - span.mT @ last.coef - problem.penalty.l2 * last.dual)
     moved = span @ change
     dual, coef = last.dual + change, last.coef + moved
     # Rounding the rows or the dual leaves its mark outside the reach of any step.

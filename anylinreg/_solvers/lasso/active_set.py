@@ -1,9 +1,11 @@
-"""The lasso and the elastic net, exactly, by Newton steps on an active set.
+"""The lasso, the elastic net and bounds, exactly, by Newton steps on an active set.
 
 Once the signs of the coefficients are fixed, the objective is a quadratic, and one linear solve
 minimises it. A coefficient that would change its sign stops at zero and leaves the set. When none
 does, the columns whose gradient beats the penalty join. Every round lowers the objective, so no
 pattern of signs comes twice, and the method ends at the optimality conditions.
+
+A coefficient is held at a bound as it is at zero, and joins when its gradient points inwards.
 """
 
 from dataclasses import field
@@ -17,9 +19,11 @@ from ..._backends import (
     epsilon,
     kernel,
     read,
+    tree_map,
     updated,
 )
-from ..._matrix.elementary import pick_rows, picker
+from ..._matrix.elementary import either, pick_rows, picker, within
+from ..._matrix.precision import Pair
 from ..._tolerances import FIRM_RIDGE, FIRST_RECRUITS, WEAK_GRAM
 from .newton import Solver, careful_solver, newton_step, norms, quick_lift, quick_solver
 
@@ -39,6 +43,7 @@ class Lanes(Record):
     y: Array
     l1: Array
     l2: Array | None
+    bounds: Pair | None
     tolerance: float = field(metadata=STATIC)
 
     @property
@@ -53,7 +58,7 @@ class _State(Record):
     residual: Array
     """Carried from step to step. Found anew, its rounding would swamp weak directions."""
     signs: Array
-    """0 outside the active set."""
+    """The side of zero that each coefficient is on, or is going to; 0 outside the active set."""
     pull: Array
     """Minus the gradient of the quadratic that these signs give."""
     running: Array
@@ -64,11 +69,13 @@ class _State(Record):
 
 
 class _Move(Record):
-    """A Newton step from a state, and the coefficients that it would take past zero."""
+    """A Newton step from a state, and the coefficients that it would take past a wall."""
 
     state: _State
     step: Array
     crossing: Array
+    walls: Array | None
+    """The zero or bound ahead of each. None if there are no bounds."""
 
 
 def minimise(lanes: Lanes, start: Array) -> tuple[Array, Array]:
@@ -92,8 +99,12 @@ def _advance(lanes: Lanes, state: _State, careful: bool) -> _State:
 def _begin(lanes: Lanes, coef: Array) -> _State:
     backend = lanes.backend
     zero = backend.xp.zeros_like(coef[..., :1])
+    signs = _signs(coef)
+    if lanes.bounds is not None:
+        coef = within(coef, *lanes.bounds)
+        signs = backend.xp.where((coef > lanes.bounds[0]) & (coef < lanes.bounds[1]), signs, 0.0)
     residual = lanes.y - coef @ lanes.columns
-    state = _State(coef, residual, _signs(coef), coef, zero == 0, zero, zero != 0)
+    state = _State(coef, residual, signs, coef, zero == 0, zero, zero != 0)
     return _recruit(lanes, state)[0]
 
 
@@ -122,7 +133,18 @@ def _recruit(lanes: Lanes, state: _State) -> tuple[_State, Array]:
     slope = state.residual @ lanes.columns.mT
     if lanes.l2 is not None:
         slope = slope - lanes.l2 * state.coef
-    excess, outside = xp.abs(slope) - lanes.l1, signs == 0
+    outside, coef, sides = signs == 0, state.coef, _signs(slope)
+    excess = xp.abs(slope) - lanes.l1
+    if lanes.bounds is not None:
+        sides = xp.where(outside, xp.where(coef == 0, sides, _signs(coef)), signs)
+        pull = slope - lanes.l1 * sides
+        excess, way = (
+            xp.where(outside & (coef == 0), excess, xp.abs(pull)),
+            xp.where(coef == 0, slope, pull),
+        )
+        free = xp.where(way > 0, coef < lanes.bounds[1], coef > lanes.bounds[0])
+        # One that is pressed against a bound is as far from joining as it is pressed hard.
+        excess = xp.where(outside & ~free, -xp.abs(excess), excess)
     # A copy of an active column shares its error, and must not join for that.
     error = xp.max(xp.where(outside, 0.0, xp.abs(excess)), axis=-1, keepdims=True)
     bar = _rounding(state) + xp.where(state.amplification > 0, 2 * error, 0.0)
@@ -132,7 +154,7 @@ def _recruit(lanes: Lanes, state: _State) -> tuple[_State, Array]:
         room = _room(lanes, signs)
         crowded = xp.sum(backend.cast(joining, room.dtype), axis=-1, keepdims=True) > room
         joining = backend.when(crowded, partial(_ration, excess, room), joining)
-    signs = xp.where(joining, _signs(slope), signs)
+    signs = xp.where(joining, sides, signs)
     pull = xp.where(signs == 0, 0.0, slope - lanes.l1 * signs)
     return updated(state, signs=signs, pull=pull), xp.max(excess, axis=-1, keepdims=True)
 
@@ -168,15 +190,17 @@ def _on_active(lanes: Lanes, state: _State, size: int, careful: bool) -> _State:
     active = state.signs != 0
     chosen = xp.argsort(backend.cast(~active, xp.int8), axis=-1, stable=True)[..., :size]
     pick = picker(chosen, active.shape[-1])
-    l1, l2 = pick(lanes.l1), None if lanes.l2 is None else pick(lanes.l2)
+    l1, l2, bounds = tree_map(pick, (lanes.l1, lanes.l2, lanes.bounds))
     found = _descend(
-        updated(lanes, columns=pick_rows(lanes.columns, chosen), l1=l1, l2=l2),
+        updated(lanes, columns=pick_rows(lanes.columns, chosen), l1=l1, l2=l2, bounds=bounds),
         updated(state, coef=pick(state.coef), signs=pick(state.signs), pull=pick(state.pull)),
         careful,
     )
     place = xp.cumulative_sum(backend.cast(active, backend.index), axis=-1) - 1
     spread = picker(xp.where(active, place, 0), size)
-    coef, signs = (xp.where(active, spread(values), 0.0) for values in (found.coef, found.signs))
+    coef, signs = either(
+        active, (spread(found.coef), spread(found.signs)), (state.coef, state.signs)
+    )
     return updated(found, coef=coef, signs=signs)
 
 
@@ -184,7 +208,7 @@ def _descend(lanes: Lanes, state: _State, careful: bool) -> _State:
     """Newton steps, until one can be taken whole. Here each lane has `columns` of its own."""
     columns, l2 = lanes.columns, lanes.l2
     solve = careful_solver(columns, l2, _rounding(state)) if careful else quick_solver(columns, l2)
-    retry, first = partial(_stop_at_zero, lanes, solve), _newton(lanes, solve, state)
+    retry, first = partial(_stop_at_wall, lanes, solve), _newton(lanes, solve, state)
     move = lanes.backend.loop(lambda move: move.crossing, retry, first, columns.shape[-2])
     return _moved(move.state, move.step, (move.step[..., None, :] @ columns)[..., 0, :])
 
@@ -192,31 +216,40 @@ def _descend(lanes: Lanes, state: _State, careful: bool) -> _State:
 def _newton(lanes: Lanes, solve: Solver, state: _State) -> _Move:
     step, amplification = newton_step(solve, state.signs != 0, state.pull)
     step = lanes.backend.xp.where(state.running, step, 0.0)
-    crossing = (state.coef + step) * state.signs * lanes.l1 < 0
-    return _Move(updated(state, amplification=amplification), step, crossing)
+    state, xp = updated(state, amplification=amplification), lanes.backend.xp
+    if lanes.bounds is None:
+        return _Move(state, step, (state.coef + step) * state.signs * lanes.l1 < 0, None)
+    walls = xp.where(step > 0, lanes.bounds[1], lanes.bounds[0])
+    to_zero = (step * state.signs * lanes.l1 < 0) & (walls * state.signs < 0)
+    walls = xp.where(to_zero, 0.0, walls)
+    return _Move(state, step, (step != 0) & (xp.abs(step) > xp.abs(walls - state.coef)), walls)
 
 
-def _stop_at_zero(lanes: Lanes, solve: Solver, last: _Move) -> _Move:
-    """Going as far as the first zero is sure to help. Going further, with each coefficient held
-    once it reaches zero, often helps more."""
+def _stop_at_wall(lanes: Lanes, solve: Solver, last: _Move) -> _Move:
+    """Going as far as the first wall is sure to help. Going further, with each coefficient held
+    once it reaches its own, often helps more."""
     backend, state, columns, l2 = lanes.backend, last.state, lanes.columns, lanes.l2
     xp = backend.xp
     coef, step, crossing = (
         values[..., None, :] for values in (state.coef, last.step, last.crossing)
     )
-    zero_at = xp.where(crossing, -coef / backend.safe_divisor(step), 1.0)
-    first = xp.min(zero_at, axis=-1, keepdims=True)
+    gaps = -coef if last.walls is None else last.walls[..., None, :] - coef
+    wall_at = xp.where(crossing, gaps / backend.safe_divisor(step), 1.0)
+    first = xp.min(wall_at, axis=-1, keepdims=True)
     lengths = xp.maximum(first, backend.from_host(_TRIALS, first.dtype))
-    held = crossing & (zero_at <= lengths)
-    moves = xp.where(held, -coef, lengths * step)
+    held = crossing & (wall_at <= lengths)
+    moves = xp.where(held, gaps, lengths * step)
     fits = moves @ columns
     pushes = fits @ columns.mT if l2 is None else fits @ columns.mT + l2[..., None, :] * moves
     gains = xp.linalg.vecdot(moves, state.pull[..., None, :] - pushes / 2)
     best = (xp.argmax(gains, axis=-1, keepdims=True) == backend.arange(len(_TRIALS)))[..., None]
     move, fit, push = (xp.sum(xp.where(best, v, 0.0), axis=-2) for v in (moves, fits, pushes))
-    signs = xp.where(xp.any(best & held, axis=-2), 0.0, state.signs)
+    stopped, moved = xp.any(best & held, axis=-2), _moved(state, move, fit)
+    signs = xp.where(stopped, 0.0, state.signs)
+    if last.walls is not None:
+        moved = updated(moved, coef=xp.where(stopped, last.walls, moved.coef))
     pull = xp.where(signs == 0, 0.0, state.pull - push)
-    return _newton(lanes, solve, updated(_moved(state, move, fit), signs=signs, pull=pull))
+    return _newton(lanes, solve, updated(moved, signs=signs, pull=pull))
 
 
 def _moved(state: _State, step: Array, fit: Array) -> _State:

@@ -1,11 +1,11 @@
-"""Fits with an l1 penalty: pose the small problem in lanes, and walk down a grid of penalties."""
+"""Fits with l1 or bounds: pose the small problem in lanes, and walk down a grid of penalties."""
 
 import math
 from functools import partial
 
 import numpy as np
 
-from ..._backends import Array, Record, backend_of, kernel, surely, tiniest, tree_map, updated
+from ..._backends import Array, Record, backend_of, kernel, read, tiniest, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.precise_sums import PreciseSums
@@ -78,7 +78,7 @@ def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, _Units]:
     shrink = backend.xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
     y_unit = backend.power_of_two(backend.column_norms(problem.y))
     columns, tolerance = transposed(problem.X * shrink), ITERATION_ERROR[compressed.single]
-    lanes = Lanes(columns, (problem.y / y_unit).mT, None, None, tolerance)
+    lanes = Lanes(columns, (problem.y / y_unit).mT, None, None, None, tolerance)
     return lanes, _Units(shrink, y_unit, problem.y_size(), problem.penalty)
 
 
@@ -90,10 +90,16 @@ def _penalised(
     backend, (*batch, k, _) = lanes.backend, lanes.y.shape
     penalty = units.penalty.in_units(units.shrink, units.y_unit)
     most = tiniest(backend.wide) ** -0.5  # a heavier penalty does no more, and may overflow
-    l1, l2 = tree_map(lambda v: clamp(v.mT, most), (penalty.l1 / 2, penalty.l2))  # type: ignore[operator]
-    start = backend.xp.zeros_like(l1) if last is None else last[..., -k:, :]
-    y, l1, l2, start = tree_map(partial(_in_lanes, (count, *batch, k)), (lanes.y, l1, l2, start))
-    return updated(lanes, y=y, l1=l1, l2=l2), start
+    zero = backend.xp.zeros_like(units.shrink.mT)
+    l1 = zero if penalty.l1 is None else penalty.l1 / 2
+    l1, l2 = tree_map(lambda v: clamp(v.mT, most), (l1, penalty.l2))
+    start, bounds = (
+        zero.mT if last is None else last[..., -k:, :],
+        tree_map(lambda v: v.mT, penalty.bounds),
+    )
+    each = lanes.y, l1, l2, bounds, start
+    y, l1, l2, bounds, start = tree_map(partial(_in_lanes, (count, *batch, k)), each)
+    return updated(lanes, y=y, l1=l1, l2=l2, bounds=bounds), start
 
 
 def _in_lanes(lead: tuple[int, ...], values: Array) -> Array:
@@ -108,15 +114,14 @@ def _in_blocks(lanes: Lanes, start: Array) -> tuple[Array, Array]:
     backend = lanes.backend
     lane_bytes = 8 * math.prod(lanes.columns.shape) // lanes.columns.shape[-2] * lanes.capacity
     size = max(1, backend.batch_bytes // lane_bytes)
-    return backend.map_rows(
-        partial(_minimise_some, lanes), (lanes.y, lanes.l1, lanes.l2, start), size
-    )
+    each = lanes.y, lanes.l1, lanes.l2, start, *(lanes.bounds or ())
+    return backend.map_rows(partial(_minimise_some, lanes), each, size)
 
 
 def _minimise_some(
-    lanes: Lanes, y: Array, l1: Array, l2: Array | None, start: Array
+    lanes: Lanes, y: Array, l1: Array, l2: Array | None, start: Array, *bounds: Array
 ) -> tuple[Array, Array]:
-    return minimise(updated(lanes, y=y, l1=l1, l2=l2), start)
+    return minimise(updated(lanes, y=y, l1=l1, l2=l2, bounds=bounds or None), start)
 
 
 @kernel
@@ -135,6 +140,11 @@ def _conclude(
         found = tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*lead, v.shape[-1])), -3, 0), found)
         found = gather(places, (found,))
     coef = found[0].mT * units.y_unit * units.shrink.mT
+    if units.penalty.bounds is not None:  # a change of units must not round a coefficient off one
+        scaled = units.penalty.in_units(units.shrink, units.y_unit).bounds
+        for bound, same in zip(units.penalty.bounds, scaled or (), strict=True):
+            coef = xp.where((found[0].mT == same) & (units.shrink.mT > 0), bound, coef)
+        coef = units.penalty.clipped(coef)
     line = coef, best_intercept(totals, coef, intercept)
     return updated(
         solution_of(totals, line, units.y_size, intercept=intercept), converged=found[1].mT
@@ -145,11 +155,12 @@ def _without_l1(
     lasso: Solution, compressed: Compressed, objective: Objective, source: Source | None
 ) -> Solution:
     """Where l1 is 0 the closed form takes over, which can refine on the rows and finds the rank."""
-    free: Array = objective.penalty.l1 == 0
-    l2 = objective.penalty.l2
-    if not surely(free):
+    l1, l2 = objective.penalty.l1, objective.penalty.l2
+    known = None if objective.penalty.bounds is not None else read(l1)
+    if known is None or known.all():
         return lasso
-    if l2 is not None and l2.ndim > 2 and not isinstance(source, PreciseSums):
+    free = l1 == 0
+    if l2 is not None and l2.ndim > compressed.factor.ndim and not isinstance(source, PreciseSums):
         exact = ridge_path(compressed, objective.with_penalty(l1=None), source)
     else:
         exact = solve_factored(compressed, objective.with_penalty(l1=None), source)

@@ -70,8 +70,12 @@ def _begin(target: Target, line: Line, *, q: float) -> tuple[_State, Array]:
     size, floor = xp.abs(target.residual(line)), target.floor()
     margin = target.mean(size) + floor
     gap, (part_above, part_below) = size + margin, _parts(q)
-    above, below = gap * (part_above / q), gap * (part_below / (1 - q))
-    rank, rest = xp.full_like(size, 1 - q), xp.full_like(size, q)
+    rest = xp.full_like(size, q)
+    if target.levels is not None:  # the dual is feasible at the levels, but must start inside
+        inset = min(q, 1 - q) / (100 * target.X.shape[-1])
+        rest = xp.clip(target.levels, inset, 1 - inset)
+    rank = 1 - rest
+    above, below = gap * part_above / rest, gap * part_below / rank
     return _State(above, below, rank, rest, line, xp.isfinite(margin)), floor
 
 
@@ -123,7 +127,10 @@ def _direction(
     above, below, rank, rest = state.above, state.below, state.rank, state.rest
     aim_above, aim_below = goal_above / rest, goal_below / rank
     wanted = residual - aim_above + aim_below
-    line = hessian.step(target, target.shares * (give * wanted + (rank - (1 - q))), state.line[0])
+    level = q if target.levels is None else target.levels
+    line = hessian.step(
+        target, target.shares * (give * wanted + (rank - (1 - level))), state.line[0]
+    )
     d_rank = give * (wanted - target.predict(line))
     if target.weighted:  # a deleted row must not hold the others back
         d_rank = target.backend.xp.where(target.shares > 0, d_rank, 0.0)

@@ -27,6 +27,8 @@ class Target(Record):
     intercept: bool = field(metadata=STATIC)
     weighted: bool = field(metadata=STATIC)
     tolerance: float = field(metadata=STATIC)
+    levels: Array | None = None
+    """For the pinball loss, the quantile of each row, where they differ."""
 
     @property
     def weights(self) -> Array | None:

@@ -22,6 +22,7 @@ from ..exact.inverse import Inverse
 from ..solution import Solution
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
+from .penalised_quantile import require_room_for_penalty, solve_penalised
 from .targets import least_squares_start, robust_solution
 
 _VECTORS = 34
@@ -39,11 +40,13 @@ _FEW = 0.2
 
 
 def solve_quantile(rows: Rows, objective: Objective) -> Solution:
-    if objective.penalty.l1 is not None or objective.penalty.l2 is not None:
+    if objective.penalty.l2 is not None:
         raise ValueError(
-            "The exact solver of Quantile loss takes no l1 or l2 penalty. Drop the penalty, or "
-            "pass solver=GradientDescent(learning_rate=...) for subgradient steps."
+            "The exact solver of Quantile loss takes no l2 penalty. Use l1, or pass "
+            "solver=GradientDescent(learning_rate=...) for subgradient steps."
         )
+    if objective.penalty.kinked:
+        require_room_for_penalty(rows, objective)
     start, q = least_squares_start(rows, objective, _VECTORS), vars(objective.loss)["q"]
     found = [_solve_target(*start.target(j), start.inverse, q) for j in range(rows.sizes[2])]
     return robust_solution(start, *joined(found, -1))
@@ -53,6 +56,8 @@ def _solve_target(target: Target, line: Line, inverse: Inverse, q: float) -> tup
     """The line, and whether it converged."""
     backend = target.backend
     xp, (*batch, n, _) = backend.xp, target.y.shape
+    if target.penalty.kinked:
+        return solve_penalised(target, line, q)
     # How many rows are kept depends on the values, which a trace hides.
     if n < MERGE_ROWS or 2 * _band(target, q) > MERGE_KEPT or backend.is_traced(line[1]):
         return interior_point(target, line, q)

@@ -33,10 +33,10 @@ class Start(Record):
     y_size: Array
 
     def target(self, j: int) -> tuple[Target, Line]:
-        y, l2, line = tree_map(
-            partial(column, j), (self.targets.y, self.targets.penalty.l2, self.line)
-        )
-        return updated(self.targets, y=y, penalty=updated(self.targets.penalty, l2=l2)), line
+        penalty = self.targets.penalty
+        each = self.targets.y, penalty.l1, penalty.l2, self.line
+        y, l1, l2, line = tree_map(partial(column, j), each)
+        return updated(self.targets, y=y, penalty=updated(penalty, l1=l1, l2=l2)), line
 
 
 def column(j: int, values: Array) -> Array:
@@ -71,7 +71,9 @@ def _centre(
     rounding = problem.noise / backend.safe_divisor(problem.spread) / (1 + NOISE_ROUNDINGS)
     rounding, tolerance = (
         backend.xp.where(problem.constant, 1.0, rounding),
-        ITERATION_ERROR[rows.single],
+        ITERATION_ERROR[
+            (backend.wide if problem.penalty.kinked else rows.dtype) == backend.xp.float32
+        ],
     )
     targets = Target(
         X, y, shares, problem.penalty, rounding, intercept, weights is not None, tolerance

@@ -1,0 +1,172 @@
+"""Score a grid of penalties on held-out rows, in the quickest way that suits the data."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backends import Array, epsilon, kernel, surely, tree_map
+from ..._compress.compressed import Compressed, select
+from ..._compress.factor import compress_strictly
+from ..._compress.moments import Moments
+from ..._compress.pooling import Parts, pooled, with_products
+from ..._compress.wide import is_wide, keep_rows
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._progress import log, progress_bar
+from ..._solvers.choose import solve_squared
+from ..._solvers.exact.tall import solve_tall
+from ..._solvers.exact.wide import decompose, solve_wide
+from ..._solvers.solution import Solution
+from ..request import Request
+from .folds import careful_errors, quick_errors, union
+from .grids import automatic_grid, narrowest_column, ridge_grid
+from .leave_one_out import leave_one_out
+from .splits import Splits, compress_parts
+from .wide import errors_of_rows, errors_of_splits, is_accurate, left_out
+
+_TOO_FEW = (
+    "Fewer than two folds have rows that count, so none can be held out. Use other folds, or "
+    "shuffle=True."
+)
+
+
+class Tuning(NamedTuple):
+    request: Request
+    name: str
+    grid: np.ndarray | None
+    """None for an automatic one."""
+    splits: Splits | None
+    """None leaves one row out at a time, by leverages."""
+    progress: bool = False
+    fixed_sum: bool = False
+    """Whether the rows that are left then meet the same l2 * sum(weights), and not the same l2."""
+
+
+class Scores(NamedTuple):
+    grid: np.ndarray
+    errors: Array
+    """(..., g, k)."""
+    solve: Callable[[Objective], Solution]
+    """Fits all rows, from what is already known of them."""
+
+
+def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    penalty, grid = objective.penalty, search.grid
+    ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
+    # The square case has no row to spare for its reflection.
+    if ridge and rows.sizes[0] < rows.sizes[1] and not penalty.scaled:
+        found = _by_kernel(search, rows, objective)
+        if found is not None:
+            return found
+    return (
+        _by_folds(search, rows, objective, ridge)
+        if search.splits
+        else _by_leverages(search, rows, objective)
+    )
+
+
+def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+    backend, splits, grid, n = rows.backend, search.splits, search.grid, rows.sizes[0]
+    sets = splits and left_out(splits, n)
+    if (splits and sets is None) or n < 3:
+        return None
+    with rows.sharing():
+        total = keep_rows(rows)
+    search.request.require_valid(total.usable)
+    known = decompose(total, objective.with_penalty(l2=total.eps))
+    if grid is None:
+        variances = backend.to_host(known.values)[..., 0].astype(np.float64)
+        if not (variances.max(axis=-1) > 0).all() or objective.penalty.weights is not None:
+            return None
+        grid = ridge_grid(variances, narrowest_column(total, objective), epsilon(backend.wide))
+    if (
+        not is_accurate(known, grid.min(), rows.single)
+        or (backend.to_host(total.count[0]) < n).any()
+    ):
+        return None
+
+    log.debug("errors from the kernel")
+    solve = partial(solve_wide, total, source=rows, known=known)
+    if not sets:
+        return Scores(
+            grid, errors_of_rows(rows, known, grid, objective.intercept, search.fixed_sum), solve
+        )
+    with progress_bar(search.progress, total=len(sets), unit="fold") as bar:
+        return Scores(
+            grid, errors_of_splits(rows, known, sets, grid, objective.intercept, bar), solve
+        )
+
+
+def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> Scores:
+    backend, name, grid, splits = rows.backend, search.name, search.grid, search.splits
+    assert splits is not None
+    stack = compress_parts(rows, splits.parts)
+    weight = _held_out_weight(search, stack)
+    grid = automatic_grid(stack, splits.whole, objective, name) if grid is None else grid
+    with progress_bar(search.progress, total=splits.count, unit="fold") as bar:
+        if ridge and not is_wide(rows):
+            parts = with_products(stack)
+            if (errors := quick_errors(parts, splits, objective, grid, bar)) is not None:
+                moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.wide))
+                log.debug("errors from the normal equations")
+                return Scores(
+                    grid, _divided(errors, weight), partial(solve_tall, rows, moments=moments)
+                )
+        each = [select(stack, stack.batch[-1:], i, len(rows.batch)) for i in range(stack.batch[-1])]
+        errors = careful_errors(each, splits, objective, name, grid, bar)
+    solve = partial(solve_squared, union(each, splits.whole), source=rows)
+    return Scores(grid, _divided(errors, weight), solve)
+
+
+@kernel
+def _of_all_rows(parts: Parts, counts: Array) -> Moments:
+    return tree_map(lambda stack: stack[..., 0, :, :], pooled(parts, counts))
+
+
+@kernel
+def _divided(errors: Array, weight: Array) -> Array:
+    return errors / weight
+
+
+def _held_out_weight(search: Tuning, parts: Compressed) -> Array:
+    """Of all test sets together, having checked that each has rows to be trained on."""
+    backend, splits = parts.backend, search.splits
+    assert splits is not None
+    if np.isnan(backend.to_host(parts.y_mean[1])).any():
+        search.request.raise_bad_values()
+    weights = backend.to_host(parts.weight)[..., 0, 0]
+    held = weights[..., : splits.count]
+    if splits.train is None and ((held > 0).sum(axis=-1) < 2).any():
+        raise ValueError(_TOO_FEW)
+    if splits.train is not None and not (
+        (weights @ splits.train.T > 0).all() and held.any(axis=-1).all()
+    ):
+        raise ValueError(
+            "A training set, or every test set, has no rows that count: each has a missing value "
+            "or zero weight. Use other folds."
+        )
+    return backend.from_host(held.sum(axis=-1)[..., None, None], backend.wide)
+
+
+def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    backend, total, grid = rows.backend, compress_strictly(rows), search.grid
+    search.request.require_valid(total.usable)
+    if surely(total.n_rows < 2):
+        raise ValueError(_TOO_FEW)
+    if grid is None:
+        stack = tree_map(lambda values: values[..., None, :, :], total)
+        grid = automatic_grid(stack, np.ones(1), objective, "l2")
+    errors = [
+        leave_one_out(
+            *tree_map(operator.itemgetter((*at, ...)), (rows, total)),
+            objective,
+            grid,
+            search.fixed_sum,
+        )
+        for at in np.ndindex(*rows.batch)
+    ]
+    errors = backend.xp.reshape(backend.xp.stack(errors), (*rows.batch, len(grid), -1))
+    return Scores(grid, errors, partial(solve_squared, total, source=rows))
