@@ -184,3 +184,20 @@ def test_contours_are_whole_rings_of_equal_mse():
         errors = ((y - ring[:, :1] * x - ring[:, 1:]) ** 2).mean(axis=1)
         np.testing.assert_allclose(errors, errors[0])
         np.testing.assert_allclose(ring[0], ring[-1])
+
+
+def test_cross_validation_marks_each_choice():
+    X, y, _ = alr.data.simulate(60, 20, noise=5)
+    result = alr.fit_cv(X, y, l1="auto")
+    ax = plot.cross_validation(result, color="k")
+    np.testing.assert_array_equal(ax.lines[0].get_xydata().T, [result.grid, result.errors])
+    assert ax.collections[0].get_offsets().tolist() == [[result.best, result.errors.min()]]
+    assert (ax.get_xlabel(), ax.get_xscale()) == ("l1", "log")
+
+    Y = np.stack([np.c_[y, y[::-1]]] * 2)
+    names = {False: ["problem 0", "problem 1"], True: ["problem 0, y0", "problem 0, y1"]}
+    for per_target, expected in names.items():
+        result = alr.fit_cv(X[None], Y, per_target=per_target)
+        ax = plot.cross_validation(result)
+        assert [text.get_text() for text in ax.get_legend().get_texts()][:2] == expected
+        assert ax.collections[0].get_offsets()[:, 0].tolist() == result.best.ravel().tolist()

@@ -40,6 +40,7 @@ def test_a_model_and_a_checkpoint_cross_backends(xp, tmp_path):
     [
         {"missing": "drop", "fit_intercept": False},
         {"loss": alr.Huber()},
+        {"l2": 0.1, "penalty_weights": {7: 0}, "bounds": (0, {"é": 1})},
         {"loss": alr.Quantile(0.2)},
         {"l1": 0.1, "l2": [0.2], "solver": alr.GradientDescent(keep_path=True)},
     ],
@@ -67,6 +68,14 @@ def test_files_of_version_1_still_open():
         np.testing.assert_allclose(alr.infer(model).stderr, np.sqrt([7 / 3, 1, 8 / 3]))
 
 
+def test_files_of_version_2_still_open():
+    """The same frame, with a bound on the town and no penalty on x."""
+    model = alr.load(RELEASED / "model-2.npz")
+    np.testing.assert_allclose(model.coef, [2, 1])
+    np.testing.assert_equal(model.penalty_weights, [0, 1])
+    np.testing.assert_equal(model.bounds, ([0, 0], [np.inf, 1]))
+
+
 def test_bad_files(tmp_path):
     path, good = tmp_path / "file.npz", (RELEASED / "model-1.npz").read_bytes()
     for content in (b"", b"text", good[: len(good) // 2], good[:200] + b"?" + good[201:]):
@@ -78,9 +87,9 @@ def test_bad_files(tmp_path):
         alr.load(path)
     np.savez(
         path,
-        header=np.frombuffer(json.dumps({"format": "anylinreg", "version": 2}).encode(), np.uint8),
+        header=np.frombuffer(json.dumps({"format": "anylinreg", "version": 3}).encode(), np.uint8),
     )
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         alr.load(path)
 
 

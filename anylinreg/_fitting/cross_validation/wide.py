@@ -43,10 +43,10 @@ def left_out(splits: Splits, n: int) -> list[tuple[np.ndarray, int]] | None:
 
 
 def is_accurate(known: Kernel, lightest: float, single: bool) -> bool:
+    """Each eigenvalue is off by a rounding of the largest. The errors average over them."""
     values = known.backend.to_host(known.values).astype(np.float64)
-    error = (
-        4 * epsilon(known.values.dtype) * values[..., -1, :] / (values[..., 0, :] + lightest / 2)
-    )
+    ratios = values[..., -1:, :] / (values + lightest / 2)
+    error = epsilon(known.values.dtype) * np.sqrt((ratios**2).mean(axis=-2))
     return bool((error <= SCORING_ERROR[single]).all())
 
 

@@ -4,6 +4,7 @@ The first attempt is the normal equations: one pass, one Cholesky factor and an 
 error. Problems that it leaves in doubt are compressed with care, and solved from that factor.
 """
 
+import math
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -60,7 +61,10 @@ def solve_tall(
         moments, trial = _hasty_attempt(rows, objective, first, watched or resumable)
     else:
         moments = moments or first_pass(rows, first)
-        trial = attempt(moments)
+        # A ridge on so many columns is refined sooner than the bound on its error is sharpened.
+        blunt = l2 is not None and first.narrow == math.inf and not (resumable or backend.compiles)
+        trial = attempt(moments, goal=first._replace(sharpen=False)) if blunt else attempt(moments)
+        trial = attempt(moments) if blunt and surely(trial.doubtful) else trial
     fit, solution, sure = trial.fit, trial.solution, not maybe(trial.unsure)
     if not sure:
         if hasty:
