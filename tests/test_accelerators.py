@@ -220,10 +220,14 @@ def test_the_report_on_a_gpu(xp, monkeypatch, capsys):
     assert re.search(r"clustered errors +\de-0\d +\de-1\d\n", report)
     assert re.search(r"10,000 × 256( +[\d.]+){3}\n100 × 128 × 16( +[\d.]+){3}", report)
 
-    failing = {
-        "clustered errors": mock.Mock(side_effect=[np.ones(1), *[RuntimeError("no kernel")] * 2])
-    }
-    monkeypatch.setattr("anylinreg._gpu_report._solvers", lambda *_: failing)
+    def solvers(X, y, backend):
+        return {
+            "any": np.ones(1).copy
+            if backend.on_host
+            else mock.Mock(side_effect=RuntimeError("no kernel"))
+        }
+
+    monkeypatch.setattr("anylinreg._gpu_report._solvers", solvers)
     with pytest.raises(SystemExit, match="Some checks failed"):
         command.check_gpus(share=0.001)
     assert "FAILED: RuntimeError: no kernel" in capsys.readouterr().out

@@ -50,4 +50,4 @@ def test_each_parameter_is_described_and_typed(name):
 
 def test_help_explains_the_fields_of_results():
     for result in (alr.CrossValidation, alr.Sweep, alr.History):
-        assert all(name in result.__doc__ for name in result.__dataclass_fields__)
+        assert all(name in result.__doc__ for name in result.__dataclass_fields__ if name[0] != "_")

@@ -1,5 +1,6 @@
 """JAX: what it compiles and keeps, and arrays on several devices."""
 
+import collections
 import contextlib
 import re
 from pathlib import Path
@@ -41,7 +42,7 @@ def compiled():
     ids=["fit", "fit_cv", "compress", "descent"],
 )
 def test_one_more_row_compiles_no_solver(xp, call, monkeypatch):
-    monkeypatch.setattr(jax_programs, "_jitted", {})
+    monkeypatch.setattr(jax_programs, "_programs", collections.OrderedDict())
     X, y, _ = alr.data.simulate(201, 4)
     call(xp(X[:200]), xp(y[:200]))
     data = xp(X), xp(y)
@@ -54,7 +55,7 @@ def test_one_more_row_compiles_no_solver(xp, call, monkeypatch):
 @on_host_devices
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's mappings")
 def test_many_shapes_hold_a_bounded_number_of_programs(xp, monkeypatch):
-    monkeypatch.setattr(jax_programs, "_jitted", {})
+    monkeypatch.setattr(jax_programs, "_programs", collections.OrderedDict())
     monkeypatch.setattr(jax_programs, "MOST_PROGRAMS", 20)
     X, y = map(xp.stored, problem(200))
     mappings = []

@@ -163,7 +163,7 @@ def test_subgradient_steps_approach_the_median():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda X, y: alr.fit(X, y, loss=Quantile(), l1=1), "Quantile loss takes no l1"),
+        (lambda X, y: alr.fit(X, y, loss=Quantile(), l2=1), "Quantile loss takes no l2"),
         (lambda X, y: alr.fit(X, y, loss=Quantile(), solver=GradientDescent()), "learning_rate"),
         (lambda X, y: alr.fit(alr.compress(X, y), loss=Huber()), "needs the rows"),
         (lambda X, y: Quantile(1), "between 0 and 1"),

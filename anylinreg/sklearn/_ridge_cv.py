@@ -84,6 +84,8 @@ class RidgeCV(Linear):
         }
         for setting in filter(refused.get, refused):
             raise ValueError(f"{setting} is not supported. anylinreg.fit_cv reports every error.")
+        if X.shape[0] < 2:
+            raise ValueError("RidgeCV cannot hold out any of 1 sample. Use Ridge.")
         alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
         if self.cv is None:
             return self._leave_one_out(X, y, weights, alphas, total)
