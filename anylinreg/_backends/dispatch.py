@@ -103,7 +103,7 @@ def surely(flags: Array) -> bool:
 def kernel(fn: Callable[P, T]) -> Callable[P, T]:
     """Mark a pure function that a library may compile whole.
 
-    Its first argument is an array, or has a `backend`. Keyword-only arguments are static.
+    Its first argument is an array, or has a `backend`. Those that are passed by keyword are static.
     """
 
     @functools.wraps(fn)

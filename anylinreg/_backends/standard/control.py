@@ -79,7 +79,7 @@ class Control(Arrays):
         return self.from_host(fn(int(argument)))
 
     def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
-        """`fn` as one unit of work. Its keyword-only arguments are static."""
+        """`fn` as one unit of work. Its keyword arguments are static."""
         return fn
 
     def padded(self, size: int) -> int:

@@ -55,7 +55,7 @@ def solve_tall(
     """
     backend, goal, l2 = rows.backend, closed_form_goal(rows, objective), objective.penalty.l2
     first = goal if l2 is None else goal._replace(factor=RIDGE_ERROR[rows.single])
-    attempt = partial(normal_equations, objective=objective, goal=first)
+    attempt = partial(normal_equations, goal=first)
     hasty = not (backend.on_host or backend.is_traced(rows.y.values) or moments)
     if hasty:
         moments, trial = _hasty_attempt(rows, objective, first, watched or resumable)
@@ -63,16 +63,20 @@ def solve_tall(
         moments = moments or first_pass(rows, first)
         # A ridge on so many columns is refined sooner than the bound on its error is sharpened.
         blunt = l2 is not None and first.narrow == math.inf and not (resumable or backend.compiles)
-        trial = attempt(moments, goal=first._replace(sharpen=False)) if blunt else attempt(moments)
-        trial = attempt(moments) if blunt and surely(trial.doubtful) else trial
+        trial = (
+            attempt(moments, objective, goal=first._replace(sharpen=False))
+            if blunt
+            else attempt(moments, objective)
+        )
+        trial = attempt(moments, objective) if blunt and surely(trial.doubtful) else trial
     fit, solution, sure = trial.fit, trial.solution, not maybe(trial.unsure)
     if not sure:
         if hasty:
             moments = _widened(moments)
-            trial = attempt(moments)
+            trial = attempt(moments, objective)
         if l2 is not None and moments.dtype != backend.wide and surely(trial.doubtful):
             moments = first_pass(rows, first, narrow=False)
-            trial = attempt(moments)
+            trial = attempt(moments, objective)
         moments, doubtful = _confirmed(rows, moments, trial.doubtful)
         if l2 is not None and l2.shape[-1] > 1 and maybe(doubtful):  # they may need several factors
             solution = solve_factored(_compress(rows, moments, goal), objective, rows, goal.polish)
