@@ -111,6 +111,44 @@ POLISH_FIT, POLISH_AMPLIFICATION = 30, 500
 PATH_COPIES = 32
 """The most columns of y that one pass over the rows refines for a path."""
 
+# Sparse matrices
+
+SPARSE_BLOCK_VALUES = 1 << 20
+"""How many entries a pass takes at once."""
+
+SPARSE_COLUMNS = 32
+"""From so many dummies and sparse columns on, a frame is held as a sparse matrix."""
+
+SPARSE_COST = 100
+"""A term of a sparse Gram matrix costs about so many of a dense one."""
+
+DIRECT_COLUMNS, DIRECT_DUMMIES = 4096, 16_384
+"""Up to so many columns, a sparse X is factored; and the dummies of a frame that has no penalty,
+for which standard errors may be wanted."""
+
+WEAK_DIRECTION = 1e-3
+"""A rotated pass reads the rows again only along directions with less of the largest variance."""
+
+KRYLOV_ERROR, KRYLOV_SCORING_ERROR = ByDtype(1e-8, 1e-4), ByDtype(1e-6, 1e-4)
+"""Where the iterative solver stops; and for a fit that is only scored."""
+
+UNSEEN_CURVATURE = 1e-3
+"""Conjugate gradients meet the flattest direction last. It is taken to have this share of the
+least curvature that they have seen."""
+
+KRYLOV_STEPS, KRYLOV_ROUNDS = 10_000, 200
+"""Text and one-hot data take about 40 steps, and with l1 or bounds about ten rounds."""
+
+# Absorbed effects
+
+LEVELS_ERROR = 1e-11
+"""What is left of a column along the dummies, relative to its norm. That of the coefficients is its
+square, but the effects themselves have this."""
+
+LEVELS_STEPS = 25, 300
+"""Of conjugate gradients: before the matrix of the levels is formed, and before it is factored.
+Well-connected panels take about ten."""
+
 # The lasso
 
 FIRST_RECRUITS = 12.0

@@ -12,6 +12,7 @@ SUITES = [
     "descent",
     "many",
     "probes",
+    "sparse",
     "inference",
     "losses",
     "streams",

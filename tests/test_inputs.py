@@ -167,7 +167,7 @@ def test_bad_values_are_found_on_every_route(shape):
         ({"X": X.astype(str)}, TypeError, "X holds text"),
         ({"X": X + 1j}, TypeError, "complex"),
         ({"X": np.arange(60).astype("M8[D]")}, TypeError, "dates"),
-        ({"X": scipy.sparse.csr_array(X)}, TypeError, "toarray"),
+        ({"X": scipy.sparse.csr_array(X * 1j)}, TypeError, "complex"),
         ({"X": [[1, 2], [3]]}, ValueError, "different lengths"),
         ({"X": {"a": [1]}}, TypeError, "got dict"),
         ({"X": X[:0], "y": y[:0]}, ValueError, "no rows"),

@@ -16,6 +16,7 @@ from .dispatch import (
 from .records import STATIC, leaves, record, tree_map, updated
 from .standard import Backend
 from .standard.blocks import write_rows
+from .standard.control import no_gradient
 from .types import Array, ArrayLike, DType, epsilon, tiniest
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "kernel",
     "leaves",
     "maybe",
+    "no_gradient",
     "public",
     "read",
     "record",

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from . import torch_autograd
 from .records import RECORDS, flatten, tree_map, unflatten
 from .standard import Backend
 from .standard.arrays import ACCELERATOR, Arrays
+from .standard.control import no_gradient
 from .standard.decompositions import in_short_batches
 from .types import Array, DType, tiniest
 
@@ -109,9 +111,32 @@ class Torch(Backend):
         return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
 
     def adopt(self, array: Array) -> Array:
-        if array.layout != torch.strided:
-            raise TypeError("Sparse tensors are not supported. Pass tensor.to_dense().")
-        return array
+        return array if array.layout == torch.strided else array.to_dense()
+
+    def sparse_to_host(self, array: Array) -> Any:
+        if array.layout == torch.strided or array.ndim == 1:
+            return None
+        if array.ndim > 2 or array.dense_dim():
+            raise ValueError(f"A sparse X must be one matrix; got shape {tuple(array.shape)}.")
+        if self.is_watched(array):
+            raise no_gradient("by a sparse X")
+        from scipy.sparse import coo_array
+
+        entries = array.detach().to_sparse_coo().coalesce()
+        values = entries.values().float() if array.dtype == torch.float16 else entries.values()
+        return coo_array(
+            (self.to_host(values), tuple(self.to_host(entries.indices()))), array.shape
+        )
+
+    def sparse_from_host(self, matrix: Any) -> Any:
+        rows = matrix.tocsr()
+        parts = (
+            torch.asarray(v, device=self.device) for v in (rows.indptr, rows.indices, rows.data)
+        )
+        with warnings.catch_warnings(
+            action="ignore", category=UserWarning
+        ):  # that they are in beta
+            return torch.sparse_csr_tensor(*parts, rows.shape, check_invariants=False)
 
     def receive(self, array: Array, source: Arrays) -> Array:
         if not isinstance(source, Torch):
@@ -208,10 +233,12 @@ class Torch(Backend):
         return sums.index_add_(-2, self.from_host(codes), scale * rows)
 
     def take_rows(self, array: Array, rows: Array) -> Array:
-        return array.index_select(-2, rows)
+        return array.index_select(-2, rows) if torch.is_tensor(array) else array[..., rows, :]
 
     def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
-        return super()._split(array, size) if array is None else array.split(size, dim=-2)
+        return (
+            super()._split(array, size) if not torch.is_tensor(array) else array.split(size, dim=-2)
+        )  # type: ignore[union-attr]
 
     def empty(self, shape: tuple[int, ...], like: Array) -> Array:
         return like.new_empty(shape)  # under vmap, this carries the mapped axes

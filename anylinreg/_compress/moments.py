@@ -9,6 +9,8 @@ from .._backends import STATIC, Array, DType, Record, backend_of, epsilon, kerne
 from .._matrix.elementary import joined
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Rows
+from .._matrix.sparse import Sparse
+from .sparse_sums import is_worth_it, sparse_sums
 from .totals import Totals, totals_of, weight_sums
 
 
@@ -68,8 +70,12 @@ def summation_noise(dtype: DType, rows: int) -> float:
 @kernel
 def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) -> Moments:
     """Read the rows once, with products in `dtype`. Unless `shifted`, the shift of X is 0."""
-    blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
     origins = view.x_shift if shifted else None, view.y_shift
+    if isinstance(rows.X, Sparse) and is_worth_it(rows.X):
+        found = sparse_sums(rows, origins, view.pilot, (view.x_scale, view.y_scale), view.rotation)
+        if found is not None:
+            return from_sums(rows, found[0], view, rows.backend.wide, found[1])
+    blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
     sums = rows.total(partial(block_sums, view=view), origins, blocking, dtype)
     length = blocking.leaf_rows
     if rows.backend.compiles:  # so that what follows is not compiled for each number of rows

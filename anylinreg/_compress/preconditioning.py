@@ -5,8 +5,10 @@ import math
 from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part, svd
 from .._matrix.factoring import cholesky
+from .._matrix.operator import Operator
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
+from .._matrix.sparse import Sparse
 from .._tolerances import (
     FEW_SAMPLE_ROWS,
     NARROW_COLUMNS,
@@ -41,6 +43,7 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     dtype = backend.product_dtype(rows.dtype) if narrow and work >= NARROW_WORK else backend.wide
     narrow = dtype != backend.wide
     useful = (narrow and backend.on_host) or goal.leftover < math.inf
+    useful = useful and not isinstance(rows.X, Sparse)  # a second pass costs it less than a pilot
     pilot = useful and n >= max(2 * TALL_ROWS, PILOT_ROWS[narrow] * p)
     foresee = pilot or rows.values >= UNSHIFTED_VALUES
     view, forecast = _look(rows, dtype=dtype, goal=goal, with_pilot=pilot, foresee=foresee)
@@ -71,6 +74,8 @@ def _look(
     shift, mean, Z = _rounded_shift(Z, shares) if careful else _plain_shift(Z, shares)
     shift = backend.cast(backend.cast(shift, dtype), backend.wide)
     x_shift, y_shift = shift[..., :p], shift[..., p:]
+    if isinstance(rows.X, Sparse):
+        x_shift = rows.X.shiftable(x_shift)
     if not foresee:
         return View(x_shift, y_shift), None
 
@@ -148,7 +153,7 @@ def extreme_view(rows: Rows, usable: Array) -> tuple[View, Array]:
     """A view that scales each column by its largest value, and where one is needed."""
     backend = rows.backend
     xp = backend.xp
-    x_most, y_most = rows.fold(_largest, xp.maximum)
+    x_most, y_most = rows.for_products().fold(_largest, xp.maximum)
     most = xp.concat([x_most, y_most], axis=-1)
     faint = xp.any((most > 0) & (most < tiniest(rows.dtype) ** 0.2), axis=-1, keepdims=True)
     extreme = (faint | ~usable) & xp.all(xp.isfinite(most), axis=-1, keepdims=True)
@@ -158,7 +163,10 @@ def extreme_view(rows: Rows, usable: Array) -> tuple[View, Array]:
 
 def _largest(block: Block) -> Arrays:
     xp = backend_of(block.y).xp
-    return tuple(xp.max(xp.abs(values), axis=-2, keepdims=True) for values in block[:2])
+    return tuple(
+        v.largest() if isinstance(v, Operator) else xp.max(xp.abs(v), axis=-2, keepdims=True)
+        for v in block[:2]
+    )
 
 
 @kernel

@@ -14,6 +14,7 @@ from .._errors import NO_ROWS, UNCHECKED_BYTES, require_memory
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .compressed import Compressed
 from .factor import compress_strictly
 
@@ -24,6 +25,11 @@ def require_room(rows: Rows) -> None:
     size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
     if size >= UNCHECKED_BYTES:  # the words alone would show in the time of a small fit
         remedy = "Use fewer columns, targets or problems at a time."
+        if isinstance(rows.X, Sparse):
+            remedy = (
+                "At this size, use squared loss or descent in fit, or fit_path or fit_cv, which "
+                "need no factor. Pass a category of many levels as absorb=."
+            )
         require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
 
 
@@ -57,7 +63,7 @@ def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | No
 
 def _compress_block(number: int, X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
     try:
-        if not (len(X) or len(y)):
+        if not (X.shape[0] or y.shape[0]):
             return None
         problem = read_problem(X, y, weights, missing, allow_empty=True, all_levels=True)
         return compress_problem(problem)

@@ -10,6 +10,7 @@ from .._compress.totals import Line
 from .._errors import ConvergenceWarning, DivergenceError, require_memory, warn
 from .._inputs.layout import Layout
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .._model.model import History, LinearModel
 from .._solvers.choose import DESCENT
 from .._solvers.descent.curvature import Curvature
@@ -36,7 +37,11 @@ class Descent:
             )
         if solver.batch_size is not None:
             request.require_rows("Descent in mini-batches")
-        self.request, self.solver, self.settings = request, solver, resolve(solver, data, loss)
+        self.request, self.solver, self.settings = (
+            request,
+            solver,
+            resolve(solver, data, request.objective),
+        )
         if rates is not None:
             self.settings = updated(self.settings, rate=rates)
         if (
@@ -44,7 +49,10 @@ class Descent:
             and self.settings.on_rows
             and not uses_callers_rows(self.settings, data)
         ):
-            size = 2 * data.values * (4 if data.single else 8)
+            values = (
+                data.sizes[0] * int(data.X.width + 1) if isinstance(data.X, Sparse) else data.values
+            )
+            size = 2 * values * (4 if data.single else 8)
             remedy = "Fit a sample, or use squared loss on all rows at once."
             require_memory(data.backend, size, "This solver's copy of the rows", remedy)
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from .._backends import NUMPY, ArrayLike, leaves, public
 from .._compress.compressed import Compressed
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing
-from .._model.losses import Loss, Squared
+from .._model.losses import Huber, Loss, Quantile, Squared
 from .._model.model import LinearModel
-from .._solvers.choose import choose
+from .._solvers.choose import ITERATIVE, choose
 from .._solvers.descent.settings import GradientDescent, require_solver
+from .absorbed import fit_absorbed
 from .collapse import warn_if_collapsed
 from .descent import fit_by_descent
-from .request import read_request
+from .request import Request, read_request
 
 
 @public
@@ -28,6 +32,7 @@ def fit(
     penalty_weights: ByFeature | None = None,
     bounds: Bounds | None = None,
     missing: Missing = "raise",
+    absorb: Any = None,
     loss: Loss = Squared(),
     solver: GradientDescent | None = None,
     progress: bool = False,
@@ -42,7 +47,7 @@ def fit(
 
     Parameters
     ----------
-    X : array, list or frame of shape (n,) or (..., n, p), or Compressed
+    X : array, sparse matrix, list or frame of shape (n,) or (..., n, p), or Compressed
         The features. Leading axes are independent problems, and one of size 1 is shared among
         them. You can pass the result of `compress(X, y)` in place of both X and y.
     y : array, list, series or frame of shape (..., n) or (..., n, k)
@@ -66,12 +71,15 @@ def fit(
         shape (p,) or a dict by column name. `(0, None)` is non-negative least squares.
     missing : {"raise", "drop"}, default "raise"
         What to do with a row that has a NaN or null in X or y.
+    absorb : name, labels, or a list of those, optional
+        Categories whose fixed effects are fitted without dummies. Each is the name of a column of
+        X, which then is no feature, or a label for each row. See `model.effects`.
     loss : Loss, default Squared()
         `Squared()`, `Huber()`, `Quantile()`, or a `Loss` of your own, which descent fits.
     solver : GradientDescent, optional
         By default, the best solver of the objective: for squared loss, the closed form.
     progress : bool, default False
-        Show a bar while a descent runs.
+        Show a bar while a descent, or the iterative solver of a wide sparse X, runs.
 
     Returns
     -------
@@ -102,21 +110,24 @@ def fit(
     2.0 1.0 21.0
     """
     settings = None if solver is None else require_solver(solver)
+    options = l1, l2, scale_penalty, missing, penalty_weights, bounds
+    iterative = solver is not None or type(loss) not in (Huber, Quantile)
+    if absorb is not None:
+
+        def read(X: Any) -> Request:
+            return read_request(X, y, weights, True, *options, loss=loss, iterative=True)
+
+        return fit_absorbed(
+            read, partial(_fit, settings=settings, progress=progress), X, absorb, fit_intercept
+        )
     share = solver is None and type(loss) is Squared
     request = read_request(
-        X,
-        y,
-        weights,
-        fit_intercept,
-        l1,
-        l2,
-        scale_penalty,
-        missing,
-        penalty_weights,
-        bounds,
-        loss=loss,
-        share=share,
+        X, y, weights, fit_intercept, *options, loss=loss, share=share, iterative=iterative
     )
+    return _fit(request, settings, progress)
+
+
+def _fit(request: Request, settings: GradientDescent | None, progress: bool) -> LinearModel:
     data, objective = request.data, request.objective
     if not objective.loss._quadratic:
         request.require_rows(f"{objective.loss._name} loss")
@@ -125,7 +136,12 @@ def fit(
     route = choose(data, objective, settings is not None, watched)
     if route.solve is None:
         return fit_by_descent(request, settings or GradientDescent(), progress)
-    solution = backend.call_opaque(route.solve, data, objective, gradient=route.gradient)
+    solve = (
+        partial(route.solve, progress=True)
+        if progress and route.name == ITERATIVE.name
+        else route.solve
+    )
+    solution = backend.call_opaque(solve, data, objective, gradient=route.gradient)
     model = request.model(solution)
     if solution.tuned_loss is not None:
         warn_if_collapsed(request, model, descended=False)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from .._backends import ArrayLike, public
 from .._compress.compressed import Compressed
@@ -12,7 +15,8 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, read_grid, split_penalties
 from .._model.model import LinearModel
 from .._solvers.choose import solve_path, stacked
-from .request import read_request
+from .absorbed import fit_absorbed
+from .request import Request, read_request
 
 
 @public
@@ -28,6 +32,7 @@ def fit_path(
     penalty_weights: ByFeature | None = None,
     bounds: Bounds | None = None,
     missing: Missing = "raise",
+    absorb: Any = None,
     progress: bool = False,
 ) -> LinearModel:
     """Fit for each value in a grid of `l1` or of `l2`, at little more than the cost of one.
@@ -38,7 +43,7 @@ def fit_path(
         As for `fit`. You can pass a `Compressed` in place of both.
     l1, l2 : float or list of shape (g,), default 0
         One is the grid, in any order. The other is a number.
-    weights, fit_intercept, scale_penalty, penalty_weights, bounds, missing
+    weights, fit_intercept, scale_penalty, penalty_weights, bounds, missing, absorb
         As for `fit`.
     progress : bool, default False
         Show a bar while a lasso path runs.
@@ -70,18 +75,22 @@ def fit_path(
             "fit_path needs a grid: pass a list of values as l1 or as l2. For one value, use fit."
         )
     grid = read_grid({"l1": l1, "l2": l2}[name], name)
-    request = read_request(
-        X,
-        y,
-        weights,
-        fit_intercept,
-        *others,
-        scale_penalty,
-        missing,
-        penalty_weights,
-        bounds,
-        share=True,
+    options = *others, scale_penalty, missing, penalty_weights, bounds
+
+    def read(X: Any, intercept: bool = True) -> Request:
+        return read_request(
+            X, y, weights, intercept, *options, share=absorb is None, iterative=True
+        )
+
+    solve = partial(_fit_path, name=name, grid=grid, progress=progress)
+    return (
+        solve(read(X, fit_intercept))
+        if absorb is None
+        else fit_absorbed(read, solve, X, absorb, fit_intercept)
     )
+
+
+def _fit_path(request: Request, name: str, grid: np.ndarray, progress: bool) -> LinearModel:
     backend, (p, k), batch = request.backend, request.sizes, request.data.batch
     size = 24 * len(grid) * p * k * math.prod(batch)
     remedy = "Use a shorter grid, or fit_cv, which keeps no path."

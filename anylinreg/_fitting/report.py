@@ -89,7 +89,9 @@ def _evidence(solution: Solution, intercept: bool, layout: Layout) -> Evidence |
     )
 
 
-def check_rank(solution: Solution, intercept: bool, layout: Layout, unit: str) -> None:
+def check_rank(
+    solution: Solution, intercept: bool, layout: Layout, unit: str, absorbed: bool
+) -> None:
     """Raise if there are no rows at all, and warn once if some coefficients are undetermined."""
     backend, p = solution.backend, solution.coef.shape[-2]
     n_rows = read(solution.n_rows)
@@ -113,6 +115,7 @@ def check_rank(solution: Solution, intercept: bool, layout: Layout, unit: str) -
         warn(f"{subject} has no rows left, so its coefficients are NaN.", RankWarning)
         return
     names, idle = layout.feature_names or range(p), "constant" if intercept else "zero"
+    idle = "explained by the absorbed effects" if absorbed else idle
     involved = [names[j] for j in np.flatnonzero(backend.to_host(solution.involved)[first])]
     if count - intercept < p:
         cause = f"{counted(count, 'row')} cannot determine columns {listed(involved)}"
@@ -127,10 +130,26 @@ def check_rank(solution: Solution, intercept: bool, layout: Layout, unit: str) -
     )
 
 
+def warn_if_too_few_rows(solution: Solution, objective: Objective) -> None:
+    """The iterative solver finds no rank, but this much is plain."""
+    penalty, p = objective.penalty, solution.coef.shape[-2]
+    n = solution.backend.to_host(solution.n_rows).item()
+    if n - objective.intercept < p and not (penalty.bounds or penalty.holds_every_target()):
+        warn(
+            f"{counted(n, 'row')} cannot determine {p:,} columns. Other coefficients would fit "
+            "equally well. Pass l2.",
+            RankWarning,
+        )
+
+
 def warn_if_unconverged(solution: Solution) -> None:
     if solution.converged is not None and surely(~solution.converged & solution.attempted):
-        warn(
-            "The solver ran out of iterations, so the fit may not be at the minimum; see "
-            "model.converged.",
-            ConvergenceWarning,
-        )
+        message = "The solver ran out of iterations, so the fit may not be at the minimum"
+        remedy = ""
+        if solution.condition is not None:
+            message = (
+                "The iterative solver fell short of its accuracy: the columns are nearly collinear "
+                f"(condition number at least {solution.condition**0.5:.2g} once standardised)"
+            )
+            remedy = " Remove the redundant columns, or use a heavier l2."
+        warn(f"{message}; see model.converged.{remedy}", ConvergenceWarning)

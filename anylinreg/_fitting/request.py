@@ -16,12 +16,14 @@ from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.batches import unshared
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .._model.losses import Squared
 from .._model.model import LinearModel
 from .._model.penalty import Objective, Penalty
 from .._solvers.solution import Solution
+from .._tolerances import DIRECT_COLUMNS
 from .own_loss import read_loss
-from .report import check_rank, shape_model, warn_if_unconverged
+from .report import check_rank, shape_model, warn_if_too_few_rows, warn_if_unconverged
 from .sharing import Sharing, sharing_of
 
 
@@ -36,6 +38,8 @@ class Request(NamedTuple):
     """If set, `data` and `objective` hold the problems that share X as more targets."""
     reported: Objective | None = None
     """The objective as it came, in that case."""
+    absorbed: bool = False
+    """Whether `data` is what is left after the effects of some categories."""
 
     @property
     def backend(self) -> Backend:
@@ -80,13 +84,15 @@ class Request(NamedTuple):
         model, amiss = data.backend.call(shape, solution, objective)
         if maybe(amiss):
             self.require_valid(solution.valid)
-            check_rank(solution, self.objective.intercept, self.layout, unit)
+            check_rank(solution, self.objective.intercept, self.layout, unit, self.absorbed)
             solved = per_problem(solution.valid & solution.attempted)
             if solution.converged is None and surely(solved & ~model.converged):
                 raise ValueError(
                     f"The coefficients are too large for {data.dtype}. Multiply X or divide "
                     "y by a constant."
                 )
+        if solution.condition is not None:
+            warn_if_too_few_rows(solution, objective)
         if solution.converged is not None and not quiet:
             warn_if_unconverged(solution)
         if isinstance(data, Compressed) and model._batch == data.batch:
@@ -154,8 +160,10 @@ def read_request(
     *,
     loss: object = Squared(),
     share: bool = False,
+    iterative: bool = False,
 ) -> Request:
-    """With `share`, the solver is one that gains from taking problems as more targets."""
+    """With `share`, the solver is one that gains from taking problems as more targets. If it may be
+    `iterative`, a sparse X needs no room for a factor."""
     intercept = require_flag(fit_intercept, "fit_intercept")
     data: Rows | Compressed
     sharing = None
@@ -183,5 +191,6 @@ def read_request(
     if isinstance(data, Rows):
         if sharing is not None:
             reported, (data, objective) = objective, sharing.fold_problem(data, objective)
-        require_room(data)
+        if not (iterative and isinstance(data.X, Sparse) and data.X.shape[1] > DIRECT_COLUMNS):
+            require_room(data)
     return Request(data, layout, objective, missing, plain, sharing, reported)

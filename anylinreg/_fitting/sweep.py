@@ -93,7 +93,17 @@ def sweep_learning_rates(
     """
     solver = require_solver(solver)
     request = read_request(
-        X, y, weights, fit_intercept, l1, l2, scale_penalty, missing, penalty_weights, bounds
+        X,
+        y,
+        weights,
+        fit_intercept,
+        l1,
+        l2,
+        scale_penalty,
+        missing,
+        penalty_weights,
+        bounds,
+        iterative=True,
     )
     request.require_values("sweep_learning_rates")
     backend, dtype = request.backend, request.data.dtype

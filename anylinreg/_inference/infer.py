@@ -10,11 +10,14 @@ import numpy as np
 
 from .._backends import ArrayLike, backend_of, is_array, public, read, surely, tree_map
 from .._errors import listed, warn
+from .._fitting.within import Within, demeaned
 from .._inputs.arrays import is_plain
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Labels, factorize
 from .._matrix.rows import Rows
+from .._model.effects import given_again
 from .._model.model import LinearModel
+from .._tolerances import DIRECT_COLUMNS
 from .inference import Errors, Inference
 from .influence import Whitened, whiten_rows
 from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor, variances_along
@@ -33,6 +36,8 @@ def infer(
     clusters: ArrayLike | None = None,
     lags: int | None = None,
     level: float = 0.95,
+    *,
+    absorb: Any = None,
 ) -> Inference:
     """Standard errors, p-values and intervals for an unpenalised least-squares fit.
 
@@ -51,6 +56,9 @@ def infer(
         For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
     level : float, default 0.95
         The coverage of intervals.
+    absorb : optional
+        For a model with effects, the labels of the rows, as for `fit`. A frame that has those
+        columns needs none. HC2 and HC3 do not go with effects.
 
     Returns
     -------
@@ -87,6 +95,11 @@ def infer(
         raise ValueError(f"cov={cov!r} needs the rows: call infer(model, X, y).")
     if (X is None) != (y is None) or (X is None and weights is not None):
         raise ValueError("Pass both X and y, or neither.")
+    if model._categories and cov in ("HC2", "HC3"):
+        raise ValueError(
+            f'{cov} needs the leverage of the absorbed effects. Use "HC1" or "cluster".'
+        )
+
     backend = backend_of(model.coef)
     if read(model.coef) is None:
         raise TypeError(
@@ -105,6 +118,9 @@ def infer(
                 raise ValueError(
                     "infer needs the rows on one device. Gather them, or call infer(model)."
                 )
+            given, effects, index = None, None, pandas_index(X, y)
+            if model._categories or absorb is not None:
+                X, given = given_again(model._categories, X, absorb)
             problem = model._read_rows(X, y, weights)
             if problem.rows.batch != model._batch:
                 raise ValueError(
@@ -112,11 +128,15 @@ def infer(
                     "Pass model[i] with its own rows."
                 )
             problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
+            if given is not None:
+                effects = backend.call(demeaned, problem, given)
+                problem = problem._replace(rows=effects.rows)
             rows = backend.call(whiten_rows, problem, whitening, model._line[0], cov != "classical")
-            index = pandas_index(X, y)
             labels = _read_clusters(clusters, problem.rows, index)
             if cov != "classical":
-                errors = backend.call(_robust, errors, rows, whitening, labels, lags, index)
+                errors = backend.call(
+                    _robust, errors, rows, whitening, labels, lags, index, effects
+                )
                 errors = errors._replace(floor=rounding_floor(errors.filling, whitening))
         result = Inference(model, whitening, errors, float(level), rows)
         solved = np.isfinite(backend.to_host(model._line[1]))
@@ -171,9 +191,10 @@ def _robust(
     labels: list[Labels],
     lags: int | None,
     index: Any,
+    effects: Within | None,
 ) -> Errors:
     if errors.kind == "cluster":
-        filling, count = clustered(rows, whitening, labels)
+        filling, count = clustered(rows, whitening, labels, effects)
         return errors._replace(filling=filling, df=np.where(count > 1, count - 1, np.nan))
     if errors.kind == "HAC":
         usual = 4 * (whitening.n[..., None] / 100) ** (2 / 9)
@@ -211,7 +232,8 @@ def _require_least_squares(model: LinearModel) -> None:
     elif model._evidence is None:
         reason = (
             "it keeps no factor of X. That is so for models built by hand, paths, data with more "
-            "columns than rows, and very many groups or windows. Fit the rows in question with fit"
+            f"columns than rows, sparse data of over {DIRECT_COLUMNS:,} columns, and very many "
+            "groups or windows. Fit the rows in question with fit, and absorb= a large category"
         )
     else:
         return

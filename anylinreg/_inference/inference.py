@@ -57,10 +57,12 @@ class Inference:
     df_resid : array of shape (...)
         t and F tests use it; with clusters, they use the number of those less one.
     sigma, r2, adj_r2, f, f_p, aic, bic : arrays of shape (...) or (..., k)
+    within_r2 : array like those, or None
+        With absorbed effects, the share that X explains of what they leave of y.
     vif : array of shape (..., p)
         The variance inflation factors.
     leverage, cooks : arrays of shape (..., n), or None
-        For each row, if `infer` was given the rows.
+        For each row, if `infer` was given the rows and no effects were absorbed.
 
     Examples
     --------
@@ -107,11 +109,14 @@ class Inference:
 
         self.df_resid = backend.from_host(whitening.df_resid[..., 0, 0].astype(np.int64))[()]
         self.sigma = per_target(whitening.sigma)
-        self.r2, self.adj_r2, self.aic, self.bic = map(per_target, whitening.fit_statistics())
+        self.r2, self.adj_r2, self.aic, self.bic, within = map(
+            per_target, whitening.fit_statistics()
+        )
+        self.within_r2 = within if whitening.absorbed else None
         self.f, self.f_p = map(per_target, self._overall_test())
         self.vif = self._out(whitening.vif())
         self.leverage = self.cooks = None
-        if rows is not None:
+        if rows is not None and whitening.absorbed is None:
             dtype = model.coef.dtype
             self.leverage = backend.cast(rows.leverage[..., 0], dtype)
             self.cooks = backend.cast(layout.per_row(cooks_distance(rows, whitening)), dtype)
@@ -225,6 +230,11 @@ class Inference:
         if kind not in ("mean", "prediction"):
             raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
         model, whitening = self._model, self._whitening
+        if whitening.absorbed:
+            raise ValueError(
+                "An interval needs the errors of the absorbed effects, which are not estimated. "
+                "Keep the category as a categorical column of X instead."
+            )
         X, has_rows = model._read(X, on_host=True)
         model._broadcast(tuple(X.shape[:-2]))
         X = tree_map(lambda values: backend_of(values).to_host(values), X.dense())

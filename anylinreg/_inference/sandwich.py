@@ -7,12 +7,14 @@ scores u: one for each row, for each cluster, or for each run of neighbouring ro
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, epsilon, kernel, surely
 from .._errors import warn
+from .._fitting.within import Within
 from .._inputs.labels import Labels
 from .._inputs.nonfinite import row_name
 from .._matrix.elementary import pick_rows
@@ -60,7 +62,9 @@ def heteroskedastic(
                 RuntimeWarning,
             )
     filling = _for_each_target(rows, lambda residual: _gram(rows.z, share * residual))
-    return filling * ((whitening.n / whitening.df)[..., None] if kind == "HC1" else 1), unknown
+    return filling * (
+        (whitening.counted / whitening.df)[..., None] if kind == "HC1" else 1
+    ), unknown
 
 
 def _resting_on(pinned: Array, rows: Whitened, whitening: Whitening) -> np.ndarray:
@@ -111,36 +115,60 @@ def _gram_of_moving_sums(z: Array, scale: Array, index: Array, *, length: int) -
 
 
 def clustered(
-    rows: Whitened, whitening: Whitening, labels: list[Labels]
+    rows: Whitened, whitening: Whitening, labels: list[Labels], effects: Within | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The filling for one or two sets of clusters, and the smaller number of clusters."""
     backend = backend_of(rows.z)
+    counted = backend.cast(rows.share > 0, backend.wide)
+    if effects is not None:
+        counted = counted * backend.from_host(~effects.singletons[:, None], backend.wide)
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def sums(values: Array, scale: Array) -> Array:
-            return backend.sum_by_label(values, scale, codes, int(codes.max()) + 1)
-
-        counted = backend.cast(rows.share > 0, backend.wide)
-        used = backend.to_host(sums(counted, counted))
-        count = (used > 0.5).sum(axis=-2, keepdims=True)
+        sums = partial(backend.sum_by_label, codes=codes, count=int(codes.max()) + 1)
+        count = (backend.to_host(sums(counted, counted)) > 0.5).sum(axis=-2, keepdims=True)
         if count.max() < 2:
             raise ValueError(
                 "clusters has a single label among the rows that count. Clustered errors need "
                 "at least two, and deserve dozens."
             )
-        filling = _for_each_target(rows, lambda r: _gram(sums(rows.z, rows.share * r)))
-        correction = (
-            count / np.where(count > 1, count - 1, np.nan) * (whitening.n - 1) / whitening.df
-        )
-        return correction[..., None] * filling, count
+        return _for_each_target(rows, lambda r: _gram(sums(rows.z, rows.share * r))), count
 
-    fillings, counts = zip(*(one_way(one.codes) for one in labels), strict=True)
-    if len(labels) == 1:
-        return fillings[0], counts[0]
-    # Rows that share both labels have been counted twice.
-    pairs = labels[0].codes * len(labels[1].values) + labels[1].codes
-    shared, _ = one_way(np.unique(pairs, return_inverse=True)[1])
-    return sum(fillings) - shared, np.minimum(*counts)
+    parts = [one_way(one.codes) for one in labels]
+    least, df = np.minimum.reduce([count for _, count in parts]), whitening.df
+    if labels[1:]:  # rows that share both labels have been counted twice
+        pairs = labels[0].codes * len(labels[1].values) + labels[1].codes
+        shared, count = one_way(np.unique(pairs, return_inverse=True)[1])
+        parts.append((-shared, count))
+    if effects is not None:  # as in fixest
+        parts = [(filling, least) for filling, _ in parts]
+        df = _df_beside_clusters(whitening, effects, labels, backend.to_host(counted)[:, 0] > 0)
+    corrected = (
+        filling * (count / np.where(count > 1, count - 1, np.nan))[..., None]
+        for filling, count in parts
+    )
+    return sum(corrected) * ((whitening.counted - 1) / df)[..., None], least
+
+
+def _df_beside_clusters(
+    whitening: Whitening, effects: Within, clusters: list[Labels], counted: np.ndarray
+) -> np.ndarray:
+    """A category whose levels each lie within one cluster costs no degrees of freedom."""
+    rows, spent, nested = slice(None) if counted.all() else counted, 1, False
+    for category in effects.labels:
+        codes, inside = category.codes[rows], False
+        for cluster in clusters:
+            own = np.zeros(len(category.values), np.intp)
+            own[codes] = cluster.codes[rows]
+            inside = inside or bool((own[codes] == cluster.codes[rows]).all())
+        spent, nested = (
+            spent + (not inside) * (np.count_nonzero(np.bincount(codes)) - 1),
+            nested or inside,
+        )
+    return (
+        np.maximum(whitening.counted - whitening.rank - spent, whitening.df)
+        if nested
+        else whitening.df
+    )
 
 
 def _for_each_target(rows: Whitened, filling: Callable[[Array], Array]) -> np.ndarray:

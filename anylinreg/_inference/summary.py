@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import backend_of
+from .._errors import counted
 from .._model.display import label, text_table
 
 _MOST_TABLES = 6
@@ -48,7 +49,7 @@ def _tables(inference: Any) -> Iterator[tuple[str, list[list[str]], str]]:
     targets, tail = model._layout.target_labels(shape[-1]), 50 * (1 - inference.level)
     for at in np.ndindex(shape):
         problem, whitening = at[:-1], inference._whitening
-        n, df = int(whitening.n[problem].item()), int(whitening.df_resid[problem].item())
+        n, df = int(whitening.counted[problem].item()), int(whitening.df_resid[problem].item())
         place = f", problem {', '.join(map(str, problem))}" if problem else ""
         subject = label(targets[at[-1]]) + place
         title = f"Least squares of {subject}: {n:,} rows, {inference.cov} errors"
@@ -62,9 +63,18 @@ def _tables(inference: Any) -> Iterator[tuple[str, list[list[str]], str]]:
             "F {f:.4g} (p {f_p:.3g}), AIC {aic:.1f}, BIC {bic:.1f}"
         ).format(
             df=df,
-            kind="" if whitening.has_constant[problem].item() else "uncentred ",
+            kind=""
+            if whitening.has_constant[problem].item() or whitening.absorbed
+            else "uncentred ",
             **{name: float(values[at]) for name, values in figures.items()},
         )
+        if whitening.absorbed:
+            within = backend.to_host(inference.within_r2).reshape(shape)[at]
+            absorbed = ", ".join(
+                f"{label(c.name)} ({len(c.labels):,} levels)" for c in model._categories
+            )
+            singletons = counted(whitening.absorbed.singletons, "singleton")
+            footer += f"\nwithin R² {within:.4f}; absorbed {absorbed}; {singletons} left out"
         yield title, cells, footer
 
 
@@ -85,7 +95,8 @@ def as_html(inference: Any) -> str:
 
     parts = [
         f"<table><caption>{html.escape(title)}</caption><thead>{row(header, 'th')}</thead>"
-        f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table><pre>{footer}</pre>"
+        f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
+        f"<pre>{html.escape(footer)}</pre>"
         for title, (header, *body), footer in itertools.islice(_tables(inference), _MOST_TABLES)
     ]
     # The classes keep a notebook from typesetting a name with dollar signs in it.

@@ -22,7 +22,8 @@ class Whitening:
     def __init__(self, evidence: Evidence, intercept: bool, descended: np.ndarray | None) -> None:
         """`descended` holds the coefficients of a descent, which stops a little short."""
         self.compressed = compressed = evidence.compressed.to(np)
-        self.intercept = intercept
+        self.absorbed = evidence.absorbed
+        self.intercept = intercept = intercept and self.absorbed is None
         self.residual = evidence.compressed.backend.to_host(evidence.residual).astype(np.float64)
         self.problem, self.inverse = invert(compressed, Objective(intercept=intercept), 0.0)
         self.basis = self.inverse.ridge.basis
@@ -30,13 +31,18 @@ class Whitening:
         self.mean_low = compressed.x_mean[1] * intercept
         self.n = compressed.count[0] + compressed.count[1]
         self.rank = self.inverse.rank
-        self.df_resid = np.maximum(self.n - self.rank - intercept, 0)
+        effects, singletons = self.absorbed or (0, 0)
+        self.parameters = self.rank + intercept + effects
+        self.counted = self.n - singletons
+        """The rows, but for those that an effect of their own fits exactly."""
+        self.df_resid = np.maximum(self.n - self.parameters, 0)
+        self.y_spread = evidence.absorbed and evidence.compressed.backend.to_host(evidence.y_spread)
         self.df = np.where(self.df_resid > 0, self.df_resid, np.nan)
         self.sigma = self.residual * np.sqrt(self.n / self.df)
 
         # Without an intercept, the columns may still hold a constant: ones, or every dummy.
         self.centred = self.problem, self.inverse
-        if not intercept:
+        if not (intercept or self.absorbed):
             self.centred = invert(compressed, Objective(), 0.0)
         self.has_constant = (self.centred[1].rank < self.rank) | intercept
         self.slopes = self.rank + intercept - self.has_constant
@@ -95,7 +101,7 @@ class Whitening:
         return (abs(outside) <= allowed).all(axis=-1, keepdims=True)
 
     def fit_statistics(self) -> tuple[np.ndarray, ...]:
-        """R², adjusted R², AIC and BIC, as statsmodels defines them."""
+        """R², adjusted R², AIC and BIC, as statsmodels defines them; and R² within the effects."""
         compressed, n = self.compressed, self.n
         about = (NUMPY.column_norms(i.ridge.rotated) for i in (self.centred[1], self.inverse))
         explained = np.where(self.has_constant, *about)
@@ -106,10 +112,16 @@ class Whitening:
         total = np.where(constant, np.nan, total)
         log_variance = np.log(compressed.weight / n) + 2 * np.log(self.residual)
         deviance = n * (np.log(2 * np.pi) + log_variance + 1) - compressed.log_weight
-        parameters = self.rank + self.intercept
-        adjusted = 1 - (n - self.has_constant) / self.df * (self.residual / total) ** 2
-        aic, bic = deviance + 2 * parameters, deviance + np.log(n) * parameters
-        return (explained / total) ** 2, adjusted, aic, bic
+        aic, bic = deviance + 2 * self.parameters, deviance + np.log(n) * self.parameters
+        r2, unexplained, free = (
+            (explained / total) ** 2,
+            (self.residual / total) ** 2,
+            n - self.has_constant,
+        )
+        if self.absorbed is None:
+            return r2, 1 - free / self.df * unexplained, aic, bic, r2
+        unexplained = (self.residual / self.y_spread) ** 2
+        return 1 - unexplained, 1 - (self.counted - 1) / self.df * unexplained, aic, bic, r2
 
     def vif(self) -> np.ndarray:
         """(..., p): infinite for a column that the others determine."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, Array, Backend, backend_of, is_array, is_dask
+from .._matrix.sparse import Sparse, sparse
 
 _MOST_BLUR = 1e-2
 """The share of the range of a column that rounding it to float32 may cost."""
@@ -53,6 +54,20 @@ def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
     )
 
 
+def as_sparse(X: Any) -> Sparse | None:
+    """None unless X is a sparse matrix."""
+    backend = backend_of(X) if is_array(X) else NUMPY
+    given = X if hasattr(X, "tocsr") and X.ndim > 1 else backend.sparse_to_host(X)
+    if given is None:
+        return None
+    if given.ndim > 2:
+        raise ValueError(f"A sparse X must be one matrix; got shape {given.shape}.")
+    kind, bits = NUMPY.kind(given.dtype)
+    if not bits:
+        raise TypeError(not_numeric("X", kind))
+    return sparse(given, backend)
+
+
 def moved_to(home: Backend, values: np.ndarray, name: str) -> Array:
     """Host data on a backend, unless its 32 bits would lose the differences between the rows."""
     if home.wide == home.xp.float32 and values.size and _needs_64_bits(values):
@@ -81,7 +96,7 @@ def _from_python(values: Any, name: str) -> np.ndarray:
             f"{name}.compute()."
         )
     if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+        return values.toarray()
     if not (is_plain(values) or hasattr(values, "__array__")):
         raise TypeError(
             f"{name} must be an array, a list or a dataframe; got {type(values).__name__}."

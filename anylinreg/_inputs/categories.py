@@ -91,7 +91,11 @@ def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Part:
 def _rebased(column: Column) -> Part:
     """Integers that are too large for float64 are held as measured from their median."""
     integers = column.values if column.integers is None else column.integers
-    if integers.dtype.kind not in "iu" or integers.itemsize < 8:
+    if (
+        not isinstance(integers, np.ndarray)
+        or integers.dtype.kind not in "iu"
+        or integers.itemsize < 8
+    ):
         return Part(column.values)
     if max(float(integers.max(initial=0)), -float(integers.min(initial=0))) < 2**53:
         return Part(column.values)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backends import is_array, is_dask
 from .._errors import listed
+from .._matrix.frame import SparseColumn
 from .arrays import is_plain, not_numeric, objects_as_floats
 
 
@@ -14,7 +15,7 @@ class Column(NamedTuple):
     """Numbers with NaN for null; or, if there are levels, their codes with -1 for null."""
 
     name: Hashable
-    values: np.ndarray
+    values: Any
     levels: tuple[Hashable, ...] | None = None
     integers: np.ndarray | None = None
     """The exact values of an integer column that has nulls, with 0 for those."""
@@ -67,7 +68,7 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
             f"{name} lacks the columns {listed(absent)}, which the model was fitted on; it has "
             f"{listed(list(present))}. Add or rename them, or pass an array to match by position."
         )
-    plain = _plain_columns(frame) if len(wanted or present) == len(present) else {}
+    plain = _plain_columns(frame) if 2 * len(wanted or present) >= len(present) else {}
 
     def read(key: Any) -> Column:
         if key in plain:
@@ -91,26 +92,58 @@ def wrapped(data: Any) -> Any:
     return nw.from_native(data, pass_through=True, allow_series=True)
 
 
+def column_names_of(data: Any) -> list[Hashable]:
+    """None at all, unless it is a frame."""
+    if is_array(data) or is_plain(data) or is_dask(data) or isinstance(data, str):
+        return []
+    frame = wrapped(data)
+    return list(frame.columns) if hasattr(frame, "get_column") else []
+
+
+def column_of(data: Any, name: Hashable) -> Any:
+    """As a series of the frame's own library."""
+    return wrapped(data).get_column(name).to_native()
+
+
+def without_columns(data: Any, names: Sequence[Hashable]) -> Any:
+    return wrapped(data).drop(names).to_native()
+
+
 def pandas_index(*data: Any) -> Any:
     """The index of the first of these that has one."""
     return next((d.index for d in data if hasattr(d, "iloc")), None)
 
 
-def _plain_columns(frame: Any) -> dict[Hashable, np.ndarray]:
+def _plain_columns(frame: Any) -> dict[Hashable, Any]:
     """The columns that need no conversion. Wrapping each would cost more than a small fit."""
     native = frame.to_native()
     if frame.implementation.is_polars():
         return {s.name: s.to_numpy() for s in native.get_columns() if s.name and s.dtype.is_float()}
     if not frame.implementation.is_pandas():
         return {}
-    arrays = ((key, series.values) for key, series in native.items())
-    return {key: v for key, v in arrays if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"}
+    arrays = ((key, _without_pandas(series.values)) for key, series in native.items())
+    return {
+        k: v
+        for k, v in arrays
+        if isinstance(v, np.ndarray | SparseColumn) and v.dtype.kind in "biuf"
+    }
+
+
+def _without_pandas(values: Any) -> Any:
+    """pandas' sparse columns may be filled with any value, and by default with NaN."""
+    if not hasattr(values, "sp_values"):
+        return values
+    if values.fill_value != 0 or 4 * values.npoints > len(values):
+        return values.to_dense()
+    return SparseColumn(values.sp_index.indices, values.sp_values, len(values))
 
 
 def _read_column(series: Any, label: str) -> Column:
     import narwhals as nw
 
     dtype, name = series.dtype, None if series.name == "" else series.name
+    if hasattr(series.to_native(), "sparse"):
+        return Column(name, series.to_native().to_numpy())
     if dtype.is_float() or dtype.is_integer():
         beyond_numpy = dtype in (nw.Int128, nw.UInt128)
         values = (series.cast(nw.Float64) if beyond_numpy else series).to_numpy()

@@ -28,25 +28,47 @@ class Labels(NamedTuple):
 
 def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
     """Code a label for each row: numbers, text or dates. `index` is the pandas index, if any."""
-    n = rows.sizes[0]
+    found, null = with_nulls(labels, name, rows.sizes[0], index)
+    if null.any() and ((bad := null & ~rows.deleted()).any() or null.all()):
+        raise ValueError(
+            f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at "
+            f"{row_name(int(bad.argmax()), index)}). Give those rows a label, or leave them out."
+        )
+    return found
+
+
+def with_nulls(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
+    """Also says which rows have no label. Their code is 0."""
     require_aligned(X=Table([], False, index), **{name: Table([], True, pandas_index(labels))})
-    present, null = _read(labels)
+    categorical = hasattr(labels, "cat") and hasattr(labels.cat, "codes")  # pandas has coded them
+    present, null = _read(labels.cat.codes.to_numpy() if categorical else labels)
     if null.shape != (n,):
         raise ValueError(
             f"{name} has shape {null.shape}, but there must be one label for each of "
             f"{counted(n, 'row')}."
         )
+    if categorical:
+        null, present = present < 0, present[present >= 0]
+    if null.all():
+        return Labels(np.zeros(1), np.zeros(n, np.intp)), null
+    found = _coded(present, name)
+    if categorical:
+        levels = _coded(_read(labels.cat.categories[found.values])[0], name)
+        found = Labels(levels.values, levels.codes[found.codes])
     if not null.any():
-        return _coded(present, name)
-    bad = null & ~rows.deleted()
-    if bad.any() or null.all():
-        raise ValueError(
-            f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at "
-            f"{row_name(int(bad.argmax()), index)}). Give those rows a label, or leave them out."
-        )
-    found, codes = _coded(present, name), np.zeros(n, np.intp)  # any will do for a deleted row
+        return found, null
+    codes = np.zeros(n, np.intp)
     codes[~null] = found.codes
-    return Labels(found.values, codes)
+    return Labels(found.values, codes), null
+
+
+def positions(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Of each label among some that are sorted, matched by value; or -1."""
+    kinds = {labels.dtype.kind, known.dtype.kind}
+    if "M" in kinds:  # dates may have come in another unit, or as Python's
+        labels, known = (np.asarray(each, "datetime64[us]") for each in (labels, known))
+    place = {label: i for i, label in enumerate(known.tolist())}
+    return np.array([place.get(label, -1) for label in labels.tolist()], np.intp)
 
 
 def _read(labels: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -93,10 +115,11 @@ def _typed(objects: np.ndarray) -> np.ndarray:
 def _coded(values: np.ndarray, name: str) -> Labels:
     n = len(values)
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 2 * n:
-        offsets = values.astype(np.int64) - values.min().astype(np.int64)
+        least = values.min()
+        offsets = values.astype(np.int64, copy=False) - least.astype(np.int64)
         present = np.bincount(offsets) > 0
-        distinct = np.flatnonzero(present).astype(values.dtype) + values.min()
-        return Labels(distinct, (np.cumsum(present) - 1)[offsets])
+        distinct = np.flatnonzero(present).astype(values.dtype) + least
+        return Labels(distinct, offsets if present.all() else (np.cumsum(present) - 1)[offsets])
     if values.dtype.kind not in "OUS":
         return Labels(*np.unique(values, return_inverse=True))
     items = values.tolist()

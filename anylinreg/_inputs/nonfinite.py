@@ -1,7 +1,7 @@
 """Name the bad values in a problem. This search runs only once a result has shown one."""
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from .._backends import Array, backend_of, tree_map
 from .._errors import counted
-from .._matrix.elementary import count_true
+from .._matrix.elementary import joined
 from .._matrix.frame import Frame
-from .._matrix.rows import Block, Rows
+from .._matrix.operator import Operator, pull
+from .._matrix.rows import Arrays, Block, Rows
 from .layout import Feature, Layout
 
 _FILL_OR_DROP = 'Fill them, or pass missing="drop".'
@@ -42,14 +43,12 @@ def raise_bad_values(
     backend, p = rows.backend, rows.sizes[1]
     sources = layout.features and [f.name for f in layout.features for _ in f.names]
     rows = tree_map(backend.detach, rows)
-    for fault, test in (("NaN", backend.xp.isnan), ("infinity", backend.xp.isinf)):
-        (counts,) = rows.fold(partial(_count_bad, test), operator.add)
-        counts = backend.to_host(counts).reshape(-1, counts.shape[-1]).sum(axis=0)
-        if not counts.any():
+    for fault, test in (("NaN", "isnan"), ("infinity", "isinf")):
+        found = _first_bad_column(rows.for_products(), test)
+        if found is None:
             continue
-        column = int(np.flatnonzero(counts)[0])
-        flags = rows.map(partial(_bad_values, test, slice(column, column + 1)))
-        *problem, row, _ = np.argwhere(backend.to_host(flags))[0].tolist()
+        column, flags = found
+        *problem, row, _ = np.argwhere(flags)[0].tolist()
         if column < p:
             name, place = names[0], _column(sources, column, layout.feature_axis)
         else:
@@ -61,7 +60,7 @@ def raise_bad_values(
             remedy = "Replace them, or give those rows zero weight."
         else:
             remedy = _FILL_OR_DROP if can_drop else "Fill them, or give those rows zero weight."
-        total = counted(int(counts[column]), "row")
+        total = counted(int(flags.sum()), "row")
         raise ValueError(f"{name} has {fault}{place} ({total}, first at {where}). {remedy}")
     raise ValueError(
         f"{names[0]} or {names[1]} has values so large that the result overflows. Divide them "
@@ -69,12 +68,38 @@ def raise_bad_values(
     )
 
 
-def _bad_values(test: Callable[[Array], Array], columns: slice, block: Block) -> Array:
-    return test(backend_of(block.y).xp.concat(block[:2], axis=-1)[..., columns])
+def _first_bad_column(rows: Rows, test: str) -> tuple[int, np.ndarray] | None:
+    """Of X and then y, with a flag for each of its rows."""
+    backend, (_, p, k) = rows.backend, rows.sizes
+    (counts,) = rows.fold(partial(_count_bad, test), operator.add)
+    counts = backend.to_host(counts).reshape(-1, p + k).sum(axis=0)
+    if not counts.any():
+        return None
+    column = int(np.flatnonzero(counts)[0])
+    pick = backend.from_host(np.arange(p + k)[:, None] == column, backend.wide)
+    return column, backend.to_host(rows.map(partial(_bad_in, test, pick))) > 0
 
 
-def _count_bad(test: Callable[[Array], Array], block: Block) -> tuple[Array]:
-    return (count_true(_bad_values(test, slice(None), block), axis=-2),)
+def _bad(test: str, block: Block) -> Arrays:
+    """1 for each bad value of X and of y, and 0 for the others."""
+
+    def marks(values: Array) -> list[Array]:
+        own = backend_of(values)
+        return [own.cast(getattr(own.xp, test)(values), values.dtype)]
+
+    return (block.X.each(marks) if isinstance(block.X, Operator) else marks(block.X))[0], *marks(
+        block.y
+    )
+
+
+def _count_bad(test: str, block: Block) -> tuple[Array]:
+    ones = backend_of(block.y).xp.ones_like(block.y[..., :1])
+    return (joined([pull(marks, ones).mT for marks in _bad(test, block)], -1),)
+
+
+def _bad_in(test: str, pick: Array, block: Block) -> Array:
+    X, y = _bad(test, block)
+    return X @ pick[: X.shape[-1], :] + y @ pick[X.shape[-1] :, :]
 
 
 def _column(names: Sequence[Hashable] | None, index: int, has_axis: bool) -> str:

@@ -10,7 +10,7 @@ from .._matrix.batches import unshared, with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
-from .arrays import as_array, home_of, require_together
+from .arrays import as_array, as_sparse, home_of, require_together
 from .categories import choose_features, design_matrix, numeric, used_rows
 from .frames import read_table, require_aligned
 from .layout import Layout
@@ -54,10 +54,11 @@ def read_problem(
         require_aligned(X=x_table, y=y_table, weights=w_table)
     y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
     weights = None if weights is None else numeric(weights, w_table, "weights", home)
-    X = as_array(X, "X", home) if x_table is None else None
+    matrix = None if x_table or type(X) is np.ndarray else as_sparse(X)
+    X = matrix.like.values if matrix else None if x_table else as_array(X, "X", home)
     require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
 
-    shape = tuple(X.shape) if x_table is None else x_table.shape
+    shape = x_table.shape if x_table else tuple((matrix or X).shape)
     target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
     y = y if target_axis else as_column(y)
     if len(shape) > 2:
@@ -66,7 +67,7 @@ def read_problem(
         weights = weights_column(weights, tuple(y.shape[:-1]))
     features = None
     if x_table is None:
-        X = dense(as_column(X) if len(shape) == 1 else X)
+        X = matrix or dense(as_column(X) if len(shape) == 1 else X)
     else:
         used = used_rows(x_table, y, weights, missing == "drop")
         features = (fitted and fitted.features) or choose_features(
@@ -75,6 +76,7 @@ def read_problem(
         X = design_matrix(x_table, features, used)
         if missing == "raise":
             require_no_hidden_nulls(X, features, used)
+        X = X.compact()
         features = features if x_table.names or len(shape) > 1 else None
     layout = Layout(len(shape) > 1, target_axis, features, y_table.names if y_table else None)
     rows = make_rows(X, dense(y), weights, missing == "drop", allow_empty)

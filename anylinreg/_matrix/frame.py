@@ -1,5 +1,6 @@
 """The matrix of a dataframe: its columns side by side, with categories as dummies."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
@@ -7,13 +8,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import NUMPY, STATIC, Array, Backend, DType, Record, updated
+from .._tolerances import SPARSE_COLUMNS
 from .matrix import Dense, stored_precision
+from .sparse import Sparse
+
+
+class SparseColumn:
+    """The numbers of a column that is mostly zeros. It is read as an array is."""
+
+    def __init__(self, rows: np.ndarray, values: np.ndarray, length: int) -> None:
+        self.rows, self.values, self.length, self.dtype = rows, values, length, values.dtype
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        column = np.zeros(self.length, dtype or self.dtype)
+        column[self.rows] = self.values
+        return column
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.asarray(self)[index]
 
 
 class Part(NamedTuple):
     """A column of numbers; or one of codes, -1 for null, with a dummy for each of `levels`."""
 
-    values: np.ndarray
+    values: Any
     levels: range | None = None
     base: float = 0.0
     """What has been taken from large integers, to hold them as floats."""
@@ -70,6 +91,33 @@ class Frame(Record):
 
     def as_array(self, dtype: DType) -> None:
         return None
+
+    def compact(self) -> "Frame | Sparse":
+        """As a sparse matrix, if it has many dummies or sparse columns."""
+        is_thin = [
+            part.levels is not None or isinstance(part.values, SparseColumn) for part in self.parts
+        ]
+        widths = [part.width for part in self.parts]
+        starts, entries = np.cumsum(widths) - widths, []
+        if sum(itertools.compress(widths, is_thin)) < SPARSE_COLUMNS:
+            return self
+        from scipy.sparse import coo_array
+
+        for start, (values, levels, _) in itertools.compress(
+            zip(starts, self.parts, strict=True), is_thin
+        ):
+            if levels is None:
+                entries.append((values.values, values.rows, np.full(len(values.rows), start)))
+                continue
+            rows = np.flatnonzero((values >= levels.start) | (values < 0))
+            codes = values[rows]  # a null is a NaN in the first dummy
+            columns = np.minimum(start + np.maximum(codes - levels.start, 0), self.shape[1] - 1)
+            entries.append((np.where(codes < 0, np.nan, 1.0), rows, columns))
+        data, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        numbers = [part for part, thin in zip(self.parts, is_thin, strict=True) if not thin]
+        matrix = coo_array((data.astype(self.dtype), (rows, columns)), self.shape).tocsr()
+        places = starts[~np.array(is_thin)]
+        return Sparse(matrix, frame(numbers) if numbers else None, places, self.like, self.index)
 
     def _build(self, rows: slice | np.ndarray) -> Dense:
         """In Fortran order."""

@@ -39,7 +39,7 @@ class Matrix(Protocol):
     def dense(self) -> "Dense":
         """All of it in one array."""
 
-    def pick(self, rows: Array) -> "Dense":
+    def pick(self, rows: Array) -> "Matrix":
         """A copy of the rows at some indices."""
 
     def as_array(self, dtype: DType) -> Array | None:

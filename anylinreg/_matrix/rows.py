@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._backends import STATIC, Array, DType, Record, backend_of, kernel, tree_map, updated
+from .._tolerances import SPARSE_BLOCK_VALUES
 from .matrix import Dense, Matrix
+from .operator import Operator, times
 from .precision import accurate_sum, add_pairs
+from .sparse import Sparse
 
 T = TypeVar("T")
 Arrays = tuple[Array, ...]
@@ -49,7 +52,7 @@ class Block(NamedTuple):
 
     def times(self, coef: Array) -> Array:
         """X @ coef."""
-        return backend_of(self.y).times(self.X, coef)
+        return times(self.X, coef)
 
     def sum(self, values: Array) -> Array:
         """The weighted sum of each column of values for these rows."""
@@ -85,6 +88,8 @@ class Rows(Record):
     """Whether results are float32."""
     drop_missing: bool = field(default=False, metadata=STATIC)
     has_zero_weights: bool = field(default=False, metadata=STATIC)
+    implicit: bool = field(default=False, metadata=STATIC)
+    """Whether blocks hold X as an `Operator`, and not as an array."""
 
     @property
     def dtype(self) -> DType:
@@ -116,6 +121,10 @@ class Rows(Record):
         """The scope in which passes over these rows may share blocks out among threads."""
         return self.backend.sharing(self.values, self.X.shape[-1])
 
+    def for_products(self) -> "Rows":
+        """For a pass that only multiplies by X. A sparse X then stays sparse."""
+        return updated(self, implicit=True) if isinstance(self.X, Sparse) else self
+
     def in_block_units(self, weight: Array) -> Array:
         """A sum of the caller's weights, in the unit in which blocks hold them."""
         return weight if self.weight_unit is None else weight / self.weight_unit
@@ -135,7 +144,7 @@ class Rows(Record):
         """On the host: which rows count in no problem."""
         if self.weights is None and not self.drop_missing:
             return np.zeros(self.sizes[0], bool)
-        weights = self.map(lambda block: block.weights)
+        weights = self.for_products().map(lambda block: block.weights)
         return self.backend.to_host(weights).reshape(-1, self.sizes[0]).max(axis=0) == 0
 
     def sample(self, count: int, dtype: DType = None) -> Block:
@@ -148,7 +157,8 @@ class Rows(Record):
 
     def load(self, origins: Origins = (None, None), dtype: DType = None) -> Block:
         """Every row as one block, by default in the widest float."""
-        backend, X, weights = self.backend, self.X.dense(), self.weights
+        backend, weights = self.backend, self.weights
+        X: Any = self.X if self.implicit else self.X.dense()
         dtype = backend.wide if dtype is None else dtype
         if weights is not None:
             weights = backend.cast(weights, backend.wide) / self.weight_unit
@@ -158,7 +168,8 @@ class Rows(Record):
         values = X.load(origins[0], dtype), self.y.load(origins[1], dtype)
         if self.drop_missing or self.has_zero_weights:
             # Selected out, not multiplied out: a deleted row may hold NaN or 1e300.
-            values = tree_map(partial(backend.clear_rows, rows=weights == 0), values)
+            clear, deleted = Operator.cleared if self.implicit else backend.clear_rows, weights == 0
+            values = clear(values[0], deleted), backend.clear_rows(values[1], deleted)
         return Block(*values, weights)
 
     def blocking(
@@ -169,6 +180,10 @@ class Rows(Record):
         With `leaves`, blocks are cut further, into so many times the backend's `leaf_rows`.
         """
         backend, (n, p, _) = self.backend, self.sizes
+        if isinstance(self.X, Sparse) and self.implicit:
+            rows = int(SPARSE_BLOCK_VALUES / shrink / (self.X.width + self.sizes[2]))
+            rows = min(n, max(rows, 1))
+            return Blocking(rows, 1, rows)
         narrow = (backend.wide if dtype is None else dtype) == backend.xp.float32
         row_bytes = self.values // n * (4 if narrow else 8)
         if backend.compiles and not self.batch:
@@ -242,7 +257,8 @@ def _gathered(rows: Rows, index: Array, mask: Array | None) -> Rows:
     backend, unit, lead = rows.backend, rows.weight_unit, (*rows.batch, *index.shape)
     xp, flat = backend.xp, backend.xp.reshape(index, (-1,))
     weights = None if rows.weights is None else backend.take_rows(rows.weights, flat)
-    picked = rows.X.pick(flat), rows.y.pick(flat), weights
+    X = rows.X.pick(flat)
+    picked = X if index.ndim == 1 else X.dense(), rows.y.pick(flat), weights
     X, y, weights = tree_map(lambda values: xp.reshape(values, (*lead, values.shape[-1])), picked)
     if mask is not None:
         weights = mask if weights is None else backend.cast(weights, backend.wide) * mask

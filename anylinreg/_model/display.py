@@ -42,6 +42,7 @@ def describe_model(model: Any) -> str:
         elif value is not None:
             shown = np.array2string(backend.to_host(value), precision=4, threshold=6)
             facts.append(f"{name}={shown}")
+    facts += [f"effects of {label(c.name)} ({len(c.labels):,})" for c in model._categories]
     if model.converged is not None and not model.converged:
         facts.append("not converged")
     return f"LinearModel({', '.join(facts)})\n{_parameter_table(model._layout, coef, intercept)}"

@@ -30,15 +30,17 @@ from .._compress.levels import matching
 from .._compress.sources import as_compressed
 from .._compress.totals import Line
 from .._errors import counted, require_memory
-from .._inputs.arrays import as_array, home_of, is_plain, require_together
+from .._inputs.arrays import as_array, as_sparse, home_of, is_plain, require_together
 from .._inputs.categories import design_matrix, used_rows
 from .._inputs.frames import read_table
 from .._inputs.layout import Feature, Layout, scalar_if_0d
 from .._inputs.problem import column_names, read_problem, result_dtype
+from .._matrix.batches import with_batch
 from .._matrix.elementary import as_column
-from .._matrix.matrix import Matrix, dense
+from .._matrix.matrix import Dense, Matrix, dense
 from .anchor import Anchor, is_far
 from .display import describe_model
+from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .losses import AnyLoss, Custom, Loss, Squared
 from .prediction import predict
 from .scoring import score_compressed, score_rows
@@ -51,6 +53,10 @@ class Evidence:
     compressed: Compressed
     residual: Array
     """(..., 1, k): the weighted root mean square of the residuals."""
+    absorbed: Absorbed | None = field(default=None, metadata=STATIC)
+    """If set, the rest is of what the effects left of X and y."""
+    y_spread: Array | None = None
+    """(1, k): then, that of y itself."""
 
 
 @record
@@ -106,6 +112,8 @@ class LinearModel:
         The course of a descent.
     l1, l2 : float or array
         The penalties.
+    effects : dict
+        Those of the absorbed categories.
     penalty_weights : array of shape (..., p), or None
     bounds : pair of arrays of shape (..., p), or None
         The lower and the upper, which are infinite where there was none.
@@ -134,6 +142,9 @@ class LinearModel:
     _loss: AnyLoss = field(default_factory=Squared)
     _anchor: Anchor | None = None
     _evidence: Evidence | None = None
+    _effects: tuple[Array, ...] = ()
+    """(..., levels, k) for each category, in the widest float."""
+    _categories: tuple[Category, ...] = field(default=(), metadata=STATIC)
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)
@@ -167,6 +178,20 @@ class LinearModel:
         return self._loss.given() if isinstance(self._loss, Custom) else self._loss
 
     @property
+    def effects(self) -> dict[Hashable, Effects]:
+        """For each absorbed category, by name or else by position: its `labels`, and their
+        `values`.
+
+        Over the rows of the fit, each category's effects have a weighted mean of 0. Without an
+        intercept, the one with the most levels holds the constant.
+        """
+        cast = functools.partial(backend_of(self.coef).cast, dtype=self.coef.dtype)
+        pairs = zip(self._categories, self._effects, strict=True)
+        return {
+            c.name: Effects(c.labels, self._layout.per_row(cast(values))) for c, values in pairs
+        }
+
+    @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
         """The name of each coefficient, if X was a frame."""
         return self._layout.feature_names
@@ -195,14 +220,17 @@ class LinearModel:
         return self._anchor if maybe(far) else None
 
     @public
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike, *, absorb: Any = None) -> Array:
         """Predict `X @ coef + intercept`, as precisely as the dtype of y allows.
 
         Parameters
         ----------
-        X : array, list or frame of shape (..., m, p)
+        X : array, sparse matrix, list or frame of shape (..., m, p)
             Leading axes broadcast against the model's. A model of 1-D x takes a number or
             (..., m). A frame's columns are matched by name, if the model has names.
+        absorb : optional
+            For a model with effects, which are added: the labels of the rows, as for `fit`. A frame
+            that has those columns needs none.
 
         Returns
         -------
@@ -221,14 +249,22 @@ class LinearModel:
         """
         if is_dask(X):
             return self._predict_lazily(X)
-        backend, layout = backend_of(self.coef), self._layout
+        backend, layout, given = backend_of(self.coef), self._layout, None
+        if self._categories or absorb is not None:
+            X, given = given_again(self._categories, X, absorb)
         matrix, has_rows = self._read(X)
         targets = self.intercept.shape[-1] if layout.target_axis else 1
         count = math.prod(self._broadcast(tuple(matrix.shape[:-2]))) * matrix.shape[-2] * targets
         size = count * backend.kind(self.coef.dtype)[1] // 8
         require_memory(backend, size, "The prediction", "Predict fewer rows at a time.")
         shaped = functools.partial(predict, layout=layout, has_rows=has_rows)
-        return backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), matrix)
+        found = backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), matrix)
+        if given is None:
+            return found
+        effects = effects_on_rows(self._categories, self._effects, given, matrix)
+        return found + backend.cast(
+            layout.per_row(effects) if has_rows else layout.per_target(effects), found.dtype
+        )
 
     @public
     def score(
@@ -236,6 +272,8 @@ class LinearModel:
         X: ArrayLike | Compressed,
         y: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        *,
+        absorb: Any = None,
     ) -> Array:
         """R² of the predictions for some rows.
 
@@ -243,6 +281,8 @@ class LinearModel:
         ----------
         X, y, weights
             As for `fit`. You can pass a `Compressed` in place of all three.
+        absorb : optional
+            As for `predict`.
 
         Returns
         -------
@@ -263,6 +303,8 @@ class LinearModel:
         >>> print(alr.LinearModel(2, 1).score([0, 1, 2], [1, 3, 6]).round(3))
         0.921
         """
+        if self._categories or absorb is not None:
+            return self._score_with_effects(X, y, weights, absorb)
         if (compressed := as_compressed(X, y, weights, self._missing)) is not None:
             require_together(model=self.coef, X=compressed.factor)
             compressed = matching(compressed, self._layout)
@@ -302,7 +344,10 @@ class LinearModel:
         if self._evidence is None:
             return moved
         compressed, residual = self._evidence.compressed, self._evidence.residual
-        evidence = Evidence(compressed.to(xp, device), target.cast(move(residual), target.wide))
+        small = tree_map(
+            lambda v: target.cast(move(v), target.wide), (residual, self._evidence.y_spread)
+        )
+        evidence = Evidence(compressed.to(xp, device), small[0], self._evidence.absorbed, small[1])
         return updated(moved, _evidence=evidence)
 
     def __getitem__(self, index: Any) -> LinearModel:
@@ -322,6 +367,21 @@ class LinearModel:
     def __repr__(self) -> str:
         return describe_model(self)
 
+    def _score_with_effects(self, X: Any, y: Any, weights: Any, absorb: Any) -> Array:
+        X, given = given_again(self._categories, X, absorb)
+        (rows, layout), backend = self._read_rows(X, y, weights), backend_of(self.coef)
+        effects = effects_on_rows(self._categories, self._effects, given, rows.X, ~rows.deleted())
+        shaped = functools.partial(predict, layout=self._layout, has_rows=True)
+        line = backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), rows.X)
+        found = effects + backend.cast(
+            line if self._layout.target_axis else line[..., None], backend.wide
+        )
+        rows = tree_map(functools.partial(with_batch, self._batch), updated(rows, X=Dense(found)))
+        layout = Layout(layout.target_axis, layout.target_axis)
+        return self._layout.per_target(
+            score_rows("r2", rows, None, layout, ("The prediction", "y"))
+        )
+
     def _predict_lazily(self, X: Any) -> Array:
         if self._batch:
             raise ValueError("Dask data take one model at a time. Pick one with model[i].")
@@ -334,6 +394,10 @@ class LinearModel:
         """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""
         layout = self._layout
         table = read_table(X, "X", column_names(layout))
+        if table is None and type(X) is not np.ndarray and (matrix := as_sparse(X)):
+            require_together(model=self.coef, X=matrix.like.values)
+            self._require_columns(matrix.shape[-1])
+            return matrix, True
         if table is None:
             stays = on_host and is_plain(X)
             X = as_array(X, "X", None if stays else backend_of(self.coef))
@@ -343,7 +407,7 @@ class LinearModel:
             require_together(model=self.coef, X=np.empty(0))
             shape = table.shape
             features = layout.features or tuple(Feature(c.name) for c in table.columns)
-            X = design_matrix(table, features, used_rows(table, None, None, drop=True))
+            X = design_matrix(table, features, used_rows(table, None, None, drop=True)).compact()
         if table is None and not layout.feature_axis:
             return dense(as_column(X) if shape else X[None, None]), bool(shape)
         if table is None and len(shape) < 2:

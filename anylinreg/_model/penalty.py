@@ -27,6 +27,8 @@ class Penalty:
     """(1, p)."""
     bounds: tuple[Array, Array] | None = None
     """The lower and the upper, each (p, 1). They may be infinite."""
+    spread: Array | None = None
+    """That to scale by, if it is not the spread of the columns which the solver sees."""
     metric: Array | None = None
     """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
     l1_metric: Array | None = None
@@ -44,6 +46,7 @@ class Penalty:
         xp = backend_of(spread).xp
         scaled = self.scaled and (self.l1 is not None or self.l2 is not None)
         metric = xp.where(constant, 1.0, spread) if scaled else xp.ones_like(spread)
+        metric = self.spread if scaled and self.spread is not None else metric
         if self.weights is None:
             return updated(self, metric=metric, l1_metric=metric)
         ridge = (
@@ -72,7 +75,7 @@ class Penalty:
         `x_shrink` is 0, so are the bounds.
         """
         backend, shrink = backend_of(x_shrink), x_shrink.mT
-        whole = self.resolved(x_shrink, x_shrink == 0)
+        whole = self.resolved(x_shrink[..., :1, :], x_shrink[..., :1, :] == 0)
         metric, l1_metric = (each.mT * shrink for each in (whole.metric, whole.l1_metric))
         l1 = None if self.l1 is None else self.l1 * l1_metric / y_unit
         metric = metric if self.weights is None else backend.xp.where(l1_metric == 0, 0.0, metric)
@@ -134,6 +137,13 @@ class Penalty:
         if self.bounds is None:
             return gradient
         return within(gradient, (coef - self.bounds[1]) / rate, (coef - self.bounds[0]) / rate)
+
+    def from_units(self, scaled: Array, coef: Array, units: "Penalty", varies: Array) -> Array:
+        """`coef`, exactly at each bound that its `scaled` form is at `in_units`, and within all."""
+        xp, p = backend_of(coef).xp, coef.shape[-2]
+        for bound, same in zip(self.bounds or (), units.bounds or (), strict=True):
+            coef = xp.where((scaled == same)[..., :p, :] & varies.mT, bound, coef)
+        return self.clipped(coef)
 
     def clipped(self, coef: Array) -> Array:
         return coef if self.bounds is None else within(coef, *self.bounds)

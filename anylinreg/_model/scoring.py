@@ -62,7 +62,7 @@ def score_rows(
     names: tuple[str, str] = ("X", "y"),
 ) -> Array:
     """A metric, (..., 1, k), of a line on the rows; with no line, X holds the predictions."""
-    backend = rows.backend
+    backend, rows = rows.backend, rows.for_products()
     with rows.sharing():
         value, bad, constant = backend.call(partial(_score_rows, metric=metric), rows, line)
     if surely(bad):
@@ -144,7 +144,9 @@ def _squares(rows: Rows, reading: _Pass, centre: Array, unit: Array | None) -> A
 def _centre_and_unit(rows: Rows) -> tuple[Array, Array]:
     """The mean of y, and a unit in which its squares neither overflow nor underflow."""
     backend = rows.backend
-    rows = rows if rows.drop_missing else updated(rows, X=rows.y)  # X need not be read
+    rows = (
+        rows if rows.drop_missing else updated(rows, X=rows.y, implicit=False)
+    )  # X need not be read
     weight, *totals = rows.total(lambda b: (b.weight(), b.sum(b.y), b.sum(abs(b.y))))
     centre, size = (backend.detach(total / backend.safe_divisor(weight)) for total in totals)
     return centre, backend.power_of_two(size)

@@ -17,6 +17,7 @@ from .._backends import NUMPY, updated
 from .._compress.compressed import Compressed
 from .._inputs.layout import Feature, Layout, scalar_if_0d
 from .anchor import Anchor
+from .effects import Absorbed, Category
 from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
 
@@ -202,7 +203,11 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     values: dict[str, Any] = {}
     if model._evidence is not None:
         header, values = _compressed_entries(model._evidence.compressed)
-        values["residual"] = model._evidence.residual
+        values |= {"residual": model._evidence.residual, "y_spread": model._evidence.y_spread}
+        header["absorbed"] = model._evidence.absorbed
+    header["categories"] = [{"name": c.name, "in_frame": c.in_frame} for c in model._categories]
+    for i, (category, effects) in enumerate(zip(model._categories, model._effects, strict=True)):
+        values |= {f"effects.{i}.labels": _plain_labels(category), f"effects.{i}.values": effects}
     header |= {"kind": "model", "loss": type(model.loss).__name__.lower()}
     header |= {name: getattr(model, f"_{name}") for name in _SETTINGS}
     values |= {name: getattr(model, name) for name in _MODEL}
@@ -220,6 +225,20 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     return header, values
 
 
+def _plain_labels(category: Category) -> np.ndarray:
+    labels = category.labels
+    if labels.dtype == object:
+        labels = np.array(
+            labels.tolist(), "datetime64[us]" if hasattr(labels[0], "isoformat") else None
+        )
+    if labels.dtype == object or labels.ndim != 1:
+        raise TypeError(
+            f"Cannot save the labels of {category.name!r}, such as {category.labels[0]!r}. Convert "
+            "them to text, numbers or dates, and fit again."
+        )
+    return labels
+
+
 def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     layout = _read_layout(header["layout"])
     coef = layout.canonical_coef(np.asarray(values["coef"]))
@@ -229,6 +248,14 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields |= {f"_{name}": header[name] for name in _SETTINGS}
     fields["penalty_weights"] = values.get("penalty_weights")
     fields["bounds"] = tuple(values["bounds"]) if "bounds" in values else None
+    stored = list(enumerate(header.get("categories", ())))
+    fields["_categories"] = tuple(
+        Category(_tuples(c["name"]), values[f"effects.{i}.labels"], c["in_frame"])
+        for i, c in stored
+    )
+    fields["_effects"] = tuple(values[f"effects.{i}.values"] for i, _ in stored)
+    shapes = [(*coef.shape[:-2], len(c.labels), coef.shape[-1]) for c in fields["_categories"]]
+    _require_shapes(values, {f"effects.{i}.values": shape for i, shape in enumerate(shapes)})
     loss = _LOSSES[header["loss"]]()
     fields["_loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
     if "history.n_epochs" in values or "history.loss" in values:
@@ -236,7 +263,10 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
         fields["history"] = History(*course, *(values.get(f"history.{n}") for n in _HISTORY[2:]))
     if "single" in header:
         compressed = _read_compressed(header, values)
-        fields["_evidence"] = Evidence(compressed, values["residual"])
+        absorbed = header.get("absorbed") and Absorbed(*header["absorbed"])
+        fields["_evidence"] = Evidence(
+            compressed, values["residual"], absorbed, absorbed and values["y_spread"]
+        )
         if header["fit_intercept"]:  # the line passes through the means
             spread = NUMPY.column_norms(compressed.targets)
             fields["_anchor"] = Anchor(spread, compressed.x_mean, compressed.y_mean)
@@ -266,14 +296,15 @@ def _model_shapes(
     return shapes
 
 
-def _read_layout(stored: dict[str, Any]) -> Layout:
-    def tuples(value: Any) -> Any:
-        return tuple(map(tuples, value)) if isinstance(value, list) else value
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
+
+def _read_layout(stored: dict[str, Any]) -> Layout:
     features = stored["features"] and tuple(
-        Feature(tuples(f["name"]), tuples(f["levels"]), f["has_reference"])
+        Feature(_tuples(f["name"]), _tuples(f["levels"]), f["has_reference"])
         for f in stored["features"]
     )
     return Layout(
-        stored["feature_axis"], stored["target_axis"], features, tuples(stored["target_names"])
+        stored["feature_axis"], stored["target_axis"], features, _tuples(stored["target_names"])
     )

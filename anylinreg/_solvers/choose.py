@@ -11,6 +11,7 @@ from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .._model.losses import Custom, Huber, Quantile
 from .._model.penalty import Objective
 from .._progress import log
@@ -20,6 +21,8 @@ from .exact.path import ridge_path
 from .exact.residuals import Source
 from .exact.tall import solve_tall
 from .exact.wide import solve_wide
+from .iterative.centred import is_too_wide
+from .iterative.solve import iterative_path, solve_iteratively
 from .lasso.solve import lasso_path, solve_lasso
 from .robust.huber import solve_huber
 from .robust.quantile import solve_quantile
@@ -43,6 +46,7 @@ FACTORED = Route("factor", solve_factored, "a fit of a Compressed")
 LASSO = Route("lasso", solve_lasso, "a fit with l1")
 HUBER = Route("Huber", solve_huber, "a fit with Huber loss")
 QUANTILE = Route("quantile", solve_quantile, "a fit with Quantile loss")
+ITERATIVE = Route("iterative", solve_iteratively, "a fit of a sparse X")
 DESCENT = Route("descent", None, "gradient descent")
 
 
@@ -62,6 +66,8 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = HUBER
     elif kind is Quantile:
         route = QUANTILE
+    elif isinstance(data, Rows) and isinstance(data.X, Sparse) and is_too_wide(data, objective):
+        route = ITERATIVE
     elif kinked:
         route = LASSO
     elif (
@@ -77,6 +83,8 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         if rows:
             solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
             route = Route(route.name, solve, exact_gradient)
+    if watched and isinstance(getattr(data, "X", None), Sparse):
+        route = route._replace(gradient=ITERATIVE.gradient)
     log.debug("solver: %s", route.name)
     return route
 
@@ -98,8 +106,10 @@ def solve_path(
 ) -> Solution:
     """The solutions for a grid of the penalty `name`, along a new first axis."""
     rows = data if isinstance(data, Rows) else None
-    compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
     objective = objective.with_penalty(**{name: stacked(grid, data)})
+    if rows is not None and is_too_wide(rows, objective):
+        return iterative_path(rows, objective, name, grid, progress)
+    compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
     if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)
     return ridge_path(compressed, objective, rows)

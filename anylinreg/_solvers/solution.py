@@ -1,8 +1,9 @@
 """What every solver returns."""
 
+from dataclasses import field
 from typing import ClassVar
 
-from .._backends import Array, Record, kernel, updated
+from .._backends import STATIC, Array, Record, kernel, updated
 from .._compress.totals import Line, Totals
 from .._matrix.precision import Pair
 from .._matrix.rows import Rows
@@ -30,6 +31,8 @@ class Solution(Record):
     """(..., 1, p): the columns whose coefficients the data do not determine."""
     converged: Array | None = None
     """(..., 1, k), from an iterative solver."""
+    condition: float | None = field(default=None, metadata=STATIC)
+    """Of the normal equations of standardised columns, if it is why that solver may be slow."""
     tuned_loss: AnyLoss | None = None
     """The loss, if the solver found its parameters."""
     statistics: Record | None = None

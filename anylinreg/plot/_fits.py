@@ -173,7 +173,7 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
     >>> X, y, _ = alr.data.simulate(50, 3)
     >>> ax = alr.plot.coefficients(alr.infer(alr.fit(X, y)))
     """
-    skip = int(inference._model._fit_intercept)
+    skip = int(inference._whitening.intercept)
     values = single(inference.params, 1)[skip:]
     low, high = on_host(inference.conf_int).reshape(-1, 2)[skip:].T
     if ax is None:

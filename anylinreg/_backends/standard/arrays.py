@@ -100,6 +100,14 @@ class Arrays:
         """A NumPy array of the same values."""
         return np.from_dlpack(array, device="cpu")
 
+    def sparse_to_host(self, array: Array) -> Any:
+        """A sparse array of this library as one of SciPy's; None for a dense one."""
+        return None
+
+    def sparse_from_host(self, matrix: Any) -> Any:
+        """One of SciPy's sparse arrays, as something that multiplies this library's dense ones."""
+        return matrix
+
     def is_traced(self, array: Array) -> bool:
         """Whether a transform hides the values."""
         return False

@@ -19,10 +19,13 @@ from ..._progress import log, progress_bar
 from ..._solvers.choose import solve_squared
 from ..._solvers.exact.tall import solve_tall
 from ..._solvers.exact.wide import decompose, solve_wide
+from ..._solvers.iterative.centred import centred_rows, is_too_wide
+from ..._solvers.iterative.solve import solve_iteratively
 from ..._solvers.solution import Solution
 from ..request import Request
 from .folds import careful_errors, quick_errors, union
 from .grids import automatic_grid, narrowest_column, ridge_grid
+from .iterative import iterative_errors, sparse_grid
 from .leave_one_out import leave_one_out
 from .splits import Splits, compress_parts
 from .wide import errors_of_rows, errors_of_splits, is_accurate, left_out
@@ -56,6 +59,8 @@ class Scores(NamedTuple):
 def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     penalty, grid = objective.penalty, search.grid
     ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
+    if is_too_wide(rows, objective.with_penalty(**{search.name: rows.y.values})):
+        return _by_iteration(search, rows, objective)
     # The square case has no row to spare for its reflection.
     if ridge and rows.sizes[0] < rows.sizes[1] and not penalty.scaled:
         found = _by_kernel(search, rows, objective)
@@ -66,6 +71,24 @@ def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
         if search.splits
         else _by_leverages(search, rows, objective)
     )
+
+
+def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    splits, name = search.splits, search.name
+    if splits is None or splits.count == rows.sizes[0]:
+        raise ValueError(
+            f"Leaving out one row at a time needs a factor of X, and {rows.sizes[1]:,} sparse "
+            "columns are too many for one. Use folds=5."
+        )
+    centred = centred_rows(rows, objective)
+    search.request.require_valid(centred.totals.usable)
+    counted = ~rows.deleted()
+    if not all(counted[splits.train_rows(split)].any() for split in range(splits.count)):
+        raise ValueError(_TOO_FEW)
+    grid = sparse_grid(centred, objective, name) if search.grid is None else search.grid
+    with progress_bar(search.progress, total=splits.count, unit="fold") as bar:
+        errors = iterative_errors(rows, splits, objective, name, grid, bar)
+    return Scores(grid, errors, partial(solve_iteratively, rows))
 
 
 def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:

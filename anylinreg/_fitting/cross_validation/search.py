@@ -144,6 +144,7 @@ def fit_cv(
         penalty_weights,
         bounds,
         share=True,
+        iterative=True,
     )
     rows = request.require_rows("fit_cv")
     request.require_values("fit_cv")

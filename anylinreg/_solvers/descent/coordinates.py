@@ -87,7 +87,7 @@ def on_rows(rows: Rows, coordinates: Coordinates, penalty: Penalty, standardize:
     backend = rows.backend
     dtype = backend.product_dtype(rows.dtype)
     origins = (coordinates.x_shift, coordinates.y_shift) if standardize else (None, None)
-    X, y, weights = rows.load(origins, dtype)
+    X, y, weights = rows.for_products().load(origins, dtype)
     if standardize:
         X = X * backend.cast(coordinates.x_shrink, dtype)
         y = y / backend.cast(coordinates.y_unit, dtype)

@@ -1,8 +1,12 @@
 """How steep and how flat the objective is: the facts that set the step and the stop."""
 
+import numpy as np
+
 from ..._backends import Array, Record, backend_of, epsilon, updated
 from ..._matrix.elementary import count_true, finite_part, joined, singular_values
+from ..._matrix.operator import Operator
 from ..._tolerances import LASSO_CURVATURE
+from ..iterative.conjugate import conjugate_gradients
 from .landscape import Landscape
 
 
@@ -69,6 +73,39 @@ def _flattest(X: Array, l2: Array, plain: Array) -> Array:
     return xp.where(xp.any(l2 > 0, axis=-2, keepdims=True), penalised, plain)
 
 
+def estimated_curvature(
+    raw: Landscape | None, standard: Landscape, damped: bool, steepness: float
+) -> Curvature:
+    """`curvature_of` rows that cannot be factored, from the steps of conjugate gradients."""
+    backend, l2 = standard.backend, standard.penalty.l2
+    ones = backend.full((standard.X.shape[-1] + standard.implicit_ones, 1), 1.0, backend.wide)
+    damping = ones if l2 is None else 1 / (1 + backend.cast(l2, backend.wide))
+    top, bottom = _ritz_range(standard, damping, steepness)
+    largest, smallest = (top, bottom) if damped else _ritz_range(raw or standard, ones, steepness)
+    if standard.penalty.kinked:
+        bottom = backend.xp.minimum(bottom, LASSO_CURVATURE * top * 10)
+    return Curvature(largest, smallest, top, bottom, largest, damping)
+
+
+def _ritz_range(rows: Landscape, damping: Array, steepness: float) -> tuple[Array, Array]:
+    """They lie just inside the true range, so they are moved out a little."""
+    backend, damping = rows.backend, rows.backend.cast(damping, rows.y.dtype)
+
+    def hessian_times(point: Array) -> Array:
+        return rows.gradient(point, -2 * steepness * rows.predict(point))
+
+    noise = np.random.default_rng(0).normal(size=(rows.count, rows.y.shape[-1]))
+    sides = rows.gradient(0 * damping, backend.from_host(noise, rows.y.dtype))
+    small = (
+        epsilon(rows.y.dtype) ** 0.5
+        * backend.to_host(backend.column_dots(sides, damping * sides)) ** 0.5
+    )
+    found = conjugate_gradients(hessian_times, sides, lambda r: damping * r, lambda *_: small, 300)
+    return backend.from_host(1.05 * found.most, backend.wide), backend.from_host(
+        found.least / 4, backend.wide
+    )
+
+
 def flattest_in_play(standard: Landscape, in_play: Array) -> Array:
     """The least curvature, (..., 1, k), along the entries `in_play` of a point, (..., q, k).
 
@@ -91,7 +128,9 @@ def flattest_in_play(standard: Landscape, in_play: Array) -> Array:
 def on_batches(curvature: Curvature, rows: Landscape, size: float) -> Curvature:
     """A batch is steeper than the whole, by its share of the steepest row."""
     backend = rows.backend
-    squares = backend.column_dots(rows.X.mT, rows.X.mT).mT + float(rows.implicit_ones)
+    X = rows.X
+    squares = X.row_squares() if isinstance(X, Operator) else backend.column_dots(X.mT, X.mT).mT
+    squares = squares + float(rows.implicit_ones)
     if rows.weights is not None:
         squares = squares * rows.weights
     row = 2 * backend.cast(backend.xp.max(squares, axis=-2, keepdims=True), backend.wide)

@@ -8,10 +8,12 @@ from typing import Any
 from ..._backends import STATIC, Array, Record, epsilon, kernel, maybe, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
+from ..._compress.totals import Totals
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._tolerances import ITERATION_FACTOR_ERROR, REFINABLE_ERROR
 from ..exact.inverse import invert
+from ..iterative.centred import centred_rows, is_too_wide
 from ..small import SmallProblem
 from .batches import AcceleratedBatches, MiniBatches, Rule, VarianceReduced
 from .coordinates import (
@@ -22,7 +24,7 @@ from .coordinates import (
     settling,
     standard_coordinates,
 )
-from .curvature import Curvature, curvature_of, on_batches
+from .curvature import Curvature, curvature_of, estimated_curvature, on_batches
 from .landscape import Landscape
 from .rules import Momentum, Nesterov, Plain
 from .settings import Settings
@@ -32,10 +34,11 @@ from .stopping import Gauge, Stop
 class Survey(Record):
     """What one look at the data tells: its compressed form, and its rank."""
 
-    compressed: Compressed
+    compressed: Totals
+    """A `Compressed`, unless X is too wide to be factored."""
     problem: SmallProblem
-    rank: Array
-    involved: Array
+    rank: Array | None
+    involved: Array | None
     basis: Array | None
     """If X is rank-deficient and has a ridge penalty: B, for the coefficients it allows."""
 
@@ -54,6 +57,18 @@ class Plan(Record):
 
 
 def survey(data: Rows | Compressed, objective: Objective) -> Survey:
+    if isinstance(data, Rows) and is_too_wide(data, objective):
+        rows = centred_rows(data, objective)
+        sizes = (
+            rows.y_size,
+            0 * rows.y_size,
+            rows.penalty,
+            rows.spread,
+            None,
+            rows.spread == 0,
+            None,
+        )
+        return Survey(rows.totals, SmallProblem(rows.spread, *sizes), None, None, None)
     compressed = (
         data if isinstance(data, Compressed) else compress_strictly(data, ITERATION_FACTOR_ERROR)
     )
@@ -119,10 +134,12 @@ def uses_callers_rows(settings: Settings, rows: Rows) -> bool:
 
 def _terrain(
     settings: Settings, data: Any, objective: Objective, found: Survey, standard: Coordinates
-) -> tuple[Coordinates, Landscape, Curvature, Landscape]:
+) -> tuple[Coordinates, Landscape, Curvature, Landscape | None]:
     """Where the descent runs and how curved that is; and the same on standardised columns."""
     backend, compressed, problem = settings.backend, found.compressed, found.problem
     penalty = objective.penalty.resolved(problem.spread, problem.constant)
+    if found.rank is None:
+        return _sparse_terrain(settings, data, objective.with_penalty(**vars(penalty)), standard)
     coordinates = standard
     working = reference = on_compressed(compressed, problem, standard, penalty)
     if not settings.standardize:
@@ -147,6 +164,25 @@ def _terrain(
     if settings.batch_size is not None:
         curvature = on_batches(curvature, landscape, settings.batch_size / steepness)
     return coordinates, landscape, curvature, reference
+
+
+def _sparse_terrain(
+    settings: Settings, rows: Rows, objective: Objective, standard: Coordinates
+) -> tuple[Coordinates, Landscape, Curvature, None]:
+    """Likewise with no factor, so that the curvature must be estimated."""
+    coordinates, penalty, raw = standard, objective.penalty, None
+    reference = on_rows(rows, standard, penalty, standardize=True)
+    if not settings.standardize:
+        coordinates = raw_coordinates(rows.backend, (), *rows.sizes[1:], objective.intercept)
+        raw = on_rows(rows, coordinates, penalty, standardize=False)
+    damped, steepness = (
+        settings.standardize and settings.rate is None,
+        (objective.loss.curvature or 2.0) / 2,
+    )
+    curvature = estimated_curvature(raw, reference, damped, steepness)
+    if settings.batch_size is not None:
+        curvature = on_batches(curvature, raw or reference, settings.batch_size / steepness)
+    return coordinates, raw or reference, curvature, None
 
 
 def _automatic_rate(settings: Settings, curvature: Curvature) -> Array:

@@ -8,8 +8,8 @@ from ..._backends import STATIC, Array, Record
 from ..._compress.compressed import Compressed
 from ..._inputs.options import require_flag
 from ..._matrix.rows import Rows
-from ..._model.losses import AnyLoss
 from ..._model.model import LinearModel
+from ..._model.penalty import Objective
 from ..._tolerances import (
     COLUMNS_PER_EPOCH,
     DESCENT_ERROR,
@@ -17,6 +17,7 @@ from ..._tolerances import (
     EPOCHS_IN_BATCHES,
     EPOCHS_ON_ROWS,
 )
+from ..iterative.centred import is_too_wide
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ class Settings(Record):
     keep_path: bool = field(metadata=STATIC)
 
 
-def resolve(solver: GradientDescent, data: Rows | Compressed, loss: AnyLoss) -> Settings:
+def resolve(solver: GradientDescent, data: Rows | Compressed, objective: Objective) -> Settings:
+    loss = objective.loss
     backend, batch_size, epochs, tol = (
         data.backend,
         solver.batch_size,
@@ -144,6 +146,7 @@ def resolve(solver: GradientDescent, data: Rows | Compressed, loss: AnyLoss) -> 
         n, p, _ = data.sizes
         batch_size = batch_size if batch_size and batch_size < n else None
         brief = epochs is not None and epochs < p / COLUMNS_PER_EPOCH
+        on_rows = on_rows or is_too_wide(data, objective)
         on_rows = on_rows or (brief and tol == 0 and not automatic)
     if epochs is None:
         cheap = automatic and not on_rows

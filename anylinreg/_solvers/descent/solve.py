@@ -130,7 +130,7 @@ def _conclude(
     else:
         solution = solution_of(found.compressed, (coef, intercept), y_size, through, intercept=True)
         solution = updated(solution, rank=found.rank, involved=found.involved)
-        if objective.loss._quadratic:
+        if objective.loss._quadratic and found.rank is not None:
             solution = updated(
                 solution, statistics=found.compressed, residual=found.problem.residual(coef)
             )
@@ -158,14 +158,11 @@ def _final_point(plan: Plan, last: State) -> Array:
 
 def _within_bounds(plan: Plan, point: Array, penalty: Penalty) -> Line:
     """The line of a point. A change of units must not round a coefficient off its bound."""
-    xp, coordinates = plan.backend.xp, plan.coordinates
+    coordinates = plan.coordinates
     coef, intercept = coordinates.line(point)
     if penalty.bounds is None:
         return coef, intercept
-    exact, p = coef, coef.shape[-2]
-    for bound, same in zip(penalty.bounds, plan.landscape.penalty.bounds or (), strict=True):
-        exact = xp.where((point == same)[..., :p, :] & (coordinates.x_shrink.mT > 0), bound, exact)
-    exact = penalty.clipped(exact)
+    exact = penalty.from_units(point, coef, plan.landscape.penalty, coordinates.x_shrink > 0)
     return exact, intercept + coordinates.x_shift @ (coef - exact)
 
 

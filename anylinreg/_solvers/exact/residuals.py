@@ -6,6 +6,7 @@ matrix product of the leading slices is exact.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from ..._compress.precise_sums import PreciseSums
 from ..._compress.totals import Totals
 from ..._matrix.elementary import joined
 from ..._matrix.matrix import Dense
+from ..._matrix.operator import Operator, pull, times
 from ..._matrix.precision import (
     Pair,
     accurate_sum,
@@ -30,6 +32,7 @@ from ..._matrix.precision import (
     two_sum,
 )
 from ..._matrix.rows import Arrays, Block, Blocking, Rows
+from ..._matrix.sparse import Sparse
 
 Source = Rows | PreciseSums
 """What a precise gradient can be taken on."""
@@ -112,7 +115,7 @@ def _from_rows(
     rows: Rows, totals: Totals, coef: Array, sizes: Sizes, centred: bool, parts: int
 ) -> Gradient:
     backend, (spread, unit, residual_size) = rows.backend, sizes
-    xp = backend.xp
+    xp, rows = backend.xp, rows.for_products()
     blocking, bits = _blocks_and_bits(rows) if parts > 1 else (rows.blocking(leaves=1), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
     first = 3 * 2.0**-bits / epsilon(backend.wide)
@@ -125,6 +128,9 @@ def _from_rows(
     on_load = rows.X.large or parts == 1
     x_unit = backend.power_of_two(spread if on_load else spread + xp.abs(x_mean) * (8 / first))
     shift = x_mean if on_load else snap(x_mean, x_unit * first)
+    if isinstance(rows.X, Sparse):
+        shift = rows.X.shiftable(shift)
+        x_unit = xp.maximum(x_unit, backend.power_of_two(spread + xp.abs(x_mean - shift)))
     offset = (x_mean - shift) + x_low
     y_origin = y_mean / unit if rows.y.large else xp.zeros_like(y_mean)
     level = (y_mean / unit - y_origin) + (y_low / unit - offset @ coef)
@@ -155,20 +161,31 @@ def _from_rows(
 def _sums(cut: _Slicing, block: Block) -> Arrays:
     """The weight, and the weighted sums of r²; of r, by slices; and of x r, by slices."""
     backend, (X, y, weights) = backend_of(block.y), block
-    if cut.x_shift is None:
-        x_slices = slices(X, cut.x_grids)[0]
-    else:
-        leading = (X + (cut.x_grids[0] - cut.x_shift)) - cut.x_grids[0]
-        x_slices = [leading, *slices(X - (leading + cut.x_shift), cut.x_grids[1:])[0]]
-    terms = [cut.level, *sliced_product(backend.times, x_slices, *cut.coef)]
+    cutter: Callable[..., list[Array]]
+    cutter, rows = (
+        (_slices, cut.x_grids)
+        if cut.x_shift is None
+        else (_shifted_slices, [cut.x_shift, *cut.x_grids])
+    )
+    x_slices = X.each(cutter, *rows) if isinstance(X, Operator) else cutter(X, *rows)
+    terms = [cut.level, *sliced_product(times, x_slices, *cut.coef)]
     residual, pieces, tails = _residual(y / cut.unit, terms, weights, cut.residual_grids)
     ones = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)
     return (
         backend.inner(ones, ones if weights is None else weights),
         backend.column_dots(residual, tails[0]),
         *(backend.inner(ones, piece) for piece in pieces),
-        *sliced_product(lambda x, r: backend.inner(r, x).mT, x_slices, pieces, tails),
+        *sliced_product(pull, x_slices, pieces, tails),
     )
+
+
+def _slices(X: Array, *grids: Array) -> list[Array]:
+    return slices(X, grids)[0]
+
+
+def _shifted_slices(X: Array, shift: Array, first: Array, *grids: Array) -> list[Array]:
+    leading = (X + (first - shift)) - first
+    return [leading, *_slices(X - (leading + shift), *grids)]
 
 
 def _residual(

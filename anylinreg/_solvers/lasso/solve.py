@@ -140,11 +140,9 @@ def _conclude(
         found = tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*lead, v.shape[-1])), -3, 0), found)
         found = gather(places, (found,))
     coef = found[0].mT * units.y_unit * units.shrink.mT
-    if units.penalty.bounds is not None:  # a change of units must not round a coefficient off one
-        scaled = units.penalty.in_units(units.shrink, units.y_unit).bounds
-        for bound, same in zip(units.penalty.bounds, scaled or (), strict=True):
-            coef = xp.where((found[0].mT == same) & (units.shrink.mT > 0), bound, coef)
-        coef = units.penalty.clipped(coef)
+    if units.penalty.bounds is not None:
+        scaled = units.penalty.in_units(units.shrink, units.y_unit)
+        coef = units.penalty.from_units(found[0].mT, coef, scaled, units.shrink > 0)
     line = coef, best_intercept(totals, coef, intercept)
     return updated(
         solution_of(totals, line, units.y_size, intercept=intercept), converged=found[1].mT

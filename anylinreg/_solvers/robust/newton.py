@@ -7,7 +7,9 @@ from ..._compress.attempt import Goal
 from ..._compress.factor import compress_rows
 from ..._compress.totals import Line
 from ..._matrix.matrix import Dense
+from ..._matrix.operator import pull, times
 from ..._matrix.rows import Rows
+from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective, Penalty
 from ..._model.scale import typical_size, weighted_median
 from ..._tolerances import REFINABLE_ERROR
@@ -17,8 +19,9 @@ from ..exact.inverse import Inverse, invert
 class Target(Record):
     """Centred rows in the widest float."""
 
-    X: Array
     y: Array
+    X: Array
+    """Or an `Operator`."""
     shares: Array
     """The weights, summing to 1."""
     penalty: Penalty
@@ -29,13 +32,17 @@ class Target(Record):
     tolerance: float = field(metadata=STATIC)
     levels: Array | None = None
     """For the pinball loss, the quantile of each row, where they differ."""
+    sparse: Sparse | None = None
+    """If X is an `Operator`, the matrix that it was loaded from."""
+    origin: Array | None = None
+    """And what it is measured from, if anything."""
 
     @property
     def weights(self) -> Array | None:
         return self.shares if self.weighted else None
 
     def predict(self, line: Line) -> Array:
-        return self.backend.times(self.X, line[0]) + line[1]
+        return times(self.X, line[0]) + line[1]
 
     def residual(self, line: Line) -> Array:
         return self.y - self.predict(line)
@@ -59,11 +66,11 @@ class Hessian(Record):
     mean: Array
     weight: Array
 
-    def step(self, target: Target, pull: Array, coef: Array) -> Line:
-        """The step that balances `Σ pull x` with the ridge."""
+    def step(self, target: Target, forces: Array, coef: Array) -> Line:
+        """The step that balances `Σ forces x` with the ridge."""
         backend = target.backend
-        slope = backend.inner(pull, target.X).mT
-        level = backend.xp.sum(pull, axis=-2, keepdims=True)
+        slope = pull(target.X, forces)
+        level = backend.xp.sum(forces, axis=-2, keepdims=True)
         if target.penalty.l2 is not None:
             slope = slope - target.penalty.ridge(coef)
         if not target.intercept:
@@ -74,14 +81,21 @@ class Hessian(Record):
 
 def factor_hessian(target: Target, weights: Array) -> Hessian:
     backend, penalty = target.backend, target.penalty
-    rows = Rows(Dense(target.X), Dense(0 * target.y), weights, _unit(weights))
+    X = Dense(target.X) if target.sparse is None else target.sparse
+    rows = Rows(
+        X, Dense(0 * target.y), weights, _unit(weights), has_zero_weights=target.sparse is not None
+    )
     with rows.sharing():
-        compressed = updated(compress_rows(rows, Goal(REFINABLE_ERROR)), rounding=target.rounding)
+        compressed = compress_rows(rows, Goal(REFINABLE_ERROR))
+    if target.sparse is None:
+        compressed = updated(compressed, rounding=target.rounding)
     weight = backend.safe_divisor(compressed.weight)
     if penalty.l2 is not None:  # a `Compressed` holds means, and not sums
         penalty = updated(penalty, l2=penalty.l2 / weight)
     objective = Objective(penalty=penalty, intercept=target.intercept)
-    return Hessian(invert(compressed, objective, REFINABLE_ERROR)[1], compressed.x_mean[0], weight)
+    high, low = compressed.x_mean
+    mean = high if target.origin is None else (high - target.origin) + low
+    return Hessian(invert(compressed, objective, REFINABLE_ERROR)[1], mean, weight)
 
 
 @kernel

@@ -7,7 +7,7 @@ its weight is more than the rest of the objective can pull with.
 
 import math
 
-from ..._backends import Array, epsilon, kernel
+from ..._backends import Array, epsilon, kernel, updated
 from ..._compress.totals import Line
 from ..._errors import require_memory
 from ..._matrix.elementary import clamp, finite_part, joined
@@ -31,6 +31,11 @@ def require_room_for_penalty(rows: Rows, objective: Objective) -> None:
 
 def solve_penalised(target: Target, line: Line, q: float) -> tuple[Line, Array]:
     """The line, and whether it converged."""
+    if target.sparse is not None:
+        X = target.sparse.dense().load(target.origin, target.y.dtype)
+        target = updated(
+            target, X=target.backend.clear_rows(X, target.shares == 0), sparse=None, origin=None
+        )
     longer, start, spread, gap = _with_penalty_rows(target, line, q=q)
     (found, _), converged = interior_point(longer, (start, 0 * line[1]), q, gap)
     return _exact_line(target, found, spread, gap), converged
@@ -70,7 +75,7 @@ def _with_penalty_rows(
         target, xp.where(misses > 1000 * floor, xp.minimum(misses, sizes), sizes), floor, q
     )
     rounding = xp.full_like(X[..., :1, :], epsilon(X.dtype))
-    longer = Target(X, y, shares, Penalty(), rounding, False, True, target.tolerance, levels)
+    longer = Target(y, X, shares, Penalty(), rounding, False, True, target.tolerance, levels)
     return longer, joined([penalty.clipped(line[0] * spread.mT), line[1]], -2), spread, gap
 
 

@@ -59,6 +59,8 @@ def _solve_target(target: Target, line: Line, inverse: Inverse, q: float) -> tup
     if target.penalty.kinked:
         return solve_penalised(target, line, q)
     # How many rows are kept depends on the values, which a trace hides.
+    if target.sparse is not None:  # a sample would miss its rare columns
+        return interior_point(target, line, q)
     if n < MERGE_ROWS or 2 * _band(target, q) > MERGE_KEPT or backend.is_traced(line[1]):
         return interior_point(target, line, q)
     log.debug("merged rows")

@@ -12,6 +12,7 @@ from ..._compress.factor import compress_strictly
 from ..._compress.totals import Line, Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
+from ..._matrix.sparse import Sparse
 from ..._model.anchor import point_at
 from ..._model.losses import Squared
 from ..._model.penalty import Objective
@@ -47,8 +48,11 @@ def column(j: int, values: Array) -> Array:
 def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start:
     """`vectors` is how many columns of n values the solver holds at its peak, beside X and y."""
     backend, (n, p, k) = rows.backend, rows.sizes
-    m, vectors = min(n, p), max(vectors, p + k + 4) if rows.deletes else vectors  # a second copy
-    values = n * (p + k + vectors) + m * (6 * (p + k) + 20 * m)  # as measured on collinear columns
+    m, width = min(n, p), 2 * int(rows.X.width) if isinstance(rows.X, Sparse) else p
+    vectors = max(vectors, width + k + 4) if rows.deletes else vectors  # a second copy
+    values = n * (width + k + vectors) + m * (
+        6 * (p + k) + 20 * m
+    )  # as measured on collinear columns
     size = math.prod(rows.batch) * values * backend.kind(backend.wide)[1] // 8
     remedy = "Fit a sample, or use squared loss on all rows at once."
     require_memory(backend, size, f"A fit with {objective.loss._name} loss", remedy)
@@ -65,7 +69,8 @@ def _centre(
     rows: Rows, totals: Totals, problem: SmallProblem, inverse: Inverse, *, intercept: bool
 ) -> tuple[Target, Line, Array]:
     backend, coef = rows.backend, inverse.coef()
-    X, y, weights = block = rows.load((totals.x_mean[0] if intercept else None, None))
+    origin = totals.x_mean[0] if intercept else None
+    X, y, weights = block = rows.for_products().load((origin, None))
     level = (totals.y_mean[0] + (totals.y_mean[1] - totals.x_mean[1] @ coef)) * float(intercept)
     shares = block.weights_or_ones() / backend.safe_divisor(block.weight())
     rounding = problem.noise / backend.safe_divisor(problem.spread) / (1 + NOISE_ROUNDINGS)
@@ -76,8 +81,10 @@ def _centre(
         ],
     )
     targets = Target(
-        X, y, shares, problem.penalty, rounding, intercept, weights is not None, tolerance
+        y, X, shares, problem.penalty, rounding, intercept, weights is not None, tolerance
     )
+    if isinstance(rows.X, Sparse):
+        targets = updated(targets, sparse=rows.X, origin=origin)
     return targets, (coef, level), problem.y_size()
 
 

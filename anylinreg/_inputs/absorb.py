@@ -1,0 +1,60 @@
+"""Read `absorb`: categories, given as the names of columns or as labels for each row."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from .._errors import listed
+from .frames import column_names_of, column_of, without_columns
+
+
+class Given(NamedTuple):
+    name: Hashable
+    """That of its column or series; or else its position."""
+    labels: Any
+    in_frame: bool
+
+
+def split_absorbed(X: Any, absorb: Any) -> tuple[Any, list[Given]]:
+    """X without the columns that `absorb` names, and the categories."""
+    columns = column_names_of(X)
+    given = []
+    for position, item in enumerate(_each(absorb, columns, X)):
+        if not _is_name(item):
+            name = getattr(item, "name", None)
+            given.append(Given(position if name in (None, "") else name, item, False))
+        elif item in columns:
+            given.append(Given(item, column_of(X, item), True))
+        else:
+            has = f"its columns are {listed(columns, 30)}" if columns else "it is not a frame"
+            raise ValueError(
+                f"absorb names {item!r}, but X has no such column: {has}. Pass a name, or a "
+                "label for each row."
+            )
+    names = [each.name for each in given]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"absorb must have one or more categories, each once; got {names}.")
+    named = [each.name for each in given if each.in_frame]
+    if named and len(named) == len(columns):
+        raise ValueError("X has no columns but those that are absorbed. Add a feature.")
+    return without_columns(X, named) if named else X, given
+
+
+def _each(absorb: Any, columns: Sequence[Hashable], X: Any) -> list[Any]:
+    """A list of as many plain values as there are rows is one set of labels."""
+    if names := column_names_of(absorb):
+        return [column_of(absorb, name) for name in names]
+    if getattr(absorb, "ndim", 1) == 2:
+        return [absorb[:, j] for j in range(absorb.shape[1])]
+    if not isinstance(absorb, list | tuple):
+        return [absorb]
+    rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    plain = len(absorb) == rows and all(map(_is_name, absorb[:100]))
+    return (
+        [absorb]
+        if plain and not (rows <= len(columns) and set(absorb) <= set(columns))
+        else list(absorb)
+    )
+
+
+def _is_name(item: Any) -> bool:
+    return isinstance(item, str | bytes) or not hasattr(item, "__len__")

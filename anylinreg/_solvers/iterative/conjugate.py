@@ -1,0 +1,84 @@
+"""Preconditioned conjugate gradients, for several right sides at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backends import NUMPY, Array, backend_of
+
+
+class Krylov(NamedTuple):
+    """A solution, and for each of its columns, on the host, how good it is."""
+
+    x: Array
+    left: np.ndarray
+    """The size of the residual, in the norm of the preconditioner."""
+    least: np.ndarray
+    """The least eigenvalue of the preconditioned matrix that the steps have met."""
+    most: np.ndarray
+    done: np.ndarray
+
+
+def conjugate_gradients(
+    apply: Callable[[Array], Array],
+    sides: Array,
+    precondition: Callable[[Array], Array],
+    enough: Callable[[Array, np.ndarray], np.ndarray],
+    limit: int,
+) -> Krylov:
+    """Solve `apply(x) = sides`, until the residual is below `enough(x, least)`.
+
+    The matrix is symmetric, with no negative eigenvalue. Where it is singular, x is the solution
+    of least norm in the metric of the preconditioner's inverse.
+    """
+    backend = backend_of(sides)
+
+    def dots(a: Array, b: Array) -> np.ndarray:
+        return backend.to_host(backend.column_dots(a, b)).astype(np.float64)
+
+    x, residual = 0 * sides, sides * 1
+    direction = precondition(residual) * 1
+    square = dots(residual, direction)
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    least, running = np.ones_like(square), square > 0
+    while len(steps) < limit:
+        # Finding the eigenvalues takes time, so it waits until the last estimate would allow a
+        # stop.
+        if (running & (square <= enough(x, least) ** 2)).any():
+            least = np.where(running, _ritz_values(steps, least)[0], least)
+            running &= square > enough(x, least) ** 2
+        if not running.any():
+            break
+        curved = apply(direction)
+        curvature = dots(direction, curved)
+        running &= curvature > 0
+        length = np.where(running, square / NUMPY.safe_divisor(curvature), 0)
+        on_device = backend.from_host(length, sides.dtype)
+        x += on_device * direction
+        residual -= on_device * curved
+        pull = precondition(residual)
+        square, last = dots(residual, pull), square
+        turn = np.where(running, square / NUMPY.safe_divisor(last), 0)
+        direction *= backend.from_host(turn, sides.dtype)
+        direction += pull
+        steps.append((length, turn))
+    least, most = _ritz_values(steps, least)
+    return Krylov(x, np.sqrt(square), least, most, square <= enough(x, least) ** 2)
+
+
+def _ritz_values(steps: list[tuple[np.ndarray, np.ndarray]], like: np.ndarray) -> np.ndarray:
+    """The least and the largest, from the Lanczos matrix that the steps imply. 1 before any."""
+    from scipy.linalg import eigvalsh_tridiagonal
+
+    found = np.ones((2, *like.shape))
+    for j, (lengths, turns) in enumerate(np.reshape(steps, (-1, 2, like.size)).T):
+        lengths, turns = lengths[lengths > 0], turns[lengths > 0][:-1]
+        if len(lengths) and np.isfinite(turns).all():
+            diagonal, beside = (
+                1 / lengths + np.r_[0, turns / lengths[:-1]],
+                np.sqrt(turns) / lengths[:-1],
+            )
+            for side, i in enumerate((0, len(lengths) - 1)):
+                found[side, 0, j] = eigvalsh_tridiagonal(diagonal, beside, "i", (i, i))[0]
+    return abs(found)
