@@ -69,7 +69,10 @@ def _agreement(backend: Backend) -> Iterator[list[str]]:
     y = (X @ rng.normal(size=40) + rng.normal(size=len(X))).astype(np.float32)
     dtypes = list(dict.fromkeys([backend.xp.float32, backend.wide]))
     yield ["error against NumPy", *(str(dtype).rpartition(".")[2].strip("'>") for dtype in dtypes)]
-    each = [_solvers(*(backend.from_host(v, dtype) for v in (X, y)), backend) for dtype in dtypes]
+    each = [
+        _solvers(backend.from_host(X, dtype), backend.from_host(y, dtype), backend)
+        for dtype in dtypes
+    ]
     for name, reference in _solvers(X.astype(float), y.astype(float), NUMPY).items():
         yield [
             name,

@@ -145,9 +145,9 @@ LEVELS_ERROR = 1e-11
 """What is left of a column along the dummies, relative to its norm. That of the coefficients is its
 square, but the effects themselves have this."""
 
-LEVELS_STEPS = 25, 300
-"""Of conjugate gradients: before the matrix of the levels is formed, and before it is factored.
-Well-connected panels take about ten."""
+LEVELS_CURVATURE = 0.1, 1e-3
+"""Below the first, conjugate gradients take so many steps that the matrix of the levels is formed;
+below the second, it is factored. Well-connected panels take about ten."""
 
 # The lasso
 

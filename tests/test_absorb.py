@@ -60,15 +60,13 @@ def test_the_fit_with_dummies_on_every_backend(xp, names):
 
 
 @pytest.mark.parametrize("kind", ["random", "chain", "apart"])
-@pytest.mark.parametrize(
-    "steps", [(25, 300), (2, 300), (5, 2)], ids=["implicit", "formed", "factored"]
-)
-def test_however_the_panel_is_connected(kind, steps, monkeypatch, caplog):
+@pytest.mark.parametrize("limits", [(0, 0), (9, 0), (9, 9)], ids=["implicit", "formed", "factored"])
+def test_however_the_panel_is_connected(kind, limits, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "anylinreg")
-    monkeypatch.setattr("anylinreg._solvers.iterative.levels.LEVELS_STEPS", steps)
+    monkeypatch.setattr("anylinreg._solvers.iterative.levels.LEVELS_CURVATURE", limits)
     data, names = panel(kind, 200, firms=50), ["worker", "firm", "year"]
     model = alr.fit(data.drop(columns="y"), data["y"], absorb=names)
-    assert "factored levels" in caplog.messages or steps[1] > 2
+    assert ("factored levels" in caplog.messages) == (limits[1] > 0)
     right, full = with_dummies(data, names, data[["a", "b"]], data["y"])
     np.testing.assert_allclose(model.coef, right.coef[:2], rtol=1e-10)
     np.testing.assert_allclose(model.predict(data), right.predict(full), atol=1e-8)

@@ -235,10 +235,8 @@ class Torch(Backend):
     def take_rows(self, array: Array, rows: Array) -> Array:
         return array.index_select(-2, rows) if torch.is_tensor(array) else array[..., rows, :]
 
-    def _split(self, array: Array | None, size: int) -> Iterable[Array | None]:
-        return (
-            super()._split(array, size) if not torch.is_tensor(array) else array.split(size, dim=-2)
-        )  # type: ignore[union-attr]
+    def _split(self, array: Array, size: int) -> Iterable[Array | None]:
+        return array.split(size, dim=-2) if torch.is_tensor(array) else super()._split(array, size)
 
     def empty(self, shape: tuple[int, ...], like: Array) -> Array:
         return like.new_empty(shape)  # under vmap, this carries the mapped axes

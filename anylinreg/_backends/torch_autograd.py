@@ -21,7 +21,7 @@ def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], g
         return backend.call(fn, *args)
     if callable(gradient) and not any(map(_is_transformed, tensors)):
         with torch.no_grad():
-            result = backend.call(fn, *args)
+            result: Any = backend.call(fn, *args)
         watched = [tensor for tensor in tensors if tensor.requires_grad]
         found = _Attach.apply(backend, gradient, args, result, *watched)
         return updated(result, **dict(zip(result.differentiable, found, strict=True)))

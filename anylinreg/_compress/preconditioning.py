@@ -1,6 +1,7 @@
 """Choose how a pass will look at the rows: from a sample of them, or from the pass before."""
 
 import math
+from typing import Any
 
 from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part, svd
@@ -49,7 +50,7 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     view, forecast = _look(rows, dtype=dtype, goal=goal, with_pilot=pilot, foresee=foresee)
     if forecast is None:
         return take_moments(rows, view, dtype=dtype)
-    signs = read(forecast.signs)
+    signs: Any = read(forecast.signs)
     signs = [False, goal.leftover < math.inf] if signs is None else signs
     centred, close_fit, collinear = (*signs, False, False)[:3]
     view = forecast.piloted if close_fit and forecast.piloted else view

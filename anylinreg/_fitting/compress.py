@@ -95,7 +95,7 @@ def compress_stream(
             TypeError,
             ValueError,
         ) as earlier:  # a chunk that was still waiting is the first bad one
-            earlier.partial = accumulator.total()  # type: ignore[attr-defined]
+            earlier.partial = accumulator.total()  # type: ignore[union-attr]
             raise earlier from None
         error.partial = accumulator.total()  # type: ignore[attr-defined]
         raise

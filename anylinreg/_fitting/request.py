@@ -86,7 +86,9 @@ class Request(NamedTuple):
             self.require_valid(solution.valid)
             check_rank(solution, self.objective.intercept, self.layout, unit, self.absorbed)
             solved = per_problem(solution.valid & solution.attempted)
-            if solution.converged is None and surely(solved & ~model.converged):
+            if solution.converged is None and surely(
+                solved & data.backend.xp.logical_not(model.converged)
+            ):
                 raise ValueError(
                     f"The coefficients are too large for {data.dtype}. Multiply X or divide "
                     "y by a constant."

@@ -52,13 +52,13 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
         levels = Levels(
             [each.codes for each in labels], [len(each.values) for each in labels], on_host
         )
-        sums = backend.map(
+        raw = backend.map(
             lambda each: backend.sum_by_label(Z, weights, each.codes, len(each.values)), labels
         )
         centre, sizes = backend.to_host(mean), np.sqrt(backend.to_host(squares) * on_host.sum())
         sums = [
             backend.to_host(s) - total[:, None] * centre
-            for s, total in zip(sums, levels.totals, strict=True)
+            for s, total in zip(raw, levels.totals, strict=True)
         ]
         tables, converged = levels.solve(sums, max(LEVELS_ERROR, 8 * epsilon(backend.wide)) * sizes)
         if not converged:

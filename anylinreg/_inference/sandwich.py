@@ -161,7 +161,7 @@ def _df_beside_clusters(
             own[codes] = cluster.codes[rows]
             inside = inside or bool((own[codes] == cluster.codes[rows]).all())
         spent, nested = (
-            spent + (not inside) * (np.count_nonzero(np.bincount(codes)) - 1),
+            spent + (not inside) * int(np.count_nonzero(np.bincount(codes)) - 1),
             nested or inside,
         )
     return (

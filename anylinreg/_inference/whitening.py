@@ -3,6 +3,8 @@
 These are a few small matrices, worked out in float64 on the host, where p-values are too.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .._backends import NUMPY, Array, Backend
@@ -36,7 +38,9 @@ class Whitening:
         self.counted = self.n - singletons
         """The rows, but for those that an effect of their own fits exactly."""
         self.df_resid = np.maximum(self.n - self.parameters, 0)
-        self.y_spread = evidence.absorbed and evidence.compressed.backend.to_host(evidence.y_spread)
+        self.y_spread: Any = evidence.absorbed and evidence.compressed.backend.to_host(
+            evidence.y_spread
+        )
         self.df = np.where(self.df_resid > 0, self.df_resid, np.nan)
         self.sigma = self.residual * np.sqrt(self.n / self.df)
 

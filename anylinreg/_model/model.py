@@ -42,6 +42,7 @@ from .anchor import Anchor, is_far
 from .display import describe_model
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .losses import AnyLoss, Custom, Loss, Squared
+from .origin import Origin
 from .prediction import predict
 from .scoring import score_compressed, score_rows
 
@@ -145,6 +146,7 @@ class LinearModel:
     _effects: tuple[Array, ...] = ()
     """(..., levels, k) for each category, in the widest float."""
     _categories: tuple[Category, ...] = field(default=(), metadata=STATIC)
+    _origin: Origin | None = field(default=None, metadata=STATIC)
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)
@@ -354,7 +356,8 @@ class LinearModel:
         """The models at `index` along the leading axis."""
         model = select(updated(self, history=None), self._batch, index)
         history = self.history and select(self.history, self._batch, index, skip=1)
-        return tree_map(scalar_if_0d, updated(model, history=history))
+        origin = self._origin and self._origin[index[0] if isinstance(index, tuple) else index]
+        return tree_map(scalar_if_0d, updated(model, history=history, _origin=origin))
 
     def __len__(self) -> int:
         if not self._batch:

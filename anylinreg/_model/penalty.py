@@ -29,9 +29,9 @@ class Penalty:
     """The lower and the upper, each (p, 1). They may be infinite."""
     spread: Array | None = None
     """That to scale by, if it is not the spread of the columns which the solver sees."""
-    metric: Array | None = None
+    metric: Array = None
     """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
-    l1_metric: Array | None = None
+    l1_metric: Array = None
     """Those of l1."""
 
     @property
@@ -98,7 +98,9 @@ class Penalty:
 
     def holds_every_target(self) -> bool:
         """Whether each has some penalty, as far as a transform lets that be seen."""
-        known = [read(strength) for strength in (self.l1, self.l2) if strength is not None]
+        known: list[Any] = [
+            read(strength) for strength in (self.l1, self.l2) if strength is not None
+        ]
         return any(values is None for values in known) or bool(np.all(sum(known)))
 
     def value(self, coef: Array) -> Array | float:

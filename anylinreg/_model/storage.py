@@ -243,11 +243,11 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     layout = _read_layout(header["layout"])
     coef = layout.canonical_coef(np.asarray(values["coef"]))
     _require_shapes(values, _model_shapes(values, layout, coef.shape))
-    fields = {name: values.get(name) for name in _MODEL[2:5]}
+    fields: dict[str, Any] = {name: values.get(name) for name in _MODEL[2:5]}
     fields |= {name: values[name] for name in _MODEL[5:]}
     fields |= {f"_{name}": header[name] for name in _SETTINGS}
     fields["penalty_weights"] = values.get("penalty_weights")
-    fields["bounds"] = tuple(values["bounds"]) if "bounds" in values else None
+    fields["bounds"] = (*values["bounds"],) if "bounds" in values else None
     stored = list(enumerate(header.get("categories", ())))
     fields["_categories"] = tuple(
         Category(_tuples(c["name"]), values[f"effects.{i}.labels"], c["in_frame"])

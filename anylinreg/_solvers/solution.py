@@ -1,7 +1,7 @@
 """What every solver returns."""
 
 from dataclasses import field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .._backends import STATIC, Array, Record, kernel, updated
 from .._compress.totals import Line, Totals
@@ -35,7 +35,7 @@ class Solution(Record):
     """Of the normal equations of standardised columns, if it is why that solver may be slow."""
     tuned_loss: AnyLoss | None = None
     """The loss, if the solver found its parameters."""
-    statistics: Record | None = None
+    statistics: Any = None
     """What the solver knows of the rows: their `Compressed`, if it made one."""
     residual: Array | None = None
     """(..., 1, k): with `statistics`, the root mean square of the residuals."""

@@ -35,7 +35,7 @@ def quick_errors(
     """The summed squared errors of a ridge, (..., g, k); or None if they may not be accurate."""
     backend, (*batch, _, p, k) = parts.backend, parts.cross.shape
     step = max(1, backend.batch_bytes // (32 * math.prod(batch) * p * (p + k)))
-    spans = np.split(np.arange(splits.count), range(step, splits.count, step))
+    spans = np.split(np.arange(splits.size), range(step, splits.size, step))
     penalties = backend.from_host(grid[:, None], backend.wide)
     objective = objective.with_penalty(
         l2=backend.from_host([[grid.min(), grid.max()]], backend.wide)
@@ -51,7 +51,7 @@ def quick_errors(
         bar.update(len(some))
         return errors
 
-    with backend.sharing(splits.count * math.prod(parts.cross.shape), p):
+    with backend.sharing(splits.size * math.prod(parts.cross.shape), p):
         found = list(backend.map(score, spans))
     return None if any(doubts) else sum(found[1:], found[0])
 

@@ -23,8 +23,8 @@ def automatic_grid(
     problems along the others.
     """
     backend = parts.backend
-    found = _scales(parts, backend.from_host(counts, backend.wide), objective, name=name)
-    widths, *found = (backend.to_host(values).astype(np.float64) for values in found)
+    scales = _scales(parts, backend.from_host(counts, backend.wide), objective, name=name)
+    widths, *found = (backend.to_host(values).astype(np.float64) for values in scales)
     if not widths.any():
         return np.ones(1)
     narrowest = widths[widths > 0].min()

@@ -22,7 +22,7 @@ def iterative_errors(
     """The weighted mean squared error, (g, k), over the test rows of all the splits."""
     backend, tolerance = rows.backend, KRYLOV_SCORING_ERROR[rows.single]
     errors, weight = backend.full((len(grid), rows.sizes[2]), 0.0, backend.wide), 0.0
-    for split, test in enumerate(splits.parts[: splits.count]):
+    for split, test in enumerate(splits.parts[: splits.size]):
         train, held = (
             rows.gather(np.sort(splits.train_rows(split))),
             rows.gather(test).for_products(),

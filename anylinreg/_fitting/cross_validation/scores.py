@@ -75,7 +75,7 @@ def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
 
 def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     splits, name = search.splits, search.name
-    if splits is None or splits.count == rows.sizes[0]:
+    if splits is None or splits.size == rows.sizes[0]:
         raise ValueError(
             f"Leaving out one row at a time needs a factor of X, and {rows.sizes[1]:,} sparse "
             "columns are too many for one. Use folds=5."
@@ -83,10 +83,10 @@ def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     centred = centred_rows(rows, objective)
     search.request.require_valid(centred.totals.usable)
     counted = ~rows.deleted()
-    if not all(counted[splits.train_rows(split)].any() for split in range(splits.count)):
+    if not all(counted[splits.train_rows(split)].any() for split in range(splits.size)):
         raise ValueError(_TOO_FEW)
     grid = sparse_grid(centred, objective, name) if search.grid is None else search.grid
-    with progress_bar(search.progress, total=splits.count, unit="fold") as bar:
+    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         errors = iterative_errors(rows, splits, objective, name, grid, bar)
     return Scores(grid, errors, partial(solve_iteratively, rows))
 
@@ -129,7 +129,7 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
     stack = compress_parts(rows, splits.parts)
     weight = _held_out_weight(search, stack)
     grid = automatic_grid(stack, splits.whole, objective, name) if grid is None else grid
-    with progress_bar(search.progress, total=splits.count, unit="fold") as bar:
+    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         if ridge and not is_wide(rows):
             parts = with_products(stack)
             if (errors := quick_errors(parts, splits, objective, grid, bar)) is not None:
@@ -161,7 +161,7 @@ def _held_out_weight(search: Tuning, parts: Compressed) -> Array:
     if np.isnan(backend.to_host(parts.y_mean[1])).any():
         search.request.raise_bad_values()
     weights = backend.to_host(parts.weight)[..., 0, 0]
-    held = weights[..., : splits.count]
+    held = weights[..., : splits.size]
     if splits.train is None and ((held > 0).sum(axis=-1) < 2).any():
         raise ValueError(_TOO_FEW)
     if splits.train is not None and not (

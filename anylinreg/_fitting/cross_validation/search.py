@@ -193,7 +193,7 @@ def _search(
 
 
 def _warn_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
-    at_edge = best[np.isin(best, [grid.min(), grid.max()]) & (best > 0)] if np.ptp(grid) else []
+    at_edge = best[np.isin(best, [grid.min(), grid.max()]) & (best > 0) & (np.ptp(grid) > 0)]
     if len(at_edge):
         way = "smaller" if at_edge[0] == grid.min() else "larger"
         which = f" of {len(at_edge)} of the {best.size} problems" if best.size > 1 else ""

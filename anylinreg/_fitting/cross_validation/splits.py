@@ -22,18 +22,16 @@ class Splitter(Protocol):
 
 class Splits(NamedTuple):
     parts: list[np.ndarray]
-    """Sets of rows. The first `count` are the test sets."""
-    count: int
+    """Sets of rows. The first `size` are the test sets."""
+    size: int
     train: np.ndarray | None
-    """(count, parts): how often each training set has each part. None for all parts but its own."""
+    """(size, parts): how often each training set has each part. None for all parts but its own."""
     whole: np.ndarray
     """(parts,): 1 for the parts that make up all rows."""
 
     def counts(self, splits: np.ndarray) -> np.ndarray:
         """Those rows of `train`."""
-        return (
-            splits[:, None] != np.arange(self.count) if self.train is None else self.train[splits]
-        )
+        return splits[:, None] != np.arange(self.size) if self.train is None else self.train[splits]
 
     def train_rows(self, split: int) -> np.ndarray:
         counts = self.counts(np.array([split]))[0]

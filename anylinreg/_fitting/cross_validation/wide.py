@@ -34,7 +34,7 @@ def left_out(splits: Splits, n: int) -> list[tuple[np.ndarray, int]] | None:
     """For each split the rows that it does not train on, the test rows first, and how many those
     are. None if some split repeats a row, or tests one that it trains on."""
     found = []
-    for split, test in enumerate(splits.parts[: splits.count]):
+    for split, test in enumerate(splits.parts[: splits.size]):
         uses = np.bincount(np.r_[splits.train_rows(split), test], minlength=n)
         if uses.max() > 1:
             return None

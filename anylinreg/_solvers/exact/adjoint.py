@@ -192,7 +192,7 @@ def _pull_back(
     by_weight = (by_share - mean) / centred.total / rows.weight_unit
     by_weight = xp.where((shares == 0) & ~xp.isfinite(by_weight), 0.0, by_weight)
     by_weight = backend.cast(by_weight, rows.weights.dtype)
-    return updated(rows, weights=by_weight, weight_unit=0 * rows.weight_unit), objective
+    return updated(rows, weights=by_weight, weight_unit=xp.zeros_like(rows.weight_unit)), objective
 
 
 def _by_penalty(

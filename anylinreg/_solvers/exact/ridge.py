@@ -23,7 +23,7 @@ class RidgeBasis(Record):
     basis: Array
     rotated: Array
     """Bᵀ Xᵀ y."""
-    stiffness: Array | None = None
+    stiffness: Array = None
     """(..., r, 1), descending. None if the basis serves only one penalty."""
     least: Array | None = None
     error: Array | None = None
@@ -51,7 +51,7 @@ def factor_ridge(
     penalties those rows hold the least, and one rotation serves the rest, to `tolerance`.
     """
     backend, l2, rows = backend_of(X), penalty.l2, penalty.ridge_rows(subspace)
-    least = 0.0 if l2 is None else penalty.least_l2(X.ndim)
+    least: Array = 0.0 if l2 is None else penalty.least_l2(X.ndim)
     extra = least**0.5 * rows
     if unused is not None:  # a unit row holds each unused coefficient at zero
         held = backend.eye(X.shape[-1], X.dtype) * backend.cast(unused, X.dtype)
@@ -59,7 +59,7 @@ def factor_ridge(
     blank = backend.full((*extra.shape[:-1], y.shape[-1]), 0.0, X.dtype)
     upper, rotated, _ = triangular(*joined([(extra, blank), (X, y)], -2), blank[..., :1, :])
     ridge = RidgeBasis(invert_patched(upper), rotated)
-    if l2 is not None and math.prod(l2.shape) > math.prod(least.shape):  # type: ignore[attr-defined]
+    if l2 is not None and math.prod(l2.shape) > math.prod(least.shape):
         ridge = _for_every_penalty(ridge, finite_part(rows @ ridge.basis), l2, least, tolerance)
     return ridge if subspace is None else updated(ridge, basis=subspace @ ridge.basis)
 

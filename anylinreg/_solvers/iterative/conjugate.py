@@ -26,8 +26,10 @@ def conjugate_gradients(
     precondition: Callable[[Array], Array],
     enough: Callable[[Array, np.ndarray], np.ndarray],
     limit: int,
+    hopeless: float = 0.0,
 ) -> Krylov:
-    """Solve `apply(x) = sides`, until the residual is below `enough(x, least)`.
+    """Solve `apply(x) = sides`, until the residual is below `enough(x, least)`, or `least` proves
+    to be below `hopeless`.
 
     The matrix is symmetric, with no negative eigenvalue. Where it is singular, x is the solution
     of least norm in the metric of the preconditioner's inverse.
@@ -48,7 +50,9 @@ def conjugate_gradients(
         if (running & (square <= enough(x, least) ** 2)).any():
             least = np.where(running, _ritz_values(steps, least)[0], least)
             running &= square > enough(x, least) ** 2
-        if not running.any():
+        if not running.any() or (
+            hopeless and len(steps) % 8 == 5 and _ritz_values(steps, least)[0].min() < hopeless
+        ):
             break
         curved = apply(direction)
         curvature = dots(direction, curved)

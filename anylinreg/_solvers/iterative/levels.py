@@ -16,7 +16,7 @@ import numpy as np
 from ..._backends import NUMPY
 from ..._matrix.operator import with_values
 from ..._progress import log
-from ..._tolerances import LEVELS_STEPS
+from ..._tolerances import KRYLOV_STEPS, LEVELS_CURVATURE
 from .conjugate import Krylov, conjugate_gradients
 
 
@@ -66,7 +66,7 @@ class Levels:
                 (
                     cells,
                     np.tile(np.arange(shape[1], dtype=np.int32), shape[0]),
-                    np.arange(0, cells.size + 1, shape[1], np.int32),
+                    np.arange(0, cells.size + 1, shape[1], dtype=np.int32),
                 ),
                 shape,
             )
@@ -122,12 +122,14 @@ class Levels:
         def implicitly(x: np.ndarray) -> np.ndarray:
             return among @ x - links.T @ (shrink * (links @ x))
 
-        run = partial(conjugate_gradients, sides=consistent(sides), enough=allowed)
-        found = run(implicitly, precondition=inverse.__mul__, limit=LEVELS_STEPS[0])
+        run = partial(
+            conjugate_gradients, sides=consistent(sides), enough=allowed, limit=KRYLOV_STEPS
+        )
+        found = run(implicitly, precondition=inverse.__mul__, hopeless=LEVELS_CURVATURE[0])
         if found.done.all():
             return found
         schur = (among - links.T.tocsr() @ (links * shrink).tocsr()).tocsr()
-        found = run(schur.__matmul__, precondition=inverse.__mul__, limit=LEVELS_STEPS[1])
+        found = run(schur.__matmul__, precondition=inverse.__mul__, hopeless=LEVELS_CURVATURE[1])
         if found.done.all():
             return found
         log.debug("factored levels")
@@ -139,7 +141,7 @@ class Levels:
         def by_factor(residual: np.ndarray) -> np.ndarray:
             return self._normalised(factor.solve(consistent(residual)))
 
-        return run(schur.__matmul__, precondition=by_factor, limit=max(LEVELS_STEPS))
+        return run(schur.__matmul__, precondition=by_factor, limit=100)
 
     def parameters(self) -> int:
         """How many the effects spend, with the constant. Beyond two categories, at most so many."""

@@ -157,7 +157,7 @@ def _without_l1(
     known = None if objective.penalty.bounds is not None else read(l1)
     if known is None or known.all():
         return lasso
-    free = l1 == 0
+    free: Array = l1 == 0
     if l2 is not None and l2.ndim > compressed.factor.ndim and not isinstance(source, PreciseSums):
         exact = ridge_path(compressed, objective.with_penalty(l1=None), source)
     else:
