@@ -18,7 +18,8 @@ from .._matrix.rows import Rows
 from .._model.effects import given_again
 from .._model.model import LinearModel
 from .._tolerances import DIRECT_COLUMNS
-from .inference import Errors, Inference
+from .errors import Errors
+from .inference import Inference
 from .influence import Whitened, whiten_rows
 from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor, variances_along
 from .whitening import Whitening

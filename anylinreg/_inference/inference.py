@@ -14,23 +14,11 @@ from .._errors import listed
 from .._inputs.arrays import as_array
 from .._inputs.layout import scalar_if_0d
 from .._model.model import LinearModel
+from .errors import Errors
 from .influence import Whitened, cooks_distance
 from .sandwich import variances_along
 from .summary import as_columns, as_html, as_text
 from .whitening import Whitening, whiten
-
-
-class Errors(NamedTuple):
-    """How the errors were estimated."""
-
-    kind: str
-    filling: np.ndarray | None
-    """Of the sandwich, (..., k, q, q); None for classical errors."""
-    known: np.ndarray
-    """(..., q, 1): the parameters that have an error."""
-    df: np.ndarray
-    floor: np.ndarray | float = 0.0
-    """(..., k, 1): the variance that rounding alone may leave in the filling."""
 
 
 class WaldTest(NamedTuple):
@@ -82,7 +70,8 @@ class Inference:
         from scipy import special
 
         backend, layout = backend_of(model.coef), model._layout
-        self.cov, self._filling, self._known, self._df, self._floor = errors
+        self.cov, self._filling, self._known, self._df, self._floor = errors[:5]
+        self._errors = errors
         self.level, self._model, self._whitening = level, model, whitening
         coef, intercept = self._line = tuple(map(_on_host, model._line))
         params = np.concatenate([intercept, coef], axis=-2) if whitening.intercept else coef

@@ -147,6 +147,8 @@ class LinearModel:
     """(..., levels, k) for each category, in the widest float."""
     _categories: tuple[Category, ...] = field(default=(), metadata=STATIC)
     _origin: Origin | None = field(default=None, metadata=STATIC)
+    _dropped: Array | None = None
+    """With missing="drop": how many rows were given, less `n_rows`."""
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)

@@ -1,0 +1,21 @@
+"""How the errors of a fit were estimated."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Errors(NamedTuple):
+    kind: str
+    filling: np.ndarray | None
+    """Of the sandwich, (..., k, q, q); None for classical errors."""
+    known: np.ndarray
+    """(..., q, 1): the parameters that have an error."""
+    df: np.ndarray
+    floor: np.ndarray | float = 0.0
+    """(..., k, 1): the variance that rounding alone may leave in the filling."""
+    clusters: tuple[tuple[Hashable, int], ...] = ()
+    """For each set of clusters, its name or None, and how many count."""
+    method: str = "Least squares"
+    """Of the fit, for the title of its table."""
