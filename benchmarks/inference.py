@@ -47,3 +47,41 @@ def run(bench):
             tol=1e-11,
             floor=lambda: alr.fit(X, y).coef,
         )
+    formulas(bench)
+
+
+def sales(n):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"area": rng.uniform(40, 200, n), "age": rng.uniform(0, 90, n)})
+    frame["coast"], frame["street"] = rng.integers(0, 2, n), rng.integers(0, int(2 * n**0.5), n)
+    frame["town"] = rng.choice([f"town {i:02}" for i in range(50)], n)
+    return frame.assign(price=frame["area"] * np.exp(rng.normal(size=n) - frame["age"] / 99))
+
+
+def formulas(bench):
+    """From a frame to clustered errors, with transforms and a category of text."""
+    import pyfixest
+    import statsmodels.formula.api as smf
+
+    text = "np.log(price) ~ np.log(area) * coast + I(age**2) + town"
+    for n in (500, 30_000, 1_000_000):
+        frame = sales(n)
+
+        def ours(frame=frame):
+            result = alr.infer(alr.fit(text, frame), frame, cov="cluster", clusters="street")
+            return np.sort(result.stderr)
+
+        def statsmodels(frame=frame):
+            fit = smf.ols(text, frame).fit(cov_type="cluster", cov_kwds={"groups": frame["street"]})
+            return np.sort(fit.bse)
+
+        def fixest(frame=frame):
+            return np.sort(pyfixest.feols(text, frame, vcov={"CRV1": "street"}, lean=True).se())
+
+        bench.compare(
+            f"{n:,} rows, a formula with 50 levels, clustered",
+            ours,
+            {"statsmodels": statsmodels, "pyfixest": fixest},
+            right=statsmodels(),
+            tol=1e-8,
+        )

@@ -14,7 +14,8 @@ from .compressed import Compressed
 
 def with_observed_levels(compressed: Compressed, intercept: bool) -> Compressed:
     """Drop the levels that no row had, and choose references as a fit on the rows does."""
-    features = []
+    features, formula = [], compressed.layout.formula
+    intercept = intercept and (formula is None or formula.intercept)
     for feature in compressed.layout.features or ():
         if feature.levels is not None:
             feature = Feature(feature.name, _observed(compressed, feature), intercept)

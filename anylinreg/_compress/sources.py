@@ -52,7 +52,7 @@ def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | No
         return X
     if is_array(X) and is_array(y):
         return None
-    if y is None or not (is_dask(X) or is_dask(y)):
+    if y is None or isinstance(X, str) or not (is_dask(X) or is_dask(y)):
         return None
     on_block = functools.partial(_compress_block, missing=missing)
     compressed = reduce_blocks(on_block, _add_blocks, {"X": X, "y": y, "weights": weights})

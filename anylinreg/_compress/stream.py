@@ -83,9 +83,16 @@ class Accumulator:
                 "Split it, as in ((c[features], c[target]) for c in chunks)."
             )
         X, y, weights = (*chunk, None)[:3]
-        if _is_empty(X) and _is_empty(y):
+        if (isinstance(X, str) or _is_empty(X)) and _is_empty(y):
             return None  # its dtypes may be anything
-        rows, layout = read_problem(X, y, weights, self._missing, allow_empty=True, all_levels=True)
+        known = self._first[0] if self._first and self._first[0].formula else None
+        if known and known.formula and known.formula.text != X:
+            raise ValueError(
+                f"the formula was {known.formula.text!r} before. Give every chunk the same."
+            )
+        rows, layout = read_problem(
+            X, y, weights, self._missing, fitted=known, allow_empty=True, all_levels=True
+        )
         if any(map(rows.backend.is_traced, leaves(rows))):
             raise TypeError("a stream cannot be traced or differentiated. Use fit on the arrays.")
         shape = (*rows.batch, *rows.sizes[1:])

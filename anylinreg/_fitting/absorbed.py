@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._backends import leaves, no_gradient, tree_map, updated
-from .._inputs.absorb import split_absorbed
+from .._inputs.absorb import Given, split_absorbed
+from .._inputs.formulas.factors import read_variables
+from .._inputs.formulas.parsing import Factor, parse
+from .._inputs.frames import column_names_of, column_of
 from .._inputs.options import require_flag
 from .._inputs.problem import Problem
 from .._matrix.batches import with_batch
@@ -22,11 +25,16 @@ def fit_absorbed(
     read: Callable[[Any], Request],
     solve: Callable[[Request], LinearModel],
     X: Any,
+    y: Any,
     absorb: Any,
     fit_intercept: Any,
 ) -> LinearModel:
     """`read(X)` checks the rest of the call, with an intercept, and `solve` fits it."""
-    X, given = split_absorbed(X, absorb)
+    if isinstance(X, str):
+        given = [Given(name, column_of(y, name), True) for name in after_bar(X, y)]
+        given += [] if absorb is None else split_absorbed(y, absorb, drop=False)[1]
+    else:
+        X, given = split_absorbed(X, absorb)
     request = read(X)  # the effects hold the constant either way
     rows, backend = request.require_single("absorb"), request.backend
     request.require_values("absorb")
@@ -58,6 +66,16 @@ def fit_absorbed(
         counts = Absorbed(found.levels.parameters(), int(found.singletons.sum()))
         evidence = updated(evidence, absorbed=counts, y_spread=found.y_spread)
     return updated(model, _categories=categories, _effects=effects, _evidence=evidence)
+
+
+def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
+    """The columns that a formula absorbs."""
+    columns = column_names_of(frame)
+    names = parse(formula, columns).absorbed if columns else ()
+    read_variables(
+        frame, [Factor(name, False) for name in names if name not in columns]
+    )  # to raise
+    return names
 
 
 def _with_effects(model: LinearModel, found: Within, intercept: bool) -> LinearModel:

@@ -126,6 +126,7 @@ class Descent:
 
 
 def fit_by_descent(request: Request, solver: GradientDescent, progress: bool) -> LinearModel:
+    request.require_features("Gradient descent")
     descent = Descent(request, solver)
     outcome = descent.run(progress)
     solution, raw = outcome.solution, outcome.history

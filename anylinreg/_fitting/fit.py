@@ -13,7 +13,7 @@ from .._model.losses import Huber, Loss, Quantile, Squared
 from .._model.model import LinearModel
 from .._solvers.choose import ITERATIVE, choose
 from .._solvers.descent.settings import GradientDescent, require_solver
-from .absorbed import fit_absorbed
+from .absorbed import after_bar, fit_absorbed
 from .collapse import warn_if_collapsed
 from .descent import fit_by_descent
 from .request import Request, read_request
@@ -47,13 +47,15 @@ def fit(
 
     Parameters
     ----------
-    X : array, sparse matrix, list or frame of shape (n,) or (..., n, p), or Compressed
-        The features. Leading axes are independent problems, and one of size 1 is shared among
+    X : array, sparse matrix, list or frame of shape (n,) or (..., n, p), or Compressed, or str
+        The features; or a formula such as `"log(price) ~ area * town | year"`, with the frame as y.
+        Leading axes are independent problems, and one of size 1 is shared among
         them. You can pass the result of `compress(X, y)` in place of both X and y.
     y : array, list, series or frame of shape (..., n) or (..., n, k)
         The target, or k of them.
-    weights : array of shape (n,) or (..., n), optional
-        Sample weights. Only their ratios matter, and a row of weight 0 is left out.
+    weights : array of shape (n,) or (..., n), or str, optional
+        Sample weights, or the name of their column. Only their ratios matter, and a row of weight 0
+        is left out.
     fit_intercept : bool, default True
         If false, nothing is centred and the intercept is 0.
     l1 : float or array, default 0
@@ -112,13 +114,15 @@ def fit(
     settings = None if solver is None else require_solver(solver)
     options = l1, l2, scale_penalty, missing, penalty_weights, bounds
     iterative = solver is not None or type(loss) not in (Huber, Quantile)
-    if absorb is not None:
+    if absorb is not None or (isinstance(X, str) and after_bar(X, y)):
 
         def read(X: Any) -> Request:
-            return read_request(X, y, weights, True, *options, loss=loss, iterative=True)
+            return read_request(
+                X, y, weights, True, *options, loss=loss, iterative=True, absorbs=True
+            )
 
         return fit_absorbed(
-            read, partial(_fit, settings=settings, progress=progress), X, absorb, fit_intercept
+            read, partial(_fit, settings=settings, progress=progress), X, y, absorb, fit_intercept
         )
     share = solver is None and type(loss) is Squared
     request = read_request(

@@ -15,7 +15,7 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, read_grid, split_penalties
 from .._model.model import LinearModel
 from .._solvers.choose import solve_path, stacked
-from .absorbed import fit_absorbed
+from .absorbed import after_bar, fit_absorbed
 from .request import Request, read_request
 
 
@@ -77,20 +77,23 @@ def fit_path(
     grid = read_grid({"l1": l1, "l2": l2}[name], name)
     options = *others, scale_penalty, missing, penalty_weights, bounds
 
+    absorbs = absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
+
     def read(X: Any, intercept: bool = True) -> Request:
         return read_request(
-            X, y, weights, intercept, *options, share=absorb is None, iterative=True
+            X, y, weights, intercept, *options, share=not absorbs, iterative=True, absorbs=absorbs
         )
 
     solve = partial(_fit_path, name=name, grid=grid, progress=progress)
     return (
-        solve(read(X, fit_intercept))
-        if absorb is None
-        else fit_absorbed(read, solve, X, absorb, fit_intercept)
+        fit_absorbed(read, solve, X, y, absorb, fit_intercept)
+        if absorbs
+        else solve(read(X, fit_intercept))
     )
 
 
 def _fit_path(request: Request, name: str, grid: np.ndarray, progress: bool) -> LinearModel:
+    request.require_features("fit_path")
     backend, (p, k), batch = request.backend, request.sizes, request.data.batch
     size = 24 * len(grid) * p * k * math.prod(batch)
     remedy = "Use a shorter grid, or fit_cv, which keeps no path."

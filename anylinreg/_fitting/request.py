@@ -52,6 +52,10 @@ class Request(NamedTuple):
             return self.data.sizes[1:]
         return self.data.factor.shape[-1], self.data.targets.shape[-1]
 
+    def require_features(self, what: str) -> None:
+        if not self.sizes[0]:
+            raise ValueError(f"{what} needs a feature, and the formula has none. Add a term.")
+
     def with_penalty(self, name: str, values: Array) -> "Request":
         """The request as if it had given this penalty, in canonical shape."""
         plain = {key: value for key, value in self.plain_penalties.items() if key != name}
@@ -99,6 +103,8 @@ class Request(NamedTuple):
             warn_if_unconverged(solution)
         if isinstance(data, Compressed) and model._batch == data.batch:
             model = updated(model, n_rows=data.n_rows)  # right even beyond int32
+        if self.missing == "drop" and isinstance(data, Rows) and unit == "problem":
+            model = updated(model, _dropped=data.sizes[0] - model.n_rows)
         return updated(model, _missing=self.missing, **self.plain_penalties)
 
     def require_rows(self, name: str) -> Rows:
@@ -163,6 +169,7 @@ def read_request(
     loss: object = Squared(),
     share: bool = False,
     iterative: bool = False,
+    absorbs: bool = False,
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
     `iterative`, a sparse X needs no room for a factor."""
@@ -178,6 +185,16 @@ def read_request(
         like, p = data.y.values, data.X.shape[-1]
         if share and data.batch and (sharing := sharing_of(data)) is None:
             data = unshared(data)
+
+    if layout.formula is not None:
+        intercept = intercept and layout.formula.intercept
+        if not (p or intercept or layout.formula.absorbed):
+            raise ValueError("The formula has neither a feature nor an intercept. Add a term.")
+        if layout.formula.absorbed and not absorbs:
+            raise ValueError(
+                "Only fit and fit_path absorb the categories after a formula's bar, and they need "
+                f"the rows. Write C({layout.formula.absorbed[0]}) before the bar instead."
+            )
 
     penalty = Penalty(
         read_strength(l1, "l1", like, layout.target_axis),

@@ -121,7 +121,7 @@ def infer(
                 )
             given, effects, index = None, None, pandas_index(X, y)
             if model._categories or absorb is not None:
-                X, given = given_again(model._categories, X, absorb)
+                X, given = given_again(model, X, absorb)
             problem = model._read_rows(X, y, weights)
             if problem.rows.batch != model._batch:
                 raise ValueError(

@@ -14,8 +14,8 @@ class Given(NamedTuple):
     in_frame: bool
 
 
-def split_absorbed(X: Any, absorb: Any) -> tuple[Any, list[Given]]:
-    """X without the columns that `absorb` names, and the categories."""
+def split_absorbed(X: Any, absorb: Any, drop: bool = True) -> tuple[Any, list[Given]]:
+    """X, with `drop` less the columns that `absorb` names; and the categories."""
     columns = column_names_of(X)
     given = []
     for position, item in enumerate(_each(absorb, columns, X)):
@@ -33,7 +33,7 @@ def split_absorbed(X: Any, absorb: Any) -> tuple[Any, list[Given]]:
     names = [each.name for each in given]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"absorb must have one or more categories, each once; got {names}.")
-    named = [each.name for each in given if each.in_frame]
+    named = [each.name for each in given if each.in_frame and drop]
     if named and len(named) == len(columns):
         raise ValueError("X has no columns but those that are absorbed. Add a feature.")
     return without_columns(X, named) if named else X, given

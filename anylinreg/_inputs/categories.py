@@ -1,6 +1,6 @@
 """From the columns of a table to a matrix: choose the dummies of categories, and match them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def used_rows(
         used = np.ones(table.shape[0], bool) if used is None else used
         if y is not None:
             used &= ~np.isnan(y).any(axis=1)
-        for _, values, levels, _ in table.columns:
+        for _, values, levels, *_ in table.columns:
             used &= ~np.isnan(values) if levels is None else values >= 0
     return used
 
@@ -55,7 +55,7 @@ def choose_features(
     first category keeps all of its dummies and so plays the intercept's part.
     """
     features = []
-    for name, codes, levels, _ in table.columns:
+    for name, codes, levels, *_ in table.columns:
         if levels is not None and not all_levels:
             seen = np.bincount((codes if used is None else codes[used]).astype(np.intp) + 1)[1:]
             levels = tuple(levels[i] for i in np.flatnonzero(seen))
@@ -68,24 +68,32 @@ def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray 
     """The table coded as `features` are. Only a `used` row may not have an unknown level."""
     if len(table.columns) != len(features):
         raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
-    if not any(feature.names for feature in features):
+    if features and not any(feature.names for feature in features):
         raise ValueError("X has no columns but categories of a single level. Add a feature.")
     pairs = zip(table.columns, features, strict=True)
-    return frame([_match(column, feature, used) for column, feature in pairs], table.labels)
+    parts = [_match(column, feature, used) for column, feature in pairs]
+    return frame(parts or [Part(np.zeros(table.length, int), range(0))], table.labels)
 
 
 def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Part:
-    name, values, levels, _ = column
+    name, levels = column.name, column.levels
     if feature.levels is None and levels is None:
         return _rebased(column)
     if feature.levels is None or levels is None:
         kind = "categorical" if levels is None else "numeric"
         raise TypeError(f"X column {name!r} was {kind} in the fit, and is not now. Convert it.")
-    codes = recode(values, levels, feature.levels)
-    unseen = (codes < 0) & (values >= 0) & (True if used is None else used)
-    if unseen.any():
-        raise unseen_levels(name, [levels[i] for i in np.unique(values[unseen])])
+    codes = with_levels(column, feature.levels, used).values
     return Part(codes, range(int(feature.has_reference), len(feature.levels)))
+
+
+def with_levels(column: Column, levels: tuple[Hashable, ...], used: np.ndarray | None) -> Column:
+    """A category coded by these levels. Only a `used` row may not have another."""
+    own = column.levels or ()
+    codes = recode(column.values, own, levels)
+    unseen = (codes < 0) & (column.values >= 0) & (True if used is None else used)
+    if unseen.any():
+        raise unseen_levels(column.name, [own[i] for i in np.unique(column.values[unseen])])
+    return column._replace(values=codes, levels=levels)
 
 
 def _rebased(column: Column) -> Part:

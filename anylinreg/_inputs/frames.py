@@ -1,6 +1,6 @@
 """Read pandas, Polars and Arrow data through narwhals, a column at a time."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from .._backends import is_array, is_dask
 from .._errors import listed
 from .._matrix.frame import SparseColumn
-from .arrays import is_plain, not_numeric, objects_as_floats
+from .arrays import is_null, is_plain, not_numeric, objects_as_floats
 
 
 class Column(NamedTuple):
@@ -19,6 +19,8 @@ class Column(NamedTuple):
     levels: tuple[Hashable, ...] | None = None
     integers: np.ndarray | None = None
     """The exact values of an integer column that has nulls, with 0 for those."""
+    kind: str | None = None
+    """Either "text" or "date", if such values were coded as a category."""
 
 
 class Table(NamedTuple):
@@ -26,11 +28,13 @@ class Table(NamedTuple):
     is_series: bool
     labels: Any
     """The pandas index, if there is one."""
+    length: int = 0
+    """Of a table with no columns."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """A series of numbers is 1-D. One of categories has a column for each dummy."""
-        n = len(self.columns[0].values) if self.columns else 0
+        n = len(self.columns[0].values) if self.columns else self.length
         flat = self.is_series and self.columns[0].levels is None
         return (n,) if flat else (n, len(self.columns))
 
@@ -41,8 +45,16 @@ class Table(NamedTuple):
         return None if names == (None,) else names
 
 
-def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -> Table | None:
-    """The columns of a frame or series, or only those `wanted`; None if it is neither."""
+def read_table(
+    data: Any,
+    name: str,
+    wanted: Sequence[Hashable] | None = None,
+    categorical: Container[Hashable] = (),
+) -> Table | None:
+    """The columns of a frame or series, or only those `wanted`; None if it is neither.
+
+    Those that are known to be `categorical` may hold plain numbers or text.
+    """
     if is_array(data) or is_plain(data) or data is None or is_dask(data):
         return None
     import narwhals as nw
@@ -71,11 +83,45 @@ def read_table(data: Any, name: str, wanted: Sequence[Hashable] | None = None) -
     plain = _plain_columns(frame) if 2 * len(wanted or present) >= len(present) else {}
 
     def read(key: Any) -> Column:
+        if key in categorical:
+            column = read_any_column(data, key)
+            return coded(key, column.values) if column.levels is None else column
         if key in plain:
             return Column(key, plain[key])
         return _read_column(frame.get_column(key), f"{name} column {key!r}")
 
     return Table([read(key) for key in wanted or present], False, pandas_index(data))
+
+
+def read_any_column(data: Any, name: Hashable) -> Column:
+    """Text and dates are read as categories."""
+    import narwhals as nw
+
+    series = wrapped(data).get_column(name)
+    if series.dtype.is_temporal():
+        return coded(
+            name, np.where(series.is_null().to_numpy(), None, series.to_numpy().astype(str))
+        )._replace(kind="date")
+    if series.dtype == nw.Object and any(isinstance(v, str) for v in series.to_numpy()):
+        values = [None if is_null(v) else str(v) for v in series.to_numpy()]
+        return coded(name, np.array(values, object))._replace(kind="text")
+    if series.dtype == nw.String:
+        codes, levels = _read_categories(series.cast(nw.Categorical))
+        return Column(name, codes, levels, kind="text")
+    return _read_column(series, f"Column {name!r}")
+
+
+def coded(name: Hashable, values: np.ndarray) -> Column:
+    """Any values as a category, with sorted levels. Whole numbers are integers."""
+    if values.dtype.kind in "biuf":
+        distinct, codes = np.unique(values, return_inverse=True)
+        levels = [
+            int(v) if v.dtype.kind == "f" and v % 1 == 0 else v.item() for v in distinct if v == v
+        ]
+        return Column(name, np.where(codes < len(levels), codes, -1), tuple(levels))
+    items = values.tolist()
+    place = {level: i for i, level in enumerate(sorted(v for v in set(items) if not is_null(v)))}
+    return Column(name, np.array([place.get(item, -1) for item in items], int), tuple(place))
 
 
 def wrapped(data: Any) -> Any:
@@ -200,7 +246,18 @@ def _read_categories(series: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
 def recode(codes: np.ndarray, old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
     """Codes for `old` levels as codes for `new` ones; -1 for null and for a level not in `new`."""
     position = {level: code for code, level in enumerate(new)}
-    return np.array([*(position.get(level, -1) for level in old), -1], dtype=np.int32)[codes]
+    found = [position.get(level, -1) for level in old]
+    if -1 in found:  # a number and its text are the same level
+        position = {_spelt(level): code for level, code in position.items()}
+        found = [
+            position.get(_spelt(level), -1) if code < 0 else code
+            for level, code in zip(old, found, strict=True)
+        ]
+    return np.array([*found, -1], dtype=np.int32)[codes]
+
+
+def _spelt(level: Hashable) -> str:
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
 def require_aligned(**tables: Table | None) -> None:

@@ -1,7 +1,7 @@
 """What the caller's data looked like, so that results can look the same."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._backends import Array
 from .._errors import listed
@@ -26,6 +26,19 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Formula:
+    """A formula that has been fitted to a frame."""
+
+    text: str
+    learnt: str
+    """The numbers of its transforms and the levels of its categories, as JSON."""
+    intercept: bool
+    absorbed: tuple[str, ...]
+    trusted: bool = field(default=True, compare=False)
+    """False if it came from a file. It is Python code."""
+
+
+@dataclass(frozen=True)
 class Layout:
     """The axes and names of X and y.
 
@@ -37,6 +50,7 @@ class Layout:
     target_axis: bool = True
     features: tuple[Feature, ...] | None = None
     target_names: tuple[Hashable, ...] | None = None
+    formula: Formula | None = None
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -76,6 +90,8 @@ class Layout:
 
     def difference(self, other: "Layout") -> str:
         """How two unequal layouts differ, in words."""
+        if self.formula != other.formula:
+            return "their formulas differ, or have learnt different transforms or levels"
         names = [[f.name for f in layout.features or ()] for layout in (self, other)]
         if names[0] != names[1]:
             return f"the columns of X are [{listed(names[0])}] and then [{listed(names[1])}]"

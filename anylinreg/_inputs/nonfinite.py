@@ -15,7 +15,7 @@ from .._matrix.operator import Operator, pull
 from .._matrix.rows import Arrays, Block, Rows
 from .layout import Feature, Layout
 
-_FILL_OR_DROP = 'Fill them, or pass missing="drop".'
+FILL_OR_DROP = 'Fill them, or pass missing="drop".'
 
 
 def row_name(position: int, index: Any) -> str:
@@ -27,13 +27,13 @@ def row_name(position: int, index: Any) -> str:
 
 def require_no_hidden_nulls(X: Frame, features: Sequence[Feature], used: np.ndarray | None) -> None:
     """Name the nulls of a category that has no dummy, which a search of X would misplace."""
-    for part, feature in zip(X.parts, features, strict=True):
+    for part, feature in zip(X.parts, features, strict=False):
         if part.width:
             continue
         found = np.flatnonzero(part.values < 0 if used is None else (part.values < 0) & used)
         if len(found):
             where = f"{counted(len(found), 'row')}, first at {row_name(int(found[0]), X.index)}"
-            raise ValueError(f"X has NaN in column {feature.name!r} ({where}). {_FILL_OR_DROP}")
+            raise ValueError(f"X has NaN in column {feature.name!r} ({where}). {FILL_OR_DROP}")
 
 
 def raise_bad_values(
@@ -59,7 +59,7 @@ def raise_bad_values(
         if fault == "infinity":
             remedy = "Replace them, or give those rows zero weight."
         else:
-            remedy = _FILL_OR_DROP if can_drop else "Fill them, or give those rows zero weight."
+            remedy = FILL_OR_DROP if can_drop else "Fill them, or give those rows zero weight."
         total = counted(int(flags.sum()), "row")
         raise ValueError(f"{name} has {fault}{place} ({total}, first at {where}). {remedy}")
     raise ValueError(

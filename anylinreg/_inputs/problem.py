@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array, Backend, DType, is_array
-from .._errors import counted
+from .._errors import counted, listed
 from .._matrix.batches import unshared, with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
 from .arrays import as_array, as_sparse, home_of, require_together
 from .categories import choose_features, design_matrix, numeric, used_rows
-from .frames import read_table, require_aligned
+from .formulas.design import read_formula
+from .frames import Table, column_names_of, column_of, read_table, require_aligned, without_columns
 from .layout import Layout
 from .nonfinite import require_no_hidden_nulls
 from .weights import survey_weights, weights_column
@@ -44,13 +45,28 @@ def read_problem(
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
-    if y is None:
-        raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
-    x_table = y_table = w_table = None
+    x_table = y_table = w_table = formula = None
     if not (is_array(X) and is_array(y) and weights is None):
-        names = (column_names(fitted), fitted.target_names) if fitted else (None, None)
-        x_table, y_table = read_table(X, "X", names[0]), read_table(y, "y", names[1])
+        reserved = [weights] if isinstance(weights, str) else []
+        X, (weights,) = named_columns(X, y, fitted, weights=weights)
         w_table, home = read_table(weights, "weights"), home_of(X, y, weights) or home
+        if isinstance(X, str) or (fitted and fitted.formula and y is None):
+            counts = (
+                None
+                if weights is None
+                else np.asarray(numeric(weights, w_table, "weights", None)) != 0
+            )
+            text, data = (X, y) if isinstance(X, str) else (None, X)
+            given: Any = (fitted and fitted.formula) or text
+            x_table, y_table, formula = read_formula(
+                given, data, counts, missing == "drop", reserved=reserved
+            )
+            intercept = intercept and formula.intercept
+        elif y is None:
+            raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
+        else:
+            x_table = read_features(X, fitted) if fitted else read_table(X, "X")
+            y_table = read_table(y, "y", fitted and fitted.target_names)
         require_aligned(X=x_table, y=y_table, weights=w_table)
     y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
     weights = None if weights is None else numeric(weights, w_table, "weights", home)
@@ -59,7 +75,7 @@ def read_problem(
     require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
 
     shape = x_table.shape if x_table else tuple((matrix or X).shape)
-    target_axis = _check_shapes(shape, tuple(y.shape), allow_empty)
+    target_axis = _check_shapes((shape[0], 1) if formula else shape, tuple(y.shape), allow_empty)
     y = y if target_axis else as_column(y)
     if len(shape) > 2:
         y, weights = _with_all_problems(shape[:-2], y, weights)
@@ -78,7 +94,9 @@ def read_problem(
             require_no_hidden_nulls(X, features, used)
         X = X.compact()
         features = features if x_table.names or len(shape) > 1 else None
-    layout = Layout(len(shape) > 1, target_axis, features, y_table.names if y_table else None)
+    layout = Layout(
+        len(shape) > 1, target_axis, features, y_table.names if y_table else None, formula
+    )
     rows = make_rows(X, dense(y), weights, missing == "drop", allow_empty)
     return Problem(rows if share or len(shape) < 3 else unshared(rows), layout)
 
@@ -98,9 +116,36 @@ def _with_all_problems(
     return with_batch(batch, y), weights
 
 
-def column_names(layout: Layout) -> list[Any] | None:
-    """The columns that a model needs from a frame, if it was fitted on one."""
-    return None if layout.features is None else [feature.name for feature in layout.features]
+def read_features(X: Any, fitted: Layout) -> Table | None:
+    """The columns that a model needs, if X is a frame or a series."""
+    if fitted.formula is not None and column_names_of(X):
+        return read_formula(fitted.formula, X, None, drop=True, targets=False).X
+    features = fitted.features or ()
+    categorical = {feature.name for feature in features if feature.levels is not None}
+    return read_table(X, "X", [feature.name for feature in features] or None, categorical)
+
+
+def named_columns(
+    X: Any, y: Any, fitted: Layout | None = None, **options: Any
+) -> tuple[Any, list[Any]]:
+    """Look up the options that name a column of the frame, or several. Those leave the features."""
+    frame, found, taken = y if isinstance(X, str) else X, [], []
+    for option, value in options.items():
+        names = (
+            [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []
+        )
+        columns = column_names_of(frame) if names and isinstance(names[0], str) else []
+        if isinstance(value, str) and value not in columns:
+            has = f"its columns are {listed(columns, 30)}" if columns else "X is not a frame"
+            raise ValueError(
+                f"{option}={value!r} is not a column: {has}. Pass a name, or a value for each row."
+            )
+        if columns and len(names) <= len(columns) and all(name in columns for name in names):
+            series = [column_of(frame, name) for name in names]
+            value, taken = series if series[1:] else series[0], taken + list(names)
+        found.append(value)
+    by_name = isinstance(X, str) or (fitted is not None and fitted.features is not None)
+    return without_columns(X, list(dict.fromkeys(taken))) if taken and not by_name else X, found
 
 
 def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empty: bool) -> bool:

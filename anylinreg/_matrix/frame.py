@@ -28,7 +28,11 @@ class SparseColumn:
         return column
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return np.asarray(self)[index]
+        if not isinstance(index, slice) or index.step not in (None, 1):
+            return np.asarray(self)[index]
+        start, stop, _ = index.indices(self.length)
+        own = slice(*np.searchsorted(self.rows, [start, stop]))
+        return np.asarray(SparseColumn(self.rows[own] - start, self.values[own], stop - start))
 
 
 class Part(NamedTuple):

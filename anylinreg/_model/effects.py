@@ -11,7 +11,7 @@ from .._backends import Array, backend_of
 from .._errors import listed
 from .._inputs.absorb import Given, split_absorbed
 from .._inputs.categories import unseen_levels
-from .._inputs.frames import column_names_of
+from .._inputs.frames import column_names_of, recode
 from .._inputs.labels import positions, with_nulls
 from .._matrix.elementary import joined
 from .._matrix.matrix import Matrix
@@ -42,8 +42,9 @@ class Absorbed(NamedTuple):
     singletons: int
 
 
-def given_again(categories: tuple[Category, ...], X: Any, absorb: Any) -> tuple[Any, list[Given]]:
+def given_again(model: Any, X: Any, absorb: Any) -> tuple[Any, list[Given]]:
     """X without the absorbed columns, and the labels of its rows for each category of a model."""
+    categories = model._categories
     names = [category.name for category in categories]
     if not categories:
         raise ValueError("This model absorbed no effects, so it takes no absorb.")
@@ -58,7 +59,7 @@ def given_again(categories: tuple[Category, ...], X: Any, absorb: Any) -> tuple[
                 "absorb=, as to fit."
             )
         absorb = names
-    X, given = split_absorbed(X, absorb)
+    X, given = split_absorbed(X, absorb, drop=model._layout.features is None)
     if len(given) != len(names):
         raise ValueError(
             f"This model has effects for {listed(names)}, but absorb has {len(given)}. Pass them "
@@ -83,7 +84,11 @@ def effects_on_rows(
             backend_of(values),
             with_nulls(labels, f"absorb {category.name!r}", X.shape[-2], X.index),
         )
-        codes = positions(found.values, category.labels)[found.codes]
+        codes = positions(found.values, category.labels)
+        if (codes < 0).any():  # a number and its text are the same level
+            again = recode(np.arange(len(codes)), found.values.tolist(), category.labels.tolist())
+            codes = np.where(codes < 0, again, codes)
+        codes = codes[found.codes]
         unseen = (codes < 0) & ~null & (True if counts is None else counts)
         if unseen.any():
             raise unseen_levels(

@@ -32,9 +32,8 @@ from .._compress.totals import Line
 from .._errors import counted, require_memory
 from .._inputs.arrays import as_array, as_sparse, home_of, is_plain, require_together
 from .._inputs.categories import design_matrix, used_rows
-from .._inputs.frames import read_table
 from .._inputs.layout import Feature, Layout, scalar_if_0d
-from .._inputs.problem import column_names, read_problem, result_dtype
+from .._inputs.problem import named_columns, read_features, read_problem, result_dtype
 from .._matrix.batches import with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
@@ -43,7 +42,7 @@ from .display import describe_model
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .losses import AnyLoss, Custom, Loss, Squared
 from .origin import Origin
-from .prediction import predict
+from .prediction import predict, predict_each, residuals
 from .scoring import score_compressed, score_rows
 
 
@@ -196,6 +195,11 @@ class LinearModel:
         }
 
     @property
+    def formula(self) -> str | None:
+        """Its text, if the fit was given one."""
+        return None if self._layout.formula is None else self._layout.formula.text
+
+    @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
         """The name of each coefficient, if X was a frame."""
         return self._layout.feature_names
@@ -224,7 +228,9 @@ class LinearModel:
         return self._anchor if maybe(far) else None
 
     @public
-    def predict(self, X: ArrayLike, *, absorb: Any = None) -> Array:
+    def predict(
+        self, X: ArrayLike, *, absorb: Any = None, groups: Any = None, rowwise: bool = False
+    ) -> Array:
         """Predict `X @ coef + intercept`, as precisely as the dtype of y allows.
 
         Parameters
@@ -235,6 +241,11 @@ class LinearModel:
         absorb : optional
             For a model with effects, which are added: the labels of the rows, as for `fit`. A frame
             that has those columns needs none.
+        groups : optional
+            For a model of `fit_groups`: the label of each row, or the names of those columns. Each
+            row is then predicted by its own group's fit, and the result has no leading axis.
+        rowwise : bool, default False
+            For a model of `fit_rolling`: predict row i by window i alone.
 
         Returns
         -------
@@ -251,11 +262,13 @@ class LinearModel:
         >>> alr.fit([0, 1, 2], [1, 3, 5]).predict([10, 20])
         array([21., 41.])
         """
+        if groups is not None or rowwise:
+            return self._predict_each(X, groups)
         if is_dask(X):
             return self._predict_lazily(X)
         backend, layout, given = backend_of(self.coef), self._layout, None
         if self._categories or absorb is not None:
-            X, given = given_again(self._categories, X, absorb)
+            X, given = given_again(self, X, absorb)
         matrix, has_rows = self._read(X)
         targets = self.intercept.shape[-1] if layout.target_axis else 1
         count = math.prod(self._broadcast(tuple(matrix.shape[:-2]))) * matrix.shape[-2] * targets
@@ -284,7 +297,8 @@ class LinearModel:
         Parameters
         ----------
         X, y, weights
-            As for `fit`. You can pass a `Compressed` in place of all three.
+            As for `fit`. You can pass a `Compressed` in place of all three. A model of a formula
+            takes the frame alone.
         absorb : optional
             As for `predict`.
 
@@ -317,6 +331,44 @@ class LinearModel:
         rows, layout = self._read_rows(X, y, weights)
         anchor = self._anchor if rows.y.large else self._needed_anchor()
         return self._layout.per_target(score_rows("r2", rows, (self._line, anchor), layout))
+
+    @public
+    def residuals(self, X: ArrayLike, y: ArrayLike | None = None, *, absorb: Any = None) -> Array:
+        """`y - predict(X)`, without the rounding that forming the prediction would bring.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`. A model of a formula takes the frame alone.
+        absorb : optional
+            As for `predict`.
+
+        Returns
+        -------
+        array of the shape of `predict(X)`
+            NaN for a row that has a missing value.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If the data do not match the model.
+
+        Examples
+        --------
+        >>> alr.LinearModel(2, 1).residuals([0, 1, 2], [1, 3, 6])
+        array([0., 0., 1.])
+        """
+        backend, given = backend_of(self.coef), None
+        if self._categories or absorb is not None:
+            X, given = given_again(self, X, absorb)
+        rows = updated(self, _missing="drop")._read_rows(X, y, None).rows
+        effects = given and effects_on_rows(
+            self._categories, self._effects, given, rows.X, ~rows.deleted()
+        )
+        rows = updated(rows, drop_missing=False).for_products()
+        return self._layout.per_row(
+            backend.call(residuals, rows, self._line, self._anchor, effects)
+        )
 
     def to(self, xp: ModuleType, device: object = None) -> LinearModel:
         """Move the model to another library or device.
@@ -372,8 +424,11 @@ class LinearModel:
     def __repr__(self) -> str:
         return describe_model(self)
 
+    def _repr_html_(self) -> str:
+        return model_html(self)
+
     def _score_with_effects(self, X: Any, y: Any, weights: Any, absorb: Any) -> Array:
-        X, given = given_again(self._categories, X, absorb)
+        X, given = given_again(self, X, absorb)
         (rows, layout), backend = self._read_rows(X, y, weights), backend_of(self.coef)
         effects = effects_on_rows(self._categories, self._effects, given, rows.X, ~rows.deleted())
         shaped = functools.partial(predict, layout=self._layout, has_rows=True)
@@ -387,6 +442,21 @@ class LinearModel:
             score_rows("r2", rows, None, layout, ("The prediction", "y"))
         )
 
+    def _predict_each(self, X: Any, groups: Any) -> Array:
+        if self._origin is None:
+            raise ValueError(
+                "Only a model of fit_groups takes groups, and of fit_rolling rowwise. Call "
+                "predict(X) alone."
+            )
+        X, (groups,) = named_columns(X, None, self._layout, groups=groups)
+        matrix, backend = self._read(X)[0], backend_of(self.coef)
+        if len(matrix.shape) > 2:
+            raise ValueError(f"X has shape {matrix.shape}. Pass one table, with no leading axes.")
+        entries = backend.from_host(own_entries(self._origin, groups, matrix)[:, None])
+        return predict_each(
+            self.coef, self.intercept, self._needed_anchor(), matrix, entries, self._layout
+        )
+
     def _predict_lazily(self, X: Any) -> Array:
         if self._batch:
             raise ValueError("Dask data take one model at a time. Pick one with model[i].")
@@ -398,7 +468,7 @@ class LinearModel:
     def _read(self, X: Any, on_host: bool = False) -> tuple[Matrix, bool]:
         """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""
         layout = self._layout
-        table = read_table(X, "X", column_names(layout))
+        table = read_features(X, layout)
         if table is None and type(X) is not np.ndarray and (matrix := as_sparse(X)):
             require_together(model=self.coef, X=matrix.like.values)
             self._require_columns(matrix.shape[-1])

@@ -3,12 +3,13 @@
 import math
 from functools import partial
 
-from .._backends import Array, DType, backend_of, kernel
+from .._backends import Array, DType, backend_of, kernel, tree_map, updated
 from .._compress.totals import Line
 from .._inputs.layout import Layout
 from .._inputs.problem import result_dtype
 from .._matrix.matrix import Matrix
 from .._matrix.operator import times
+from .._matrix.rows import Rows
 from .._matrix.sparse import Sparse
 from .anchor import Anchor, from_anchor
 
@@ -49,3 +50,36 @@ def _predict_block(
     backend = backend_of(coef)
     block = (X if isinstance(X, Sparse) else X.dense()).load(origin, coef.dtype)
     return backend.cast(times(block, coef) + level, result)
+
+
+def predict_each(
+    coef: Array, intercept: Array, anchor: Anchor | None, X: Matrix, entries: Array, layout: Layout
+) -> Array:
+    """Each row of X by its own entry of a model, or NaN where that is -1. `entries` is a column."""
+    backend = backend_of(coef)
+
+    def on_block(block: Matrix, own: Array) -> Array:
+        picked = tree_map(lambda stack: stack[own[:, 0], ...], (coef, intercept, anchor))
+        rows = block.dense()
+        rows = updated(rows, values=rows.values[:, None, :])
+        found = predict(*picked, rows, layout=layout, has_rows=False)
+        return backend.xp.where(own < 0, math.nan, found if layout.target_axis else found[:, None])
+
+    rows = max(1, backend.block_bytes // (16 * (math.prod(coef.shape[1:]) + 1)))
+    return layout.per_row(backend.map_rows(on_block, [X, entries], rows))
+
+
+@kernel
+def residuals(rows: Rows, line: Line, anchor: Anchor | None, effects: Array | None) -> Array:
+    """(..., n, k). X and y are both measured from the anchor, in the widest float."""
+    backend = rows.backend
+    x, y, offset = from_anchor(line, anchor, backend.wide)
+    coef = backend.cast(line[0], backend.wide)
+    found = rows.map(
+        lambda block: block.y - offset - block.times(coef), (x, y), rows.blocking(tall=False)
+    )
+    single = rows.single and line[0].dtype == backend.xp.float32
+    return backend.cast(
+        found if effects is None else found - effects,
+        backend.xp.float32 if single else backend.wide,
+    )

@@ -15,11 +15,13 @@ import numpy as np
 
 from .._backends import NUMPY, updated
 from .._compress.compressed import Compressed
-from .._inputs.layout import Feature, Layout, scalar_if_0d
+from .._inputs.layout import Feature, Formula, Layout, scalar_if_0d
+from .._inputs.options import require_flag
 from .anchor import Anchor
 from .effects import Absorbed, Category
 from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
+from .origin import Origin
 
 VERSION = 2
 """Version 2 only added entries, so a file of version 1 is read as it is."""
@@ -96,12 +98,15 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
+def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearModel | Compressed:
     """Read what `save` wrote, in this release or an earlier one.
 
     Parameters
     ----------
     path : str or path
+    trust_formula : bool, default False
+        A formula is Python code, so a model evaluates its own on a frame only if this is true. All
+        else in the file works either way.
 
     Returns
     -------
@@ -128,6 +133,8 @@ def load(path: str | os.PathLike[str]) -> LinearModel | Compressed:
                 if header["version"] <= VERSION:
                     _require_whole(file, stored, header)
                     values = {name: scalar_if_0d(stored[name]) for name in stored.files}
+                    if formula := header["layout"].get("formula"):
+                        formula["trusted"] = require_flag(trust_formula, "trust_formula")
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
@@ -207,7 +214,10 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
         header["absorbed"] = model._evidence.absorbed
     header["categories"] = [{"name": c.name, "in_frame": c.in_frame} for c in model._categories]
     for i, (category, effects) in enumerate(zip(model._categories, model._effects, strict=True)):
-        values |= {f"effects.{i}.labels": _plain_labels(category), f"effects.{i}.values": effects}
+        values |= {
+            f"effects.{i}.labels": _plain_labels(category.name, category.labels),
+            f"effects.{i}.values": effects,
+        }
     header |= {"kind": "model", "loss": type(model.loss).__name__.lower()}
     header |= {name: getattr(model, f"_{name}") for name in _SETTINGS}
     values |= {name: getattr(model, name) for name in _MODEL}
@@ -215,6 +225,13 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
         "penalty_weights": model.penalty_weights,
         "bounds": model.bounds and np.stack(model.bounds),
     }
+    values["dropped"] = model._dropped
+    if (origin := model._origin) is not None:
+        header["origin"] = {"unit": origin.unit, "names": origin.names}
+        values |= {
+            f"origin.{i}": _plain_labels(*each)
+            for i, each in enumerate(zip(origin.names, origin.labels, strict=True))
+        }
     values |= {f"loss.{name}": value for name, value in vars(model.loss).items()}
     if (anchor := model._anchor) is not None:
         values |= dict(
@@ -225,16 +242,14 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     return header, values
 
 
-def _plain_labels(category: Category) -> np.ndarray:
-    labels = category.labels
-    if labels.dtype == object:
-        labels = np.array(
-            labels.tolist(), "datetime64[us]" if hasattr(labels[0], "isoformat") else None
-        )
-    if labels.dtype == object or labels.ndim != 1:
+def _plain_labels(name: object, given: np.ndarray) -> np.ndarray:
+    labels, first = given, given.flat[0]
+    if given.dtype == object:
+        labels = np.array(given.tolist(), "datetime64[us]" if hasattr(first, "isoformat") else None)
+    if labels.dtype == object or labels.shape != given.shape:
         raise TypeError(
-            f"Cannot save the labels of {category.name!r}, such as {category.labels[0]!r}. Convert "
-            "them to text, numbers or dates, and fit again."
+            f"Cannot save the labels of {name!r}, such as {first!r}. Convert them to text, numbers "
+            "or dates, and fit again."
         )
     return labels
 
@@ -256,6 +271,10 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields["_effects"] = tuple(values[f"effects.{i}.values"] for i, _ in stored)
     shapes = [(*coef.shape[:-2], len(c.labels), coef.shape[-1]) for c in fields["_categories"]]
     _require_shapes(values, {f"effects.{i}.values": shape for i, shape in enumerate(shapes)})
+    fields["_dropped"] = values.get("dropped")
+    if origin := header.get("origin"):
+        labels = tuple(np.asarray(values[f"origin.{i}"]) for i in range(len(origin["names"])))
+        fields["_origin"] = Origin(origin["unit"], _tuples(origin["names"]), labels)
     loss = _LOSSES[header["loss"]]()
     fields["_loss"] = updated(loss, **{name: values[f"loss.{name}"] for name in vars(loss)})
     if "history.n_epochs" in values or "history.loss" in values:
@@ -301,10 +320,26 @@ def _tuples(value: Any) -> Any:
 
 
 def _read_layout(stored: dict[str, Any]) -> Layout:
-    features = stored["features"] and tuple(
-        Feature(_tuples(f["name"]), _tuples(f["levels"]), f["has_reference"])
-        for f in stored["features"]
+    features = (
+        None
+        if stored["features"] is None
+        else tuple(
+            Feature(_tuples(f["name"]), _tuples(f["levels"]), f["has_reference"])
+            for f in stored["features"]
+        )
+    )
+    given = stored.get("formula")
+    formula = given and Formula(
+        given["text"],
+        given["learnt"],
+        given["intercept"],
+        tuple(given["absorbed"]),
+        given["trusted"],
     )
     return Layout(
-        stored["feature_axis"], stored["target_axis"], features, _tuples(stored["target_names"])
+        stored["feature_axis"],
+        stored["target_axis"],
+        features,
+        _tuples(stored["target_names"]),
+        formula,
     )

@@ -68,7 +68,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = QUANTILE
     elif isinstance(data, Rows) and isinstance(data.X, Sparse) and is_too_wide(data, objective):
         route = ITERATIVE
-    elif kinked:
+    elif kinked and p:
         route = LASSO
     elif (
         rows

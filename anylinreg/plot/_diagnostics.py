@@ -16,7 +16,9 @@ from .._model.model import LinearModel
 from ._canvas import GREY, dots, labelled_axes, one_column, single
 
 
-def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
+def residuals(
+    model: LinearModel, X: ArrayLike, y: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw the residuals against the predictions. A good fit shows a level band with no pattern.
 
     Parameters
@@ -25,8 +27,8 @@ def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = 
         Any model of one target.
     X : array_like of shape (n, p) or (n,)
         The features, of training rows or of new ones.
-    y : array_like of shape (n,)
-        The target.
+    y : array_like of shape (n,), optional
+        The target. A model of a formula finds it in the frame.
     ax : Axes, optional
         See `anylinreg.plot`.
 
@@ -47,7 +49,7 @@ def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = 
     """
     prediction = single(model.predict(X), 1)
     ax = labelled_axes(ax, "prediction", "residual")
-    dots(ax, prediction, one_column(y, "y") - prediction)
+    dots(ax, prediction, _errors(model, X, y))
     ax.axhline(0, color=GREY, linewidth=1)
     return ax
 
@@ -55,7 +57,7 @@ def residuals(model: LinearModel, X: ArrayLike, y: ArrayLike, ax: Axes | None = 
 def qq(
     model: LinearModel,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -70,8 +72,8 @@ def qq(
         An unpenalised least-squares fit.
     X : array_like of shape (n, p) or (n,)
         The features that it was fitted on.
-    y : array_like of shape (n,)
-        The target that it was fitted on.
+    y : array_like of shape (n,), optional
+        The target that it was fitted on. A model of a formula finds it in the frame.
     weights : array_like of shape (n,), optional
         The sample weights of the fit, if it had any.
     ax : Axes, optional
@@ -107,7 +109,7 @@ def qq(
 def leverage(
     model: LinearModel,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -122,8 +124,8 @@ def leverage(
         An unpenalised least-squares fit.
     X : array_like of shape (n, p) or (n,)
         The features that it was fitted on.
-    y : array_like of shape (n,)
-        The target that it was fitted on.
+    y : array_like of shape (n,), optional
+        The target that it was fitted on. A model of a formula finds it in the frame.
     weights : array_like of shape (n,), optional
         The sample weights of the fit, if it had any.
     ax : Axes, optional
@@ -178,7 +180,7 @@ def leverage(
 def diagnostics(
     model: LinearModel,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     axes: Sequence[Axes] | np.ndarray | None = None,
 ) -> Sequence[Axes] | np.ndarray:
@@ -190,8 +192,8 @@ def diagnostics(
         An unpenalised least-squares fit.
     X : array_like of shape (n, p) or (n,)
         The features that it was fitted on.
-    y : array_like of shape (n,)
-        The target that it was fitted on.
+    y : array_like of shape (n,), optional
+        The target that it was fitted on. A model of a formula finds it in the frame.
     weights : array_like of shape (n,), optional
         The sample weights of the fit, if it had any.
     axes : sequence of three Axes, optional
@@ -224,10 +226,16 @@ def diagnostics(
     return axes
 
 
+def _errors(model: LinearModel, X: Any, y: Any) -> np.ndarray:
+    if y is None:
+        return single(model.residuals(X), 1)
+    return one_column(y, "y") - single(model.predict(X), 1)
+
+
 def _influence(model: LinearModel, X: Any, y: Any, weights: Any) -> tuple[np.ndarray, ...]:
     """The leverage, studentised residual and number of each row that has them."""
     result = infer(model, X, y, weights)
     hat, cooks = single(result.leverage, 1), single(result.cooks, 1)
     rows = np.flatnonzero((hat > 0) & np.isfinite(cooks))
-    sign = np.sign(one_column(y, "y") - single(model.predict(X), 1))[rows]
+    sign = np.sign(_errors(model, X, y))[rows]
     return hat[rows], sign * np.sqrt(cooks[rows] * hat.sum() * (1 - hat[rows]) / hat[rows]), rows

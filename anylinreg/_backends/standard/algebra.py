@@ -65,8 +65,8 @@ class Algebra(Arrays):
     def column_norms(self, matrix: Array) -> Array:
         """The Euclidean norm of each column, as a row, even where squares would overflow."""
         xp = self.xp
-        if matrix.shape[-2] == 1:
-            return xp.abs(matrix)
+        if matrix.shape[-2] <= 1:
+            return xp.sum(xp.abs(matrix), axis=-2, keepdims=True)
         largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
         scaled = matrix / self.safe_divisor(largest)
         return largest * xp.sqrt(self.column_dots(scaled, scaled))

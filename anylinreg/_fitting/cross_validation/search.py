@@ -146,6 +146,7 @@ def fit_cv(
         share=True,
         iterative=True,
     )
+    request.require_features("fit_cv")
     rows = request.require_rows("fit_cv")
     request.require_values("fit_cv")
     backend, n = rows.backend, rows.sizes[0]

@@ -60,7 +60,7 @@ def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any
                 np.empty((n, 1)),
                 None if rows.batch else rows.backend.to_host(y if is_array(y) else rows.y.values),
             )
-        folds = folds.split(X, y)
+        folds = folds.split(*((y, None) if isinstance(X, str) else (X, y)))
     folds = list(folds) if isinstance(folds, Iterator) else folds
     if isinstance(folds, list | tuple) and all(map(_is_pair, folds)):
         return _from_pairs([_read_pair(i, pair, n) for i, pair in enumerate(folds)], n)

@@ -24,7 +24,7 @@ from .inverse import Inverse, invert
 from .ridge import Found, RidgeBasis, by_band
 
 
-class Factor(Record):
+class KnownHessian(Record):
     """What a fit knows of H, for each problem."""
 
     ridge: RidgeBasis
@@ -60,9 +60,9 @@ class _Adjoint(Record):
     metric: Array
 
 
-def hessian_of(inverse: Inverse) -> Factor:
+def hessian_of(inverse: Inverse) -> KnownHessian:
     ridge = updated(inverse.ridge, basis=inverse.explicit_basis(), rotated=None)
-    return Factor(ridge, inverse.penalty.metric, inverse.rank, inverse.error)
+    return KnownHessian(ridge, inverse.penalty.metric, inverse.rank, inverse.error)
 
 
 def exact_gradient(
@@ -72,7 +72,7 @@ def exact_gradient(
     (rows, objective), pull = args, (cotangent.coef, cotangent.intercept)
     centred = _centre(rows, solution.anchor, intercept=objective.intercept)
     solve = partial(_adjoint, centred, solution.anchor.x[0], pull, single=rows.single)
-    if isinstance(solution.hessian, Factor):
+    if isinstance(solution.hessian, KnownHessian):
         adjoint = solve(objective, solution.hessian)
     else:
         (adjoint,), () = by_band(partial(_factor_anew, solve, compress_strictly(rows)), objective)
@@ -106,7 +106,7 @@ def _adjoint(
     x_mean: Array,
     cotangent: Line,
     objective: Objective,
-    hessian: Factor,
+    hessian: KnownHessian,
     *,
     single: bool,
 ) -> _Adjoint:
@@ -132,19 +132,21 @@ def _times(rows: _Centred, penalty: Penalty, coef: Array) -> Array:
     return rows.curve(coef) if penalty.l2 is None else rows.curve(coef) + penalty.ridge(coef)
 
 
-def _solve(hessian: Factor, penalty: Penalty, sides: Array) -> Array:
+def _solve(hessian: KnownHessian, penalty: Penalty, sides: Array) -> Array:
     ridge = hessian.ridge
     return ridge.basis @ ridge.shrunk(ridge.basis.mT @ sides, penalty.l2)
 
 
-def _refine(rows: _Centred, hessian: Factor, penalty: Penalty, pull: Array, at: Pair) -> Pair:
+def _refine(rows: _Centred, hessian: KnownHessian, penalty: Penalty, pull: Array, at: Pair) -> Pair:
     seen, error = at
     return seen + _solve(
         hessian, penalty, pull - _times(rows, penalty, seen)
     ), error * hessian.error
 
 
-def _idle(rows: _Centred, hessian: Factor, penalty: Penalty, rest: Array, zero: Array) -> Array:
+def _idle(
+    rows: _Centred, hessian: KnownHessian, penalty: Penalty, rest: Array, zero: Array
+) -> Array:
     """H⁻¹ of the `rest` of the pull, which only the penalty answers."""
     xp, idle = rows.backend.xp, zero + math.nan
     if penalty.l2 is not None:

@@ -1,0 +1,195 @@
+"""The tables of X and y that a formula makes of a frame. Categories stay codes, and their
+interactions are sparse, so no dummy is formed."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._errors import counted
+from ..._matrix.frame import SparseColumn
+from ..categories import with_levels
+from ..frames import Column, Table, column_names_of, pandas_index, wrapped
+from ..layout import Formula
+from ..nonfinite import FILL_OR_DROP, row_name
+from .factors import evaluate, nulls_of, read_variables
+from .learnt import as_json, from_json
+from .parsing import Factor, Parsed, parse
+
+
+class Design(NamedTuple):
+    X: Table
+    y: Table | None
+    formula: Formula
+
+
+def read_formula(
+    formula: str | Formula,
+    frame: Any,
+    counts: np.ndarray | None,
+    drop: bool,
+    *,
+    targets: bool = True,
+    reserved: Sequence[Hashable] = (),
+) -> Design:
+    """Text is fitted to the frame, and a `Formula` reuses what it learnt.
+
+    Only the rows that `counts` flags are read. A dot does not stand for the `reserved` columns.
+    """
+    columns = column_names_of(frame)
+    if not columns:
+        raise TypeError(
+            'A formula takes a pandas, Polars or Arrow frame in memory, as in fit("y ~ x", frame); '
+            f"got {type(frame).__name__}."
+        )
+    if isinstance(formula, str):
+        dotted = [
+            name
+            for name in columns
+            if isinstance(name, str) and name not in reserved and "." in formula
+        ]
+        text, learnt = formula, {"transforms": {}, "levels": {}, "columns": dotted}
+    elif formula.trusted:
+        text, learnt = formula.text, from_json(formula.learnt)
+    else:
+        raise ValueError(
+            f"The formula {formula.text!r} came from a file, and running it runs Python code. "
+            "If you trust it, load the file with trust_formula=True."
+        )
+    parsed = parse(text, learnt["columns"])
+    terms = parsed.features + parsed.targets * targets
+    factors, index = list(dict.fromkeys(itertools.chain(*terms))), pandas_index(frame)
+    labels = [Factor(name, False) for name in parsed.absorbed if drop and targets]
+    variables = read_variables(frame, factors + labels)
+    rows = _complete_rows(variables, len(wrapped(frame)), counts, drop, index)
+
+    values = {factor: evaluate(factor, variables, rows, learnt, index) for factor in factors}
+    for factor, (column, *_) in values.items():
+        if not isinstance(formula, str) and (column.levels is None) == (
+            factor.text in learnt["levels"]
+        ):
+            raise TypeError(
+                f"{factor.text!r} was {'numeric' if column.levels else 'categorical'} in the "
+                "fit, and is not now. Convert it."
+            )
+        if column.levels is not None:
+            levels = learnt["levels"].setdefault(
+                factor.text, _levels_in(column, rows, isinstance(formula, str))
+            )
+            values[factor] = [with_levels(column, tuple(levels), rows)]
+
+    X = Table(_features(parsed, values, len(rows)), False, index, len(rows))
+    y = [
+        _product(each, len(rows))
+        for term in parsed.targets * targets
+        for each in itertools.product(*map(values.__getitem__, term))
+    ]
+    if isinstance(formula, str):
+        formula = Formula(text, as_json(learnt), parsed.intercept, parsed.absorbed)
+    return Design(
+        X,
+        Table([_blanked(column, rows) for column in y], len(y) == 1, index) if y else None,
+        formula,
+    )
+
+
+def _complete_rows(
+    variables: dict[str, Column], n: int, counts: np.ndarray | None, drop: bool, index: Any
+) -> np.ndarray:
+    rows = np.ones(n, bool) if counts is None or counts.shape != (n,) else counts.copy()
+    for name, column in variables.items():
+        null = nulls_of(column) & rows
+        if null.any() and not drop:
+            where = f"{counted(null.sum(), 'row')}, first at {row_name(int(null.argmax()), index)}"
+            raise ValueError(f"The frame has NaN in column {name!r} ({where}). {FILL_OR_DROP}")
+        rows &= ~null
+    return rows
+
+
+def _blanked(column: Column, rows: np.ndarray) -> Column:
+    """So that a row which lacks only a label is dropped like any other."""
+    if rows.all() or column.levels is not None:
+        return column
+    return column._replace(values=np.where(rows, column.values, math.nan))
+
+
+def _levels_in(column: Column, rows: np.ndarray, fitting: bool) -> list[Any]:
+    seen = np.bincount(column.values[rows] + 1)[1:] if fitting else []
+    return [(column.levels or ())[i] for i in np.flatnonzero(seen)]
+
+
+def _features(parsed: Parsed, values: dict[Factor, list[Column]], n: int) -> list[Column]:
+    """Each term adds what the earlier ones do not span."""
+    spanned, columns = (
+        {(frozenset[Factor](), frozenset[Factor]())} if parsed.intercept else set(),
+        [],
+    )
+    for term in parsed.features:
+        categories = [factor for factor in term if values[factor][0].levels is not None]
+        numbers = frozenset(term) - set(categories)
+        subsets = (
+            frozenset(s)
+            for size in range(len(categories) + 1)
+            for s in itertools.combinations(categories, size)
+        )
+        new = [subset for subset in subsets if (numbers, subset) not in spanned]
+        spanned |= {(numbers, subset) for subset in new}
+        if categories and not term[1:]:  # coded as the column of any frame is
+            columns += values[term[0]]
+            continue
+        for coding in _merged([dict.fromkeys(subset, 1) for subset in new]):
+            choices = (
+                values[f]
+                if f in numbers
+                else [
+                    (values[f][0], code)
+                    for code in range(coding[f], len(values[f][0].levels or ()))
+                ]
+                for f in term
+                if f in numbers or f in coding
+            )
+            columns += [_product(each, n) for each in itertools.product(*choices)]
+    return columns
+
+
+def _merged(codings: list[dict[Factor, int]]) -> list[dict[Factor, int]]:
+    """Each says from which level on its categories have dummies. A coding without a category, and
+    the same with all but its reference, make one with all its levels."""
+    for short, long in itertools.permutations(codings, 2):
+        extra = long.keys() - short.keys()
+        if len(extra) == 1 and short.items() < long.items() and long[factor := extra.pop()] == 1:
+            return _merged(
+                [
+                    long | {factor: 0} if each is long else each
+                    for each in codings
+                    if each is not short
+                ]
+            )
+    return codings
+
+
+def _product(parts: Sequence[Any], n: int) -> Column:
+    """Of columns of numbers, and of dummies, which are each a category and a code."""
+    numbers = [part for part in parts if isinstance(part, Column)]
+    dummies = [part for part in parts if not isinstance(part, Column)]
+    if len(numbers) == len(parts) == 1:
+        return numbers[0]
+    name = ":".join(
+        str(p.name) if isinstance(p, Column) else f"{p[0].name}[{p[0].levels[p[1]]}]" for p in parts
+    )
+    if not dummies:
+        return Column(
+            name, math.prod((np.asarray(part.values, float) for part in numbers), start=np.ones(n))
+        )
+    null = functools.reduce(operator.or_, (column.values < 0 for column, _ in dummies))
+    rows = np.flatnonzero(
+        functools.reduce(operator.and_, (column.values == code for column, code in dummies)) | null
+    )
+    values = math.prod(
+        (part.values[rows] for part in numbers), start=np.where(null[rows], math.nan, 1.0)
+    )
+    return Column(name, SparseColumn(rows, values, n))
