@@ -2,17 +2,74 @@
 
 import html
 import itertools
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import backend_of
 from .._errors import counted
-from .._model.display import label, text_table
+from .._model.display import html_table, in_notebook, label, origin_labels, p_value, text_table
+from .caveats import why_nan
 
-_MOST_TABLES = 6
-_FORMATS = ".6g", ".4g", ".2f", ".3g", ".5g", ".5g"
+_MOST_TABLES, _MOST_LINES, _FIRST_DUMMIES = 6, 40, 3
+_FIGURES = "sigma", "r2", "adj_r2", "within_r2", "f", "f_p", "aic", "bic"
+
+
+class Fit(NamedTuple):
+    """One target of one problem, on the host."""
+
+    inference: Any
+    at: tuple[int, ...]
+    """The problem, and then the target."""
+    columns: dict[str, np.ndarray]
+    figures: dict[str, Any]
+    """Those that it has: none is NaN."""
+
+    def entry(self, values: Any) -> float:
+        """This problem's entry of a (..., 1, 1) array."""
+        return np.broadcast_to(values, self.inference._params.shape).mT[self.at][0]
+
+    @property
+    def target(self) -> str:
+        layout, k = self.inference._model._layout, self.inference._params.shape[-1]
+        return label(layout.target_labels(k)[self.at[-1]])
+
+    @property
+    def place(self) -> list[str]:
+        """Which group, window or problem it is."""
+        origin, problem = self.inference._model._origin, self.at[:-1]
+        axes = origin.labels[0].ndim if origin else 0
+        rest = [f"problem {', '.join(map(str, problem[axes:]))}"] if problem[axes:] else []
+        return origin_labels(origin, problem[:axes]) + rest
+
+    @property
+    def is_centred(self) -> bool:
+        whitening = self.inference._whitening
+        return bool(whitening.absorbed or self.entry(whitening.has_constant))
+
+
+def fits_of(inference: Any) -> Iterator[Fit]:
+    arrays, backend = _arrays(inference), backend_of(inference.params)
+    shape = arrays["params"].shape[:-1]
+    figures = {
+        name: backend.to_host(values).reshape(shape)
+        for name in _FIGURES
+        if (values := getattr(inference, name)) is not None
+    }
+    for at in np.ndindex(shape):
+        known = {name: values[at] for name, values in figures.items() if not np.isnan(values[at])}
+        yield Fit(inference, at, {name: values[at] for name, values in arrays.items()}, known)
+
+
+def clusters_of(inference: Any) -> str:
+    """Such as "firm (50 clusters)". It is empty without clusters."""
+    sets = [
+        f"{count:,} clusters" if name is None else f"{label(name)} ({count:,} clusters)"
+        for name, count in inference._errors.clusters
+    ]
+    return " and ".join(sets)
 
 
 def _arrays(inference: Any) -> dict[str, np.ndarray]:
@@ -27,77 +84,130 @@ def _arrays(inference: Any) -> dict[str, np.ndarray]:
 
 def as_columns(inference: Any) -> dict[str, Any]:
     model, arrays = inference._model, _arrays(inference)
-    shape = arrays["params"].shape
+    shape, origin = arrays["params"].shape, model._origin
     *problems, target, parameter = np.indices(shape).reshape(len(shape), -1)
-    labels = ["problem"] if len(problems) == 1 else [f"problem_{i}" for i in range(len(problems))]
-    columns: dict[str, Any] = dict(zip(labels, problems, strict=True))
+    axes = origin.labels[0].ndim if origin else 0
+    rest = problems[axes:]
+    labels = ["problem"] if len(rest) == 1 else [f"problem_{i}" for i in range(len(rest))]
+    columns: dict[str, Any] = dict(zip(labels, rest, strict=True))
     if model._layout.target_axis:
-        names = model._layout.target_labels(target.max() + 1)
+        names = model._layout.target_labels(shape[-2])
         columns["target"] = [str(names[j]) for j in target]
     columns["name"] = [str(inference.names[j]) for j in parameter]
-    return columns | {name: values.ravel() for name, values in arrays.items()}
+    columns |= {name: values.ravel() for name, values in arrays.items()}
+    leading: dict[str, Any] = {}
+    for name, values in zip(origin.names, origin.labels, strict=True) if origin else ():
+        key = origin.unit if name is None else str(name)
+        while key in columns or key in leading:  # times are often called t
+            key = f"{origin.unit}_{key}"
+        leading[key] = _for_frames(np.repeat(values, math.prod(shape[axes:])))
+    return leading | columns
 
 
-def _tables(inference: Any) -> Iterator[tuple[str, list[list[str]], str]]:
-    """A title, the cells and a footer, for each problem and target."""
-    model, arrays = inference._model, _arrays(inference)
-    backend, shape = backend_of(model.coef), arrays["params"].shape[:-1]
-    figures = {
-        name: backend.to_host(getattr(inference, name)).reshape(shape)
-        for name in ("sigma", "r2", "adj_r2", "f", "f_p", "aic", "bic")
-    }
-    targets, tail = model._layout.target_labels(shape[-1]), 50 * (1 - inference.level)
-    for at in np.ndindex(shape):
-        problem, whitening = at[:-1], inference._whitening
-        n, df = int(whitening.counted[problem].item()), int(whitening.df_resid[problem].item())
-        place = f", problem {', '.join(map(str, problem))}" if problem else ""
-        subject = label(targets[at[-1]]) + place
-        title = f"Least squares of {subject}: {n:,} rows, {inference.cov} errors"
-        cells = [["", "estimate", "stderr", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%"]]
-        columns = [column[at] for column in arrays.values()]
-        for name, *values in zip(inference.names, *columns, strict=True):
-            cells.append([label(name), *map(format, values, _FORMATS)])
-        footer = (
-            "sigma {sigma:.4g} on {df:,} degrees of freedom, "
-            "{kind}R² {r2:.4f}, adjusted {adj_r2:.4f}\n"
-            "F {f:.4g} (p {f_p:.3g}), AIC {aic:.1f}, BIC {bic:.1f}"
-        ).format(
-            df=df,
-            kind=""
-            if whitening.has_constant[problem].item() or whitening.absorbed
-            else "uncentred ",
-            **{name: float(values[at]) for name, values in figures.items()},
+def _for_frames(labels: np.ndarray) -> Any:
+    """Polars takes neither arrays of objects nor times in whole seconds."""
+    if labels.dtype.kind == "M":
+        return labels.astype(np.promote_types(labels.dtype, "datetime64[ms]"))
+    return labels.tolist() if labels.dtype.kind in "OUT" else labels
+
+
+def _title(fit: Fit) -> str:
+    inference, model = fit.inference, fit.inference._model
+    n = fit.entry(inference._whitening.counted)
+    rows = "1 row" if n == 1 else f"{n:,.0f} rows"
+    if model._dropped is not None:
+        dropped = fit.entry(backend_of(model.coef).to_host(model._dropped)[..., None, None])
+        rows += f" ({dropped:,.0f} dropped)" if dropped else ""
+    clusters = clusters_of(inference)
+    errors = f"errors clustered by {clusters}" if clusters else f"{inference.cov} errors"
+    return f"{inference._errors.method} of {', '.join([fit.target, *fit.place])}: {rows}, {errors}"
+
+
+def _runs(inference: Any) -> list[tuple[range, int]]:
+    """The parameters to show, each run with the number that are left out after it."""
+    size, features = len(inference.names), inference._model._layout.features or ()
+    if size <= _MOST_LINES:
+        return [(range(size), 0)]
+    runs, start, stop = [], 0, int(inference._whitening.intercept)
+    for count in (len(feature.names) for feature in features):
+        stop += count
+        if count > 2 * _FIRST_DUMMIES:
+            runs.append((range(start, stop - count + _FIRST_DUMMIES), count - _FIRST_DUMMIES))
+            start = stop
+    runs.append((range(start, size), 0))
+    room = _MOST_LINES
+    for i, (run, _) in enumerate(runs):
+        if len(run) > room:
+            return [*runs[:i], (run[:room], size - run[room])]
+        room -= len(run)
+    return runs
+
+
+def _cells(fit: Fit) -> list[list[str]]:
+    tail = 50 * (1 - fit.inference.level)
+    cells = [["", "estimate", "stderr", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%"]]
+    for run, hidden in _runs(fit.inference):
+        for i in run:
+            estimate, stderr, t, p, low, high = (column[i] for column in fit.columns.values())
+            values = f"{estimate:.6g}", f"{stderr:.4g}", f"{t:.2f}", p_value(p)
+            cells.append([label(fit.inference.names[i]), *values, f"{low:.5g}", f"{high:.5g}"])
+        if hidden:
+            cells.append([f"... {hidden:,} more", *[""] * 6])
+    return cells
+
+
+def _footer(fit: Fit) -> str:
+    inference, figures, whitening = fit.inference, fit.figures, fit.inference._whitening
+    df_resid, df = fit.entry(whitening.df_resid), fit.entry(inference._errors.df)
+
+    def line(**templates: str) -> str:
+        return ", ".join(text.format(figures[k]) for k, text in templates.items() if k in figures)
+
+    lines = [
+        line(
+            sigma=f"sigma {{:.4g}} on {df_resid:,.0f} degrees of freedom",
+            r2="R² {:.4f}" if fit.is_centred else "uncentred R² {:.4f}",
+            adj_r2="adjusted {:.4f}",
+        ),
+        line(
+            f=f"F {{:.4g}} (p {p_value(figures.get('f_p', np.nan))})",
+            aic="AIC {:.1f}",
+            bic="BIC {:.1f}",
+        ),
+    ]
+    if df > 0 and (df != df_resid or "sigma" not in figures):
+        lines.append(f"tests and intervals use {df:,.0f} degrees of freedom")
+    if whitening.absorbed:
+        absorbed = ", ".join(
+            f"{label(c.name)} ({len(c.labels):,} levels)" for c in inference._model._categories
         )
-        if whitening.absorbed:
-            within = backend.to_host(inference.within_r2).reshape(shape)[at]
-            absorbed = ", ".join(
-                f"{label(c.name)} ({len(c.labels):,} levels)" for c in model._categories
-            )
-            singletons = counted(whitening.absorbed.singletons, "singleton")
-            footer += f"\nwithin R² {within:.4f}; absorbed {absorbed}; {singletons} left out"
-        yield title, cells, footer
+        singletons = counted(whitening.absorbed.singletons, "singleton")
+        within = line(within_r2="within R² {:.4f}; ")
+        lines.append(f"{within}absorbed {absorbed}; {singletons} left out")
+    if any(hidden for _, hidden in _runs(inference)):
+        lines.append(f"to_dict() has all {len(inference.names):,} parameters")
+    return "\n".join(filter(None, lines + why_nan(inference, fit.at, "f" not in figures)))
+
+
+def _first(inference: Any) -> Iterator[Fit]:
+    return itertools.islice(fits_of(inference), _MOST_TABLES)
 
 
 def _more(inference: Any) -> list[str]:
-    count = int(np.prod(inference.sigma.shape))
+    count = inference._params.size // len(inference.names)
     return [f"... and {count - _MOST_TABLES} more tables: see to_dict()"] * (count > _MOST_TABLES)
 
 
 def as_text(inference: Any) -> str:
-    tables = itertools.islice(_tables(inference), _MOST_TABLES)
-    parts = [f"{title}\n{text_table(cells)}\n{footer}" for title, cells, footer in tables]
+    parts = [
+        f"{_title(fit)}\n{text_table(_cells(fit))}\n{_footer(fit)}" for fit in _first(inference)
+    ]
     return "\n\n".join(parts + _more(inference))
 
 
 def as_html(inference: Any) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
     parts = [
-        f"<table><caption>{html.escape(title)}</caption><thead>{row(header, 'th')}</thead>"
-        f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
-        f"<pre>{html.escape(footer)}</pre>"
-        for title, (header, *body), footer in itertools.islice(_tables(inference), _MOST_TABLES)
+        f"{html_table(_title(fit), _cells(fit))}<pre>{html.escape(_footer(fit))}</pre>"
+        for fit in _first(inference)
     ]
-    # The classes keep a notebook from typesetting a name with dollar signs in it.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts + _more(inference))}</div>'
+    return in_notebook("".join(parts + _more(inference)))
