@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,26 +11,38 @@ import numpy as np
 from .._backends import NUMPY, Array, ArrayLike, backend_of, tree_map
 from .._errors import listed
 from .._inputs.arrays import as_array
-from .._inputs.layout import scalar_if_0d
+from .._inputs.layout import per_problem, scalar_if_0d
+from .._model.display import numbers, p_value
 from .._model.model import LinearModel
 from .errors import Errors
+from .hypotheses import WaldTest, read_hypothesis
 from .influence import Whitened, cooks_distance
+from .names import Meanings, is_name, meanings_of, positions
 from .sandwich import variances_along
 from .summary import as_columns, as_html, as_text
 from .whitening import Whitening, whiten
 
 
-class WaldTest(NamedTuple):
-    """A joint test that some coefficients are all zero."""
+class Parameter(NamedTuple):
+    """One parameter of an `Inference`, for each problem and target."""
 
-    f: Array
+    estimate: Array
+    stderr: Array
+    t: Array
     p: Array
-    df_num: int
-    df_den: Array
+    conf_int: Array
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter(estimate={numbers(self.estimate)}, stderr={numbers(self.stderr)}, "
+            f"t={numbers(self.t)}, p={numbers(self.p, p_value)}, conf_int={numbers(self.conf_int)})"
+        )
 
 
 class Inference:
     """How sure the parameters of a fit are: the result of `infer`. Print it for a table.
+
+    `result[name]` is one parameter, with its `estimate`, `stderr`, `t`, `p` and `conf_int`.
 
     Attributes
     ----------
@@ -57,6 +68,8 @@ class Inference:
     >>> result = alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8]))
     >>> print(result.names, result.params, result.stderr.round(3))
     ('intercept', 'x') [0.7 2.2] [0.794 0.424]
+    >>> print(result["x"].conf_int.round(2))
+    [0.37 4.03]
     """
 
     def __init__(
@@ -96,7 +109,7 @@ class Inference:
         def per_target(values: np.ndarray) -> Array:
             return self._out(layout.per_target(values + unsolved))
 
-        self.df_resid = backend.from_host(whitening.df_resid[..., 0, 0].astype(np.int64))[()]
+        self.df_resid = per_problem(backend.from_host(whitening.df_resid.astype(np.int64)))
         self.sigma = per_target(whitening.sigma)
         self.r2, self.adj_r2, self.aic, self.bic, within = map(
             per_target, whitening.fit_statistics()
@@ -120,68 +133,73 @@ class Inference:
             has_targets = self._model._layout.target_axis
             return self._out(covariance if has_targets else covariance[..., 0, :, :])
 
-    def test(self, names: Hashable | Iterable[Hashable]) -> WaldTest:
-        """Test that some parameters are all zero, by a Wald test with this covariance.
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        return meanings_of(self.names, self._model._layout, self._whitening.intercept)
+
+    def __getitem__(self, name: Hashable) -> Parameter:
+        if not is_name(name, self._meanings):
+            raise KeyError(f"No parameter is called {name!r}. Pick from {listed(self.names, 30)}.")
+        found = positions(name, self._meanings)
+        if len(found) != 1:
+            dummies = listed([self.names[i] for i in found])
+            raise KeyError(f"{name!r} has {len(found)} dummies. Pick one of [{dummies}].")
+        at = (..., found[0], *[slice(None)] * self._model._layout.target_axis)
+        columns = self.params, self.stderr, self.t, self.p
+        estimate, stderr, t, p = (scalar_if_0d(column[at]) for column in columns)
+        return Parameter(estimate, stderr, t, p, self.conf_int[(*at, slice(None))])
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.names)
+
+    def test(
+        self, names: Hashable | Iterable[Hashable] | ArrayLike, values: ArrayLike | None = None
+    ) -> WaldTest:
+        """Test a linear hypothesis about the parameters, by a Wald test with this covariance.
 
         Parameters
         ----------
-        names : name or list of names
-            From `names`. The name of a category stands for all its dummies.
+        names : name, str, list of those, or array of shape (m, q)
+            A name says that its parameter is zero, and that of a category that all its dummies
+            are. Other text holds equations, such as "wt = hp, qsec = 1", and needs formulaic.
+            With `values`, this is the matrix R of `R @ params = values`.
+        values : float or array of shape (m,), optional
 
         Returns
         -------
         WaldTest
-            With `f` and `p` for each problem and target, and `df_num` and `df_den`.
+            With `f` and `p` for each problem and target, and `df_num` and `df_den`. An equation
+            that the others imply does not count. `f` and `p` are NaN if the data do not identify
+            a parameter of the hypothesis.
 
         Raises
         ------
         ValueError, TypeError
-            If a name is unknown or ambiguous, or comes with a value.
+            If a name is unknown or ambiguous, or the equations are not linear or contradict
+            each other.
 
         Examples
         --------
         >>> X, y, _ = alr.data.simulate(100, coef=[2, 0, 0])
-        >>> print(alr.infer(alr.fit(X, y)).test(["x1", "x2"]).p > 0.05)
+        >>> result = alr.infer(alr.fit(X, y))
+        >>> print(result.test(["x1", "x2"]).p > 0.05, result.test("x0 = x1").p > 0.05)
+        True False
+        >>> print(result.test([[0, 1, 0, 0]], [2]).p > 0.05)
         True
         """
-        meanings: dict[Hashable, set[tuple[int, ...]]] = collections.defaultdict(set)
-        for i, name in enumerate(self.names):
-            meanings[name].add((i,))
-        start = int(self._whitening.intercept)
-        for feature in self._model._layout.features or ():
-            meanings[feature.name].add(tuple(range(start, start + len(feature.names))))
-            start += len(feature.names)
-        if hasattr(names, "items"):
-            raise TypeError(
-                f"test asks whether parameters are zero, so it takes names and no values; got "
-                f"{names!r}. For another value, see whether conf_int holds it."
-            )
-
-        def is_name(name: object) -> bool:
-            return isinstance(name, Hashable) and name in meanings
-
-        wanted: list[Any] = (
-            [names]
-            if is_name(names) or not np.iterable(names) or isinstance(names, str)
-            else list(names)
-        )
-        if not (wanted and all(map(is_name, wanted))):
-            raise ValueError(f"test takes names from {listed(list(meanings), 30)}; got {wanted}.")
-        if shared := [name for name in wanted if len(meanings[name]) > 1]:
-            raise ValueError(f"Several parameters are called {listed(shared)}. Rename the column.")
-        picks = sorted({i for name in wanted for group in meanings[name] for i in group})
+        R, q = read_hypothesis(names, values, self._meanings, len(self.names))
+        picks, count = np.flatnonzero(R.any(axis=0)), len(R)
+        R = R[:, picks]
         with np.errstate(all="ignore"):
-            usable = self._known[..., picks, :].all(axis=-2, keepdims=True) & (
-                self._whitening.n > 0
-            )
-            stand_in = np.eye(len(picks), len(self.names))
-            root = np.where(usable, self._whitening.root[..., picks, :], stand_in)
+            known = self._known[..., picks, :].all(axis=-2, keepdims=True)
+            usable = known & (self._whitening.n > 0)
+            stand_in = np.eye(count, len(self.names))
+            root = np.where(usable, R @ self._whitening.root[..., picks, :], stand_in)
             turn, upper = np.linalg.qr(root.mT)
-            whitened = NUMPY.invert_upper(upper).mT @ self._params[..., picks, :]
-            whitened = np.where(usable, whitened, np.nan)
-            f, p = self._wald(whitened, turn, len(picks))
-            f, p = (self._out(self._model._layout.per_target(values)) for values in (f, p))
-            return WaldTest(f, p, len(picks), self._out(self._df[..., 0, 0]))
+            whitened = NUMPY.invert_upper(upper).mT @ (R @ self._params[..., picks, :] - q)
+            f, p = self._wald(np.where(usable, whitened, np.nan), turn, count)
+            f, p = (self._out(self._model._layout.per_target(each)) for each in (f, p))
+            return WaldTest(f, p, count, self._out(self._df[..., 0, 0]))
 
     def interval(
         self,
@@ -250,7 +268,8 @@ class Inference:
         Returns
         -------
         dict of arrays or lists
-            With a row for each problem, target and parameter.
+            With a row for each problem, target and parameter. The first columns hold the labels
+            of groups, or the times of windows.
 
         Examples
         --------

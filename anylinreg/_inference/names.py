@@ -1,0 +1,54 @@
+"""Which parameters a name stands for."""
+
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import numpy as np
+
+from .._errors import listed
+from .._inputs.layout import Layout
+
+Meanings = dict[Hashable, set[tuple[int, ...]]]
+"""For each name, the positions of its parameters. An ambiguous name has several such groups."""
+
+
+def meanings_of(names: tuple[Hashable, ...], layout: Layout, intercept: bool) -> Meanings:
+    """The name of a category stands for all its dummies."""
+    meanings: Meanings = {}
+    for i, name in enumerate(names):
+        meanings.setdefault(name, set()).add((i,))
+    start = int(intercept)
+    for feature in layout.features or ():
+        stop = start + len(feature.names)
+        meanings.setdefault(feature.name, set()).add(tuple(range(start, stop)))
+        start = stop
+    return meanings
+
+
+def is_name(name: object, known: Collection[Hashable]) -> bool:
+    try:
+        return name in known
+    except TypeError:  # a list or an array
+        return False
+
+
+def as_list(names: Any, known: Collection[Hashable]) -> list[Any]:
+    """One name or several, as a list. A tuple may be either."""
+    if is_name(names, known) or isinstance(names, str) or not np.iterable(names):
+        return [names]
+    return names.tolist() if isinstance(names, np.ndarray) else list(names)
+
+
+def positions(name: Hashable, meanings: Meanings) -> tuple[int, ...]:
+    if len(meanings[name]) > 1:
+        raise ValueError(f"Several parameters are called {name!r}. Rename the column.")
+    return next(iter(meanings[name]))
+
+
+def read_keep(keep: Any, known: Collection[Hashable]) -> list[Hashable]:
+    """The names that `keep=` asks for."""
+    wanted = as_list(keep, known)
+    unknown = [name for name in wanted if not is_name(name, known)]
+    if unknown or not wanted:
+        raise ValueError(f"keep takes names from {listed(list(known), 30)}; got {unknown}.")
+    return wanted
