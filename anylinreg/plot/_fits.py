@@ -1,6 +1,7 @@
 """Pictures of a fit: its line, its bands and its coefficients."""
 
 import itertools
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from matplotlib.typing import ColorType
 
 from .._backends import ArrayLike
 from .._inference.inference import Inference
+from .._inference.names import positions, read_keep
 from .._model.display import label
 from .._model.model import LinearModel
 from ._canvas import (
@@ -148,8 +150,13 @@ def band(
     return ax
 
 
-def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
-    """Draw each coefficient with its confidence interval. The intercept is left out.
+def coefficients(
+    inference: Inference,
+    ax: Axes | None = None,
+    *,
+    keep: Hashable | Iterable[Hashable] | None = None,
+) -> Axes:
+    """Draw each coefficient with its confidence interval.
 
     Parameters
     ----------
@@ -157,6 +164,9 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
         The result of `infer`. Its `level` is the intervals' coverage.
     ax : Axes, optional
         See `anylinreg.plot`.
+    keep : name or list of names, optional
+        The parameters to draw, in this order. The name of a category stands for all its dummies.
+        By default, all but the intercept are drawn.
 
     Returns
     -------
@@ -166,16 +176,20 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
     Raises
     ------
     ValueError
-        If the model has several problems or targets.
+        If the model has several problems or targets, or lacks a name in `keep`.
 
     Examples
     --------
     >>> X, y, _ = alr.data.simulate(50, 3)
-    >>> ax = alr.plot.coefficients(alr.infer(alr.fit(X, y)))
+    >>> ax = alr.plot.coefficients(alr.infer(alr.fit(X, y)), keep=["x2", "x0"])
     """
-    skip = int(inference._whitening.intercept)
-    values = single(inference.params, 1)[skip:]
-    low, high = on_host(inference.conf_int).reshape(-1, 2)[skip:].T
+    rows = list(range(int(inference._whitening.intercept), len(inference.names)))
+    if keep is not None:
+        meanings = inference._meanings
+        kept = (i for name in read_keep(keep, meanings) for i in positions(name, meanings))
+        rows = list(dict.fromkeys(kept))
+    values = single(inference.params, 1)[rows]
+    low, high = on_host(inference.conf_int).reshape(-1, 2)[rows].T
     if ax is None:
         ax = plt.subplots(figsize=(6.4, 1.2 + 0.25 * len(values)), layout="constrained")[1]
     labelled_axes(ax, f"coefficient, with {100 * inference.level:.4g}% interval", "")
@@ -184,7 +198,7 @@ def coefficients(inference: Inference, ax: Axes | None = None) -> Axes:
     ax.axvline(0, color=GREY, linewidth=1)
     ax.hlines(places, low, high)
     ax.plot(values, places, "o", markersize=4)
-    ax.set_yticks(places, [label(name) for name in inference.names[skip:]], parse_math=False)
+    ax.set_yticks(places, [label(inference.names[i]) for i in rows], parse_math=False)
     return ax
 
 
