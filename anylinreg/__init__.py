@@ -13,8 +13,10 @@ from ._fitting.groups import fit_groups
 from ._fitting.path import fit_path
 from ._fitting.rolling import fit_rolling
 from ._fitting.sweep import Sweep, sweep_learning_rates
+from ._inference.anova import anova
 from ._inference.infer import infer
 from ._inference.inference import Inference
+from ._inference.table import table
 from ._model.losses import Huber, Loss, Quantile, Squared
 from ._model.metrics import mae, mse, r2, rmse
 from ._model.model import History, LinearModel
@@ -38,6 +40,7 @@ __all__ = [
     "RankWarning",
     "Squared",
     "Sweep",
+    "anova",
     "compress",
     "compress_stream",
     "data",
@@ -54,6 +57,7 @@ __all__ = [
     "rmse",
     "save",
     "sweep_learning_rates",
+    "table",
 ]
 
 

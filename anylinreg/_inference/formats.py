@@ -1,0 +1,117 @@
+"""`Table`: the cells of several fits as text, HTML, Markdown or LaTeX. Names stay text in each."""
+
+import html
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._model.display import in_notebook
+
+STARS = 0.05, 0.01, 0.001
+"""An estimate gets a star for each of these that its p-value is under."""
+
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    '"': r"\texttt{\char34}",
+    "²": r"\textsuperscript{2}",
+    # At the start of a row, these would be read as part of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+class Cell(NamedTuple):
+    text: str
+    stars: int = 0
+    is_number: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Fits side by side: the result of `table`. Print it, or show it in a notebook."""
+
+    _header: list[str]
+    _estimates: list[list[Cell]]
+    _facts: list[list[Cell]]
+
+    def to_markdown(self) -> str:
+        """The table in the Markdown of GitHub, Jupyter and Pandoc.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> line = alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8]))
+        >>> print(alr.table([line]).to_markdown().splitlines()[2])
+        | intercept |  0.7000   |
+        """
+        return "\n".join([*self._lines("pipe", _markdown), "", _key(_markdown)])
+
+    def to_latex(self) -> str:
+        """The table as a LaTeX `tabular`, which needs no package.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> line = alr.infer(alr.fit([0, 1, 2, 3], [1, 3, 4, 8]))
+        >>> alr.table([line]).to_latex().count("tabular")
+        2
+        """
+        *lines, rule, end = self._lines("latex_raw", _latex)
+        lines.insert(-len(self._facts), rule)
+        key = rf"\multicolumn{{{len(self._header)}}}{{l}}{{\footnotesize {_key(_latex)}}} \\"
+        return "\n".join([*lines, rule, key, end])
+
+    def __repr__(self) -> str:
+        lines = self._lines("simple", _text)
+        lines.insert(-len(self._facts), lines[1])
+        return "\n".join([*map(str.rstrip, lines), _key(_text)])
+
+    def _repr_html_(self) -> str:
+        lines = self._lines("html", _text)  # tabulate escapes this format itself
+        first_fact = -len(self._facts) - 2
+        lines[first_fact] = lines[first_fact].replace("<tr>", '<tr style="border-top: 1px solid">')
+        return in_notebook("\n".join([*lines, f"<p>{html.escape(_key(_text))}</p>"]))
+
+    def _lines(self, style: str, show: Callable[[Cell], str]) -> list[str]:
+        from tabulate import tabulate
+
+        return tabulate(
+            [list(map(show, row)) for row in self._estimates + self._facts],
+            [show(Cell(name)) for name in self._header],
+            tablefmt=style,
+            colalign=["left"] + ["center"] * (len(self._header) - 1),
+            disable_numparse=True,
+        ).split("\n")
+
+
+def _key(show: Callable[[Cell], str]) -> str:
+    levels = (show(Cell("", n)) + show(Cell(f" p < {p}")) for n, p in enumerate(STARS, 1))
+    return f"Standard errors in parentheses. {', '.join(levels)}"
+
+
+def _text(cell: Cell) -> str:
+    return cell.text + "*" * cell.stars
+
+
+def _markdown(cell: Cell) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$&~^@]", r"\\\g<0>", _text(cell))
+
+
+def _latex(cell: Cell) -> str:
+    text = "".join(_LATEX.get(c, c) for c in cell.text)
+    text = re.sub("^-", "$-$", text) if cell.is_number else re.sub("-(?=-)", "-{}", text)
+    return text + (f"$^{{{'*' * cell.stars}}}$" if cell.stars else "")
