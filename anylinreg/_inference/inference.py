@@ -117,11 +117,19 @@ class Inference:
         self.within_r2 = within if whitening.absorbed else None
         self.f, self.f_p = map(per_target, self._overall_test())
         self.vif = self._out(whitening.vif())
-        self.leverage = self.cooks = None
-        if rows is not None and whitening.absorbed is None:
-            dtype = model.coef.dtype
-            self.leverage = backend.cast(rows.leverage[..., 0], dtype)
-            self.cooks = backend.cast(layout.per_row(cooks_distance(rows, whitening)), dtype)
+        self._rows = rows if whitening.absorbed is None else None
+
+    @functools.cached_property
+    def leverage(self) -> Array | None:
+        """Of each row: (..., n)."""
+        rows, dtype = self._rows, self._model.coef.dtype
+        return rows and rows.backend.cast(rows.leverage[..., 0], dtype)
+
+    @functools.cached_property
+    def cooks(self) -> Array | None:
+        """Cook's distance of each row: (..., n), or (..., n, k)."""
+        rows, dtype, per_row = self._rows, self._model.coef.dtype, self._model._layout.per_row
+        return rows and rows.backend.cast(per_row(cooks_distance(rows, self._whitening)), dtype)
 
     @functools.cached_property
     def covariance(self) -> Array:
@@ -237,6 +245,11 @@ class Inference:
         if kind not in ("mean", "prediction"):
             raise ValueError(f'kind must be "mean" or "prediction"; got {kind!r}.')
         model, whitening = self._model, self._whitening
+        if kind == "prediction" and not model._loss._quadratic:
+            raise ValueError(
+                "A prediction interval needs the sigma of least squares. Fit a low and a high "
+                'Quantile instead, or pass kind="mean" to bound this line.'
+            )
         if whitening.absorbed:
             raise ValueError(
                 "An interval needs the errors of the absorbed effects, which are not estimated. "
