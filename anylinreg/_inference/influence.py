@@ -1,70 +1,98 @@
 """The rows of a fit in whitened coordinates, with their leverage and influence."""
 
+import dataclasses
+import functools
+import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of, epsilon, kernel, tree_map
+from .._backends import Array, Backend, backend_of, epsilon, kernel, tree_map
 from .._compress.totals import Line
 from .._errors import require_memory
-from .._inputs.nonfinite import raise_bad_values
-from .._inputs.problem import Problem
 from .._matrix.elementary import count_true
+from .._matrix.operator import pull
 from .._matrix.precision import Pair
 from .._matrix.rows import Arrays, Block, Rows
+from .sparse_rows import SparseRows, sparse_rows
 from .whitening import Whitening
 
 
-class Whitened(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Whitened:
     """The rows of a fit, on their own device."""
 
-    z: Array
+    z: Any
+    """(..., n, q): an array, or `SparseRows`."""
     residual: Array
     """(..., n, k), in units of the root mean square of the residuals."""
     share: Array
     """(..., n, 1): the weights, summing to 1."""
-    leverage: Array
+    own_share: Array
+    """That of one observation. It is less than `share` where a row stands for several."""
+    length: Array | None
+    """The squared length of each row of z. For `SparseRows` it is left until it is needed."""
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.share)
+
+    @functools.cached_property
+    def leverage(self) -> Array:
+        if self.length is not None:
+            return self.own_share * self.length
+        backend, z = self.backend, self.z
+        return self.own_share * backend.call(backend.map_rows, _lengths, [z], block_rows(z))
+
+    def for_influence(self) -> "Whitened":
+        """With only what `leverage` and `cooks_distance` read, for a result to keep."""
+        return self if self.length is None else dataclasses.replace(self, z=None)
+
+    def with_scores(self, values: Array) -> "Whitened":
+        """With these residuals, less their fit on z.
+
+        At the minimum that is 0, but what rounding left of it would pass for a score.
+        """
+        if isinstance(self.z, SparseRows):
+            fitted = self.z.projected(self.share, values)
+        else:
+            fitted = _projected(self.z, self.share, values)
+        return dataclasses.replace(self, residual=values - fitted)
 
 
-def whiten_rows(problem: Problem, whitening: Whitening, coef: Array, robust: bool) -> Whitened:
-    """Whiten the rows, having checked that they are the ones that were fitted."""
-    rows, layout = problem
-    backend, compressed = rows.backend, whitening.compressed
-    remedy = "Classical errors need no rows: call infer(model)."
-    require_memory(backend, 24 * rows.values, "Inference on the rows", remedy)
+class Summary(NamedTuple):
+    """Of some rows, on the host, to compare with a fit."""
+
+    count: np.ndarray
+    weight: np.ndarray
+    x_offset: np.ndarray
+    """The mean of X, from the centre of the whitening."""
+    bias: np.ndarray
+    square: np.ndarray
+    """The mean of the residuals and that of their squares, in their unit."""
+
+
+def whiten_rows(rows: Rows, whitening: Whitening, coef: Array) -> tuple[Whitened, Summary]:
+    """The rows, with their residuals from the line of this slope through the means."""
+    backend, compressed, rows = rows.backend, whitening.compressed, rows.for_products()
+    if not rows.implicit:
+        remedy = "Classical errors of least squares need no rows: call infer(model)."
+        require_memory(backend, 24 * rows.values, "Inference on the rows", remedy)
     centres = tree_map(lambda m: m * whitening.intercept, (compressed.x_mean, compressed.y_mean))
-    unit = whitening.residual + (whitening.residual == 0)
     known = tree_map(
-        lambda v: backend.from_host(v, backend.wide), (*centres, whitening.basis, unit)
+        lambda v: backend.from_host(v, backend.wide), (*centres, whitening.basis, whitening.unit)
     )
     with rows.sharing():
-        whitened, summary = _whiten(
-            rows, coef, *known, intercept=whitening.intercept, robust=robust
+        (z, residual, share, length), sums = _whiten(
+            rows, coef, *known, intercept=whitening.intercept
         )
-    count, x_offset, bias, square = (backend.to_host(v).astype(np.float64) for v in summary)
-    if not np.isfinite(square[np.isfinite(unit) & (whitening.n > 0)]).all():
-        raise_bad_values(rows, layout)
-
-    eps, spread = 2.0 ** (-23 if compressed.single else -52), whitening.problem.spread
-    x_mean, y_mean = compressed.x_mean[0], centres[1][0]
-    reach = (spread + abs(centres[0][0])) @ abs(backend.to_host(coef)) + abs(y_mean)
-    slack = max(1e-6, 4 * eps**0.5) * whitening.residual + 64 * eps * reach
-    x_offset = x_offset + (centres[0][0] - x_mean)
-    counts = f"there are {count.max():.0f} that count, and the fit had {whitening.n.max():.0f}"
-    faults = {
-        counts: count != whitening.n,
-        "the means of X differ": abs(x_offset) > eps**0.5 * spread + 4 * eps * abs(x_mean),
-        "the mean of y differs": (abs(bias) * unit > slack) & whitening.intercept,
-        "the residual sum of squares differs": abs(square**0.5 * unit - whitening.residual) > slack,
-    }
-    for fault, found in faults.items():
-        if found.any():
-            raise ValueError(
-                f"These are not the rows that the model was fitted on: {fault}. Pass the same X, "
-                "y and weights as to fit."
-            )
-    return whitened
+    own_share = share
+    if whitening.counts:
+        each = backend.from_host(1 / np.maximum(whitening.n, 1), backend.wide)
+        own_share = backend.cast(share > 0, backend.wide) * each
+    summary = Summary(*(backend.to_host(v).astype(np.float64) for v in sums))
+    return Whitened(z, residual, share, own_share, length), summary
 
 
 @kernel
@@ -77,48 +105,73 @@ def _whiten(
     unit: Array,
     *,
     intercept: bool,
-    robust: bool,
-) -> tuple[Whitened, tuple[Array, ...]]:
-    """The rows; and their count, the mean of X from its centre, and moments of the residuals."""
+) -> tuple[Arrays, Arrays]:
+    """z, the residuals, the shares and the lengths; and the fields of a `Summary`."""
     backend = rows.backend
     xp, wide = backend.xp, backend.wide
     coef, corner = backend.cast(coef, wide), -x_mean[1] @ basis
     if intercept:  # z = X @ basis + corner then starts with a 1
         basis = xp.concat([xp.zeros_like(basis[..., :1]), basis], axis=-1)
         corner = xp.concat([xp.ones_like(corner[..., :1]), corner], axis=-1)
-    level = y_mean[1] - x_mean[1] @ coef
-    origins = x_mean[0], y_mean[0]
-    z, residual, length, weights = rows.map(
-        partial(_whiten_block, basis, corner, (coef, level), unit), origins
-    )
-    total = backend.safe_divisor(xp.sum(weights, axis=-2, keepdims=True))
-    share = weights / total
-    x_offset = rows.total(lambda block: (block.sum(block.X),), origins)[0] / total
-    count = count_true(weights > 0, axis=-2)
+    line, origins = (coef, y_mean[1] - x_mean[1] @ coef), (x_mean[0], y_mean[0])
+    if rows.implicit:
+        block = rows.load(origins)
+        z, length = sparse_rows(block.X, basis, corner), None
+        residual, weights = _residual(line, unit, block), block.weights_or_ones()
+        x_sum = pull(block.X, weights).mT
+    else:
+        z, residual, length, weights = rows.map(
+            partial(_whiten_block, basis, corner, line, unit), origins
+        )
+        x_sum = rows.total(lambda block: (block.sum(block.X),), origins)[0]
+    total = xp.sum(weights, axis=-2, keepdims=True)
+    share, x_offset = (v / backend.safe_divisor(total) for v in (weights, x_sum))
+    weight = total if rows.weight_unit is None else total * rows.weight_unit
     moments = [xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual)]
-    if robust:  # what rounding the coefficients left in the residuals would pass for a score
-        residual = residual - backend.times(z, backend.inner(share * residual, z).mT)
-    return Whitened(z, residual, share, share * length), (count, x_offset, *moments)
+    count = count_true(weights > 0, axis=-2)
+    return (z, residual, share, length), (count, weight, x_offset, *moments)
 
 
 def _whiten_block(basis: Array, corner: Array, line: Line, unit: Array, block: Block) -> Arrays:
     """z, the residuals in their unit, the squared length of z, and the weights."""
     z = block.X @ basis
     z += corner
-    residual = (block.y - line[1] - block.times(line[0])) / unit
-    return z, residual, backend_of(z).column_dots(z.mT, z.mT).mT, block.weights_or_ones()
+    return z, _residual(line, unit, block), _lengths(z), block.weights_or_ones()
+
+
+def _residual(line: Line, unit: Array, block: Block) -> Array:
+    return (block.y - line[1] - block.times(line[0])) / unit
+
+
+def _lengths(z: Array) -> Array:
+    return backend_of(z).column_dots(z.mT, z.mT).mT
+
+
+@kernel
+def _projected(z: Array, share: Array, values: Array) -> Array:
+    backend = backend_of(z)
+    return backend.times(z, backend.inner(share * values, z).mT)
+
+
+def block_rows(z: Any) -> int:
+    """How many whitened rows to work on at once."""
+    backend = z.backend if isinstance(z, SparseRows) else backend_of(z)
+    row_bytes = 8 * math.prod(z.shape) // z.shape[-2]
+    return max(4 * z.shape[-1], backend.block_bytes // row_bytes)
 
 
 def pinned_rows(rows: Whitened, whitening: Whitening) -> Array:
     """The rows of leverage 1, which the fit passes through whatever they hold."""
-    backend = backend_of(rows.z)
+    backend = rows.backend
     blur = np.clip(16 * whitening.inverse.error, 64 * epsilon(backend.wide), 1e-3)
     return 1 - rows.leverage < backend.from_host(blur, backend.wide)
 
 
 def cooks_distance(rows: Whitened, whitening: Whitening) -> Array:
-    backend = backend_of(rows.z)
-    scale = np.where(whitening.exact, np.nan, whitening.df / (whitening.rank + whitening.intercept))
-    scale = backend.from_host(scale, backend.wide)
-    gap = backend.xp.where(pinned_rows(rows, whitening), backend.xp.nan, 1 - rows.leverage)
-    return rows.residual * rows.residual * (scale * rows.share * rows.leverage / (gap * gap))
+    backend = rows.backend
+    with np.errstate(all="ignore"):
+        scale = whitening.df / (whitening.rank + whitening.intercept)
+        scale = backend.from_host(np.where(whitening.exact, np.nan, scale), backend.wide)
+        gap = backend.xp.where(pinned_rows(rows, whitening), backend.xp.nan, 1 - rows.leverage)
+        reach = scale * rows.own_share * rows.leverage / (gap * gap)
+        return rows.residual * rows.residual * reach

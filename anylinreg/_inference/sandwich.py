@@ -7,18 +7,18 @@ scores u: one for each row, for each cluster, or for each run of neighbouring ro
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, epsilon, kernel, surely
-from .._errors import warn
+from .._backends import NUMPY, Array, backend_of, kernel, surely
 from .._fitting.within import Within
 from .._inputs.labels import Labels
-from .._inputs.nonfinite import row_name
 from .._matrix.elementary import pick_rows
-from .influence import Whitened, pinned_rows
+from .clusters import Clusters
+from .errors import Errors
+from .influence import Whitened, block_rows, pinned_rows
+from .sparse_rows import SparseRows
 from .whitening import Whitening
 
 
@@ -40,63 +40,55 @@ def rounding_floor(filling: np.ndarray, whitening: Whitening) -> np.ndarray:
 
 
 def heteroskedastic(
-    rows: Whitened, whitening: Whitening, kind: str, index: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The filling of HC0 to HC3, (..., k, q, q), and which parameters it says nothing about."""
-    backend = backend_of(rows.z)
-    xp, share, unknown = backend.xp, rows.share, np.zeros_like(whitening.identified)
+    rows: Whitened, whitening: Whitening, kind: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The filling of HC0 to HC3, (..., k, q, q), which parameters it says nothing about, and the
+    rows of leverage 1 that are the cause, (..., n)."""
+    backend = rows.backend
+    xp, unknown = backend.xp, np.zeros_like(whitening.identified)
+    # Repeats are independent, so their squares add up and not their scores.
+    share = xp.sqrt(rows.share * rows.own_share) if whitening.counts else rows.share
+    flags = np.zeros(share.shape[:-1], bool)
     if kind in ("HC2", "HC3"):
         pinned = pinned_rows(rows, whitening)
         gap = xp.where(pinned, xp.inf, 1 - rows.leverage)
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
         if surely(pinned):
-            unknown = _resting_on(pinned, rows, whitening)
-            where = np.unique(np.argwhere(backend.to_host(pinned))[:, -2]).tolist()
-            names = ", ".join(row_name(row, index) for row in where[:12]) + " ..." * (
-                len(where) > 12
-            )
-            warn(
-                f"{kind} is undefined for the parameters that rest on a row of leverage 1, so "
-                f"their errors are NaN: see {names}. Leave such rows out, or merge their category "
-                "with another.",
-                RuntimeWarning,
-            )
-    filling = _for_each_target(rows, lambda residual: _gram(rows.z, share * residual))
-    return filling * (
-        (whitening.counted / whitening.df)[..., None] if kind == "HC1" else 1
-    ), unknown
+            reach = gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0))
+            unknown = moved_by(backend.to_host(reach), whitening)
+            flags = backend.to_host(pinned)[..., 0]
+    filling = for_each_target(rows, rows.residual, lambda r: gram(rows.z, share * r))
+    if kind == "HC1":
+        filling = filling * (whitening.counted / whitening.df)[..., None]
+    return filling, unknown, flags
 
 
-def _resting_on(pinned: Array, rows: Whitened, whitening: Whitening) -> np.ndarray:
-    """The parameters that these rows move."""
-    backend = backend_of(rows.z)
-    xp = backend.xp
-    reach = backend.to_host(_gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0)))
+def moved_by(projection: np.ndarray, whitening: Whitening) -> np.ndarray:
+    """The parameters that depend on the whitened directions which this projects on."""
     root = whitening.root / NUMPY.safe_divisor(NUMPY.column_norms(whitening.root.mT)).mT
-    return ((root @ reach) * root).sum(axis=-1, keepdims=True) > epsilon(backend.wide) ** 0.5
+    return ((root @ projection) * root).sum(axis=-1, keepdims=True) > whitening.compressed.eps**0.5
 
 
 def newey_west(rows: Whitened, lags: int) -> np.ndarray:
     """Bartlett's weights are what the products of moving sums of lags + 1 scores add up to."""
-    backend = backend_of(rows.z)
+    backend = rows.backend
     xp, n = backend.xp, rows.z.shape[-2]
+    z, scales = rows.z[..., :, :], rows.share * rows.residual
     if surely(rows.share == 0):  # deleted rows do not count as lags
         order = xp.argsort(backend.cast(rows.share == 0, backend.index), axis=-2, stable=True)
-        rows = Whitened(*(pick_rows(v, order.mT)[..., 0, :, :] for v in rows))
+        z, scales = (pick_rows(v, order.mT)[..., 0, :, :] for v in (z, scales))
     # Moving sums that hold every score are 0, so lags past the last row add nothing.
     length = min(lags, n) + 1
-    step = min(max(4 * length, _block_rows(rows.z) // 2), n + length)
+    step = min(max(4 * length, block_rows(z) // 2), n + length)
 
-    def filling(residual: Array) -> Array:
-        scale = rows.share * residual
-
+    def filling(scale: Array) -> Array:
         def ending_from(start: int) -> Array:
             index = backend.from_host(np.arange(start + 1 - length, start + step))
-            return _gram_of_moving_sums(rows.z, scale, index, length=length)
+            return _gram_of_moving_sums(z, scale, index, length=length)
 
         return sum(backend.map(ending_from, range(0, n + length - 1, step))) / (lags + 1)
 
-    return _for_each_target(rows, filling)
+    return for_each_target(rows, scales, filling)
 
 
 @kernel
@@ -115,25 +107,33 @@ def _gram_of_moving_sums(z: Array, scale: Array, index: Array, *, length: int) -
 
 
 def clustered(
-    rows: Whitened, whitening: Whitening, labels: list[Labels], effects: Within | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The filling for one or two sets of clusters, and the smaller number of clusters."""
-    backend = backend_of(rows.z)
+    errors: Errors, rows: Whitened, whitening: Whitening, clusters: Clusters, effects: Within | None
+) -> Errors:
+    """The errors with the filling for one or two sets of clusters."""
+    backend, labels = rows.backend, clusters.labels
     counted = backend.cast(rows.share > 0, backend.wide)
     if effects is not None:
         counted = counted * backend.from_host(~effects.singletons[:, None], backend.wide)
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sums = partial(backend.sum_by_label, codes=codes, count=int(codes.max()) + 1)
-        count = (backend.to_host(sums(counted, counted)) > 0.5).sum(axis=-2, keepdims=True)
+        size = int(codes.max()) + 1
+
+        def filling(scale: Array) -> Array:
+            if isinstance(rows.z, SparseRows):
+                return gram(rows.z.sum_by_label(scale, codes, size))
+            return gram(backend.sum_by_label(rows.z, scale, codes, size))
+
+        members = backend.to_host(backend.sum_by_label(counted, counted, codes, size))
+        count = (members > 0.5).sum(axis=-2, keepdims=True)
         if count.max() < 2:
             raise ValueError(
                 "clusters has a single label among the rows that count. Clustered errors need "
                 "at least two, and deserve dozens."
             )
-        return _for_each_target(rows, lambda r: _gram(sums(rows.z, rows.share * r))), count
+        return for_each_target(rows, rows.share * rows.residual, filling), count
 
     parts = [one_way(one.codes) for one in labels]
+    sizes = tuple(zip(clusters.names, [int(count.max()) for _, count in parts], strict=True))
     least, df = np.minimum.reduce([count for _, count in parts]), whitening.df
     if labels[1:]:  # rows that share both labels have been counted twice
         pairs = labels[0].codes * len(labels[1].values) + labels[1].codes
@@ -146,7 +146,11 @@ def clustered(
         filling * (count / np.where(count > 1, count - 1, np.nan))[..., None]
         for filling, count in parts
     )
-    return sum(corrected) * ((whitening.counted - 1) / df)[..., None], least
+    return errors._replace(
+        filling=sum(corrected) * ((whitening.counted - 1) / df)[..., None],
+        df=np.where(least > 1, least - 1, np.nan),
+        clusters=sizes,
+    )
 
 
 def _df_beside_clusters(
@@ -171,27 +175,23 @@ def _df_beside_clusters(
     )
 
 
-def _for_each_target(rows: Whitened, filling: Callable[[Array], Array]) -> np.ndarray:
-    backend = backend_of(rows.z)
+def for_each_target(rows: Whitened, values: Array, filling: Callable[[Array], Array]) -> np.ndarray:
+    """(..., k, q, q), from each column of the values."""
+    backend = rows.backend
     with backend.sharing(math.prod(rows.z.shape), rows.z.shape[-1]):
         fillings = [
-            backend.to_host(filling(rows.residual[..., j : j + 1]))
-            for j in range(rows.residual.shape[-1])
+            backend.to_host(filling(values[..., j : j + 1])) for j in range(values.shape[-1])
         ]
     return np.stack(fillings, axis=-3).astype(np.float64)
 
 
 @kernel
-def _gram(z: Array, scale: Array | None = None) -> Array:
-    backend = backend_of(z)
+def gram(z: Any, scale: Array | None = None) -> Array:
+    """Σ u uᵀ, for the rows u of `z * scale`."""
+    backend = z.backend if isinstance(z, SparseRows) else backend_of(z)
 
     def on_block(z: Array, scale: Array | None) -> Array:
-        scores = z if scale is None else z * scale
+        scores = z[..., :, :] if scale is None else z[..., :, :] * scale
         return backend.inner(scores, scores)
 
-    return backend.fold_rows(on_block, operator.add, (z, scale), _block_rows(z))
-
-
-def _block_rows(z: Array) -> int:
-    row_bytes = 8 * math.prod(z.shape) // z.shape[-2]
-    return max(4 * z.shape[-1], backend_of(z).block_bytes // row_bytes)
+    return backend.fold_rows(on_block, operator.add, (z, scale), block_rows(z))

@@ -3,15 +3,17 @@
 These are a few small matrices, worked out in float64 on the host, where p-values are too.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, Backend
+from .._backends import NUMPY, Array, Backend, tree_map
 from .._model.model import Evidence
 from .._model.penalty import Objective
 from .._solvers.exact.inverse import Inverse, invert
 from .._solvers.small import SmallProblem
+from .counts import total_count
 
 
 class Whitening:
@@ -21,8 +23,17 @@ class Whitening:
     Arrays are canonical: (..., 1, 1) for each problem, and (..., 1, k) for each target.
     """
 
-    def __init__(self, evidence: Evidence, intercept: bool, descended: np.ndarray | None) -> None:
-        """`descended` holds the coefficients of a descent, which stops a little short."""
+    def __init__(
+        self,
+        evidence: Evidence,
+        intercept: bool,
+        descended: np.ndarray | None,
+        counts: bool = False,
+    ) -> None:
+        """`descended` holds the coefficients of a descent, which stops a little short.
+
+        With `counts`, a row stands for as many as its weight.
+        """
         self.compressed = compressed = evidence.compressed.to(np)
         self.absorbed = evidence.absorbed
         self.intercept = intercept = intercept and self.absorbed is None
@@ -31,7 +42,9 @@ class Whitening:
         self.basis = self.inverse.ridge.basis
         self.mean = compressed.x_mean[0] * intercept
         self.mean_low = compressed.x_mean[1] * intercept
-        self.n = compressed.count[0] + compressed.count[1]
+        self.counts, self.n_rows = counts, compressed.count[0] + compressed.count[1]
+        self.n = total_count(compressed) if counts else self.n_rows
+        self.stored_eps = 2.0 ** (-23 if compressed.single else -52)
         self.rank = self.inverse.rank
         effects, singletons = self.absorbed or (0, 0)
         self.parameters = self.rank + intercept + effects
@@ -63,10 +76,22 @@ class Whitening:
             known = self.determined(-self.mean), self.identified
             self.identified = np.concatenate(known, axis=-2)
 
+    @property
+    def unit(self) -> np.ndarray:
+        """What the residuals of the rows are measured in. Never 0."""
+        return NUMPY.safe_divisor(self.residual)
+
+    def of_problems(self, problems: np.ndarray) -> "Whitening":
+        """That of some problems along the one leading axis."""
+        part = copy.copy(self)
+        for name, value in vars(self).items():
+            setattr(part, name, tree_map(lambda v: v[problems] if np.ndim(v) == 3 else v, value))
+        return part
+
     def _rounding_of_residuals(self, descended: np.ndarray | None) -> np.ndarray:
         """The root mean square that the residuals of an exact fit may have."""
         compressed, problem, coef = self.compressed, self.problem, self.inverse.coef()
-        eps = 2.0 ** (-23 if compressed.single else -52)
+        eps = self.stored_eps
         spread = np.hypot(NUMPY.column_norms(compressed.targets), compressed.leftover)
         level = abs(compressed.y_mean[0])
         sizes = np.maximum(compressed.rounding, eps) * (problem.spread + abs(self.mean))
@@ -115,7 +140,9 @@ class Whitening:
         )
         total = np.where(constant, np.nan, total)
         log_variance = np.log(compressed.weight / n) + 2 * np.log(self.residual)
-        deviance = n * (np.log(2 * np.pi) + log_variance + 1) - compressed.log_weight
+        deviance = n * (np.log(2 * np.pi) + log_variance + 1)
+        if not self.counts:
+            deviance = deviance - compressed.log_weight
         aic, bic = deviance + 2 * self.parameters, deviance + np.log(n) * self.parameters
         r2, unexplained, free = (
             (explained / total) ** 2,

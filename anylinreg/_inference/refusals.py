@@ -1,0 +1,108 @@
+"""The models and the options that `infer` refuses, each with its reason."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .._backends import backend_of, read, surely
+from .._errors import listed
+from .._model.losses import Custom
+from .._model.model import LinearModel
+from .._tolerances import DIRECT_COLUMNS
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
+
+
+def require_errors(model: LinearModel) -> None:
+    """Refuse a model for which no errors would hold."""
+    if not isinstance(model, LinearModel):
+        raise TypeError(
+            f"infer takes the LinearModel that fit returns; got {type(model).__name__}."
+        )
+    backend = backend_of(model.coef)
+    if isinstance(model._loss, Custom):
+        reason = (
+            f"it minimised the {model._loss._name} loss, and these errors hold for the "
+            "squared, Huber and quantile ones. Bootstrap it"
+        )
+    elif model.bounds is not None:
+        reason = (
+            "a coefficient near its bound is not normally distributed, so intervals would not "
+            "cover. Refit without bounds, or bootstrap it"
+        )
+    elif any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2)):
+        reason = (
+            "a penalty biases its coefficients, so their intervals would not cover. Refit "
+            "without l1 and l2"
+        )
+    elif model.history is not None and surely(backend.xp.logical_not(model.converged)):
+        reason = "its descent did not converge. Refit with the default solver"
+    elif not model._loss._quadratic and surely(~model.converged & (model.n_rows > 0)):
+        reason = "its solver did not converge. See model.converged, and pass the fits that did"
+    elif model._loss._quadratic and model._evidence is None:
+        reason = (
+            "it keeps no factor of X. That is so for models built by hand, paths, data with more "
+            f"columns than rows, sparse data of over {DIRECT_COLUMNS:,} columns, and very many "
+            "groups or windows. Fit the rows in question with fit, and absorb= a large category"
+        )
+    else:
+        return
+    raise ValueError(f"This model has no standard errors: {reason}.")
+
+
+def require_options(cov: str, clusters: Any, lags: int | None, level: float) -> None:
+    if cov not in KINDS:
+        raise ValueError(f"cov must be one of {listed(KINDS)}; got {cov!r}.")
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    if (clusters is None) == (cov == "cluster"):
+        raise ValueError('clusters and cov="cluster" go together: pass both or neither.')
+    if lags is not None and not (cov == "HAC" and isinstance(lags, numbers.Integral) and lags >= 0):
+        raise ValueError(
+            f'lags goes with cov="HAC", and must be an integer that is not negative; got {lags!r}.'
+        )
+
+
+def require_suitable(model: LinearModel, cov: str, counts: bool, grouped: bool) -> None:
+    """Refuse options that do not go with this model, or with each other."""
+    loss, evidence = model._loss, model._evidence
+    if not loss._quadratic and cov not in ("classical", "cluster"):
+        raise ValueError(
+            f"cov={cov!r} is for least squares. The default errors of a {loss._name} fit already "
+            'allow unequal variances: leave cov out, or use cov="cluster" for correlated rows.'
+        )
+    if model._categories and cov in ("HC2", "HC3"):
+        raise ValueError(
+            f'{cov} needs the leverage of the absorbed effects. Use "HC1" or "cluster".'
+        )
+    if grouped and (cov in ("HAC", "cluster") or not loss._quadratic or model._categories):
+        raise ValueError(
+            "groups goes with a model from fit_groups, and with classical errors or HC0 to HC3. "
+            "For others, pass model[i] with its own rows."
+        )
+    if counts and cov == "HAC":
+        raise ValueError(
+            'cov="HAC" needs the time of every row, which counts=True does not give for the '
+            "repeats. Repeat the rows in their order, and fit those."
+        )
+    if counts and evidence and evidence.absorbed and evidence.absorbed.singletons:
+        raise ValueError(
+            "counts=True cannot tell whether an absorbed level with a single row is a singleton "
+            "once it is repeated. Repeat the rows, or keep the category as a column of X."
+        )
+
+
+def require_rows(model: LinearModel, X: Any, y: Any, cov: str, goes_with_rows: bool) -> None:
+    """Refuse a call that lacks rows which it needs."""
+    if X is not None and y is not None:
+        return
+    if not model._loss._quadratic:
+        raise ValueError(
+            f"The errors of a {model._loss._name} fit need the rows: call infer(model, X, y), "
+            "with the weights if it had any."
+        )
+    if cov != "classical":
+        raise ValueError(f"cov={cov!r} needs the rows: call infer(model, X, y).")
+    if X is not None or y is not None or goes_with_rows:
+        raise ValueError("Pass both X and y, or neither. weights and groups go with them.")
