@@ -1,6 +1,6 @@
 """Labels that put rows into groups, folds or clusters. They are read on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ from .._backends import backend_of, is_array
 from .._errors import counted
 from .._matrix.rows import Rows
 from .arrays import is_null, is_plain
-from .frames import Table, pandas_index, require_aligned, wrapped
+from .frames import Table, column_names_of, column_of, pandas_index, require_aligned, wrapped
 from .nonfinite import row_name
 
 
 class Labels(NamedTuple):
     values: np.ndarray
-    """The distinct labels, sorted."""
+    """The distinct labels, sorted. Those of several columns are tuples."""
     codes: np.ndarray
     """For each row, the position of its label in `values`."""
 
@@ -26,10 +26,14 @@ class Labels(NamedTuple):
         return np.argsort(codes, kind="stable"), np.bincount(self.codes, minlength=len(self.values))
 
 
-def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
-    """Code a label for each row: numbers, text or dates. `index` is the pandas index, if any."""
-    found, null = with_nulls(labels, name, rows.sizes[0], index)
-    if null.any() and ((bad := null & ~rows.deleted()).any() or null.all()):
+def factorize(labels: Any, name: str, rows: Rows | int, index: Any) -> Labels:
+    """Code a label for each row: numbers, text or dates, in one column or several.
+
+    Deleted rows need none; of a mere number of `rows`, all do. `index` is the pandas index, if any.
+    """
+    found, null = with_nulls(labels, name, rows if isinstance(rows, int) else rows.sizes[0], index)
+    bad = null if isinstance(rows, int) or not null.any() else null & ~rows.deleted()
+    if bad.any() or null.all():
         raise ValueError(
             f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at "
             f"{row_name(int(bad.argmax()), index)}). Give those rows a label, or leave them out."
@@ -38,15 +42,98 @@ def factorize(labels: Any, name: str, rows: Rows, index: Any) -> Labels:
 
 
 def with_nulls(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
-    """Also says which rows have no label. Their code is 0."""
-    require_aligned(X=Table([], False, index), **{name: Table([], True, pandas_index(labels))})
-    categorical = hasattr(labels, "cat") and hasattr(labels.cat, "codes")  # pandas has coded them
-    present, null = _read(labels.cat.codes.to_numpy() if categorical else labels)
+    """Also says which rows lack a label, in any column. Their code is 0."""
+    columns = [_code_column(column, name, n, index) for column in label_columns(labels)]
+    null = np.any([null for _, null in columns], axis=0)
+    if len(columns) == 1 or null.all():
+        return columns[0][0], null
+    present, codes = np.flatnonzero(~null), np.zeros(n, np.intp)
+    codes[present] = _combined([found.codes[present] for found, _ in columns])
+    examples = np.empty(codes.max() + 1, np.intp)
+    examples[codes[present]] = present
+    parts = (_items(found.values[found.codes[examples]]) for found, _ in columns)
+    return Labels(np.fromiter(zip(*parts, strict=True), object, len(examples)), codes), null
+
+
+def label_columns(labels: Any) -> list[Any]:
+    """The columns of a frame, the arrays in a list or tuple, or else just the labels."""
+    if names := column_names_of(labels):
+        return [column_of(labels, name) for name in names]
+    first = labels[0] if isinstance(labels, list | tuple) and labels else None
+    return list(labels) if hasattr(first, "__len__") and np.ndim(first) else [labels]
+
+
+def name_of(column: Any, default: Hashable) -> Hashable:
+    name = getattr(column, "name", None)
+    return default if name is None or name == "" else name
+
+
+def by_column(labels: Any, found: Labels) -> tuple[tuple[Hashable, ...], tuple[np.ndarray, ...]]:
+    """The name of each column of some groups, and its part of their distinct labels."""
+    columns = label_columns(labels)
+    if len(columns) == 1:
+        return (name_of(columns[0], "group"),), (found.values.copy(),)
+    names = column_names_of(labels) or [name_of(c, f"group {j}") for j, c in enumerate(columns)]
+    parts = zip(*found.values, strict=True)
+    return tuple(names), tuple(_typed(np.fromiter(part, object)) for part in parts)
+
+
+def matches(
+    columns: Sequence[Any], known: Sequence[np.ndarray], name: str, n: int, index: Any
+) -> tuple[np.ndarray, tuple[int, Any] | None]:
+    """The position of each row's label among those `known`, by column; -1 if it has none.
+
+    Also the first row whose label is not known, and that label.
+    """
+    read = [_code_column(column, name, n, index) for column in columns]
+    null = np.any([null for _, null in read], axis=0)
+    if null.all():
+        return np.full(n, -1), None
+    both = []
+    for (found, _), values in zip(read, known, strict=True):
+        levels = _coded(values, name)
+        both.append(
+            np.append(levels.codes, positions(found.values, levels.values)[found.codes]) + 1
+        )
+    codes, count = _combined(both), len(known[0])
+    entries = np.full(codes.max() + 1, -1)
+    entries[codes[:count]] = np.arange(count)
+    entries = np.where(null, -1, entries[codes[count:]])
+    if not (unseen := (entries < 0) & ~null).any():
+        return entries, None
+    row = int(unseen.argmax())
+    label = tuple(_items(found.values)[found.codes[row]] for found, _ in read)
+    return entries, (row, label if len(label) > 1 else label[0])
+
+
+def read_column(values: Any, name: str, n: int, index: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Of one value for each row: those that are present, and where the others are."""
+    require_aligned(X=Table([], False, index), **{name: Table([], True, pandas_index(values))})
+    present, null = _read(values)
     if null.shape != (n,):
         raise ValueError(
             f"{name} has shape {null.shape}, but there must be one label for each of "
             f"{counted(n, 'row')}."
         )
+    return present, null
+
+
+def _combined(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """One code for each combination of codes, in their sorted order."""
+    codes = columns[0]
+    for more in columns[1:]:
+        codes = _coded(codes * (more.max() + 1) + more, "").codes
+    return codes
+
+
+def _items(values: np.ndarray) -> list[Any]:
+    """As Python's own, but for dates, which `tolist` may turn into numbers."""
+    return list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def _code_column(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
+    categorical = hasattr(labels, "cat") and hasattr(labels.cat, "codes")  # pandas has coded them
+    present, null = read_column(labels.cat.codes if categorical else labels, name, n, index)
     if categorical:
         null, present = present < 0, present[present >= 0]
     if null.all():
