@@ -210,4 +210,6 @@ LIGHT_PENALTY = ByDtype(1e5, 1e2)
 # Memory
 
 EVIDENCE_VALUES, EVIDENCE_COPIES = 1 << 26, 4
-"""Many fits keep their factors for inference up to 512 MB, or so many times the rows."""
+"""Groups keep their factors for inference up to 512 MB, or so many times the rows."""
+WINDOW_EVIDENCE_BYTES = 1 << 25
+"""Windows keep theirs up to this. More would dwarf the result, and `infer` can make them again."""

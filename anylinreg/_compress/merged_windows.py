@@ -5,7 +5,6 @@ the few rows at its two edges.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,43 +21,47 @@ Summary = tuple[Compressed, PreciseSums]
 
 
 class Cores(NamedTuple):
-    """The rows are cut into pieces. Windows that end in the same piece share a core: the `depth`
-    pieces before it. Only the cores are held at once."""
+    """The rows are cut into pieces. The core of a window is the whole pieces before its last row.
 
-    window: int
-    piece: int
-    depth: int
+    Many windows have the same one, and only the cores are held at once.
+    """
+
+    bounds: np.ndarray
+    """(windows, 4): where each starts, where its core starts and stops, and where it stops."""
     intercept: bool
-    last_pieces: np.ndarray | None = None
+    places: np.ndarray | None = None
+    """Of each window's core among the summaries; -1 if it has none."""
     summaries: Summary | None = None
 
 
-def merge_cores(rows: Rows, window: int, ends: np.ndarray, intercept: bool) -> Cores:
-    """Those of the windows that end at these rows."""
-    n, p, _ = rows.sizes
-    piece = 2 * (p + 1)  # so that its factors take less memory than its rows
-    if window >= n:  # any longer window holds the same rows, and this one has the least edges
-        window = piece * math.ceil(n / piece)
-    depth = max(0, window // piece - 1)
-    if not depth:
-        return Cores(window, piece, depth, intercept)
-    lasts = np.unique(ends // piece) - 1
-    span = np.arange(max(-1, lasts[0] - depth + 1), lasts[-1] + 1)
+def merge_cores(rows: Rows, starts: np.ndarray, stops: np.ndarray, intercept: bool) -> Cores:
+    """Those of the windows `starts[i]:stops[i]`, which are not empty."""
+    piece = 2 * (rows.sizes[1] + 1)  # so that its factors take less memory than its rows
+    first, last = -(-starts // piece), (stops - 1) // piece
+    cored = first < last
+    inner = (np.where(cored, each * piece, starts) for each in (first, last))
+    bounds = np.column_stack([starts, *inner, stops])
+    if not cored.any():
+        return Cores(bounds, intercept)
+    places, size = np.full(len(starts), -1), last.max() + 1
+    keys, places[cored] = np.unique((first * size + last)[cored], return_inverse=True)
+    first, last = np.divmod(keys, size)
     # The pieces that these cores cover, laid end to end, have the same cores.
-    covered = span[lasts[np.searchsorted(lasts, span)] - span < depth]
+    depths = np.cumsum(np.bincount(first, minlength=size) - np.bincount(last, minlength=size))
+    covered = np.flatnonzero(depths)
     pieces = _compress_sets(rows, piece * covered[:, None] + np.arange(piece), intercept)
-    return Cores(window, piece, depth, intercept, covered, _merge_runs(pieces, depth, intercept))
+    summaries = _merge_runs(pieces, np.searchsorted(covered, last - 1), last - first, intercept)
+    return Cores(bounds, intercept, places, summaries)
 
 
-def merge_windows(rows: Rows, cores: Cores, ends: np.ndarray) -> Summary:
-    """The windows that end at some of the rows which the cores were made for."""
-    number, within = np.divmod(ends[:, None], cores.piece)
-    back, core = np.arange(cores.window - cores.depth * cores.piece), None
-    edges = ends[:, None] - np.where(back <= within, back, back + cores.depth * cores.piece)
-    if cores.last_pieces is not None:
-        places = rows.backend.from_host(np.searchsorted(cores.last_pieces, number[:, 0] - 1))
-        core = gather(places, (cores.summaries,))
-    return _compress_sets(rows, edges, cores.intercept, core)
+def merge_windows(rows: Rows, cores: Cores, span: slice) -> Summary:
+    """Some of the windows that the cores were made for."""
+    start, core_start, core_stop, stop = cores.bounds[span].T[..., None]
+    back, core = stop - 1 - np.arange((stop - core_stop + core_start - start).max()), None
+    edges = np.where(back >= core_stop, back, back - (core_stop - core_start))
+    if cores.places is not None:
+        core = _picked(rows.backend.from_host(cores.places[span]), cores.summaries)
+    return _compress_sets(rows, np.where(edges >= start, edges, -1), cores.intercept, core)
 
 
 def _compress_sets(
@@ -71,7 +74,7 @@ def _compress_sets(
     size = rows.sizes[1] + 1
     index = np.pad(index, ((0, 0), (0, -index.shape[1] % size)), constant_values=-1)
     # Padding repeats a row of its own set, for another might be far out of scale.
-    sets = rows.gather(np.where(index < 0, np.maximum(index[:, :1], 0), index), index >= 0)
+    sets = rows.gather(np.where(index < 0, index[:, :1], index), index >= 0)
     groups = (sets.take(slice(start, start + size)) for start in range(0, index.shape[1], size))
     parts = [keep_rows(group) for group in groups]
     compressed = merge(*parts) if core is None else merge(core[0], *parts)
@@ -86,29 +89,31 @@ def _sums_of_sets(
     return sums if core is None else sums.plus(core)
 
 
-def _merge_runs(runs: Summary, length: int, intercept: bool) -> Summary:
-    """Merge the `length` entries that end at each, in about log₂(length) rounds."""
-    backend, count, result, covered, size = runs[0].backend, runs[0].batch[0], None, 0, 1
-    if length >= count:
-        length = 1 << (count - 1).bit_length()
+def _merge_runs(runs: Summary, ends: np.ndarray, lengths: np.ndarray, intercept: bool) -> Summary:
+    """Merge the `lengths[i]` entries that end at `ends[i]`, from runs that double in size."""
+    place, count, size = runs[0].backend.from_host, runs[0].batch[0], 1
     join = functools.partial(_join_earlier, intercept=intercept)
-    while covered < length:
-        if length & size:
-            result = runs if result is None else join(backend.from_host(covered), runs, result)
-            covered += size
-        if covered < length:
-            runs, size = join(backend.from_host(size), runs, runs), 2 * size
-    assert result is not None
+    result, ends, left = _picked(place(ends), runs), ends - 1, lengths - 1
+    while left.any():
+        if (taken := left & size).any():
+            result = join(place(np.where(taken, ends, -1)), runs, result)
+            ends, left = ends - taken, left - taken
+        if left.any():
+            runs, size = join(place(np.arange(count) - size), runs, runs), 2 * size
     return result
 
 
 @kernel
-def _join_earlier(lag: Array, earlier: Summary, later: Summary, *, intercept: bool) -> Summary:
-    """Merge entry i - lag of one stack, where there is one, with entry i of the other."""
-    backend = later[0].backend
-    xp = backend.xp
-    places = backend.arange(later[0].batch[0]) - lag
-    earlier = gather(xp.where(places < 0, 0, places), (earlier,))
-    earlier = tree_map(lambda values: xp.where(places[:, None, None] < 0, 0.0, values), earlier)
+def _picked(places: Array, summaries: Summary) -> Summary:
+    """The entries at some places. A negative place gives the summary of no rows."""
+    xp = summaries[0].backend.xp
+    found = gather(xp.where(places < 0, 0, places), (summaries,))
+    return tree_map(lambda values: xp.where(places[:, None, None] < 0, 0.0, values), found)
+
+
+@kernel
+def _join_earlier(places: Array, earlier: Summary, later: Summary, *, intercept: bool) -> Summary:
+    """Merge entry `places[i]` of one stack with entry i of the other."""
+    earlier = _picked(places, earlier)
     compressed = merge(earlier[0], later[0])
     return compressed, later[1].about(centre_of(compressed, intercept)).plus(earlier[1])

@@ -1,123 +1,178 @@
 """Sum every window of rows, without ever subtracting a row that has left.
 
-Cut the rows into blocks as long as the window. A window is then the tail of one block and the
-head of the next, and running sums give every head and tail.
+Neighbouring windows form a strip. Each is the core that they all share, and a few rows at its two
+edges. Neighbouring cores share a pivot row, so each is a running sum back from that row and a
+running sum on from it.
 """
 
-import math
+import operator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import (
-    Array,
-    Backend,
-    Record,
-    backend_of,
-    kernel,
-    tiniest,
-    tree_map,
-    updated,
-)
-from .._matrix.elementary import joined, pick_rows, with_zero_rows
+from .._backends import Array, Record, backend_of, kernel, tiniest, tree_map, updated
+from .._matrix.elementary import gather
 from .._matrix.rows import Arrays, Block, Rows
 from .moments import Moments, View, block_sums, from_sums
 
 
-class Strips(Record):
-    """Runs of consecutive windows, (strips, ...), each independent of the others."""
+class Strips(NamedTuple):
+    """Runs of consecutive windows, (strips, length). A short one repeats its last window."""
 
-    x_shift: Array
-    y_shift: Array
-    rows: Arrays
-    """X, y and the weight of the row that each window ends at; and then, unless windows only
-    grow, of the row just before each window."""
-    common: Arrays
-    """The sums over the rows that all windows of a strip share."""
+    windows: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
 
+    def part(self, span: slice) -> "Strips":
+        return Strips(*(each[span] for each in self))
 
-def strip_shape(rows: Rows, window: int) -> tuple[int, int, int]:
-    """How many blocks, strips in a block, and windows in a strip. Blocks are padded to fit."""
-    n, p, k = rows.sizes
-    strips = math.ceil(window / max(8, min(24, rows.backend.batch_bytes // (64 * p * (p + k)))))
-    return math.ceil(n / window), strips, math.ceil(window / strips)
+    def places(self) -> np.ndarray:
+        """Of each window, were the strips laid end to end."""
+        return np.flatnonzero(np.diff(self.windows.ravel(), prepend=-1))
 
 
-@kernel
-def cut_strips(rows: Rows, *, window: int) -> tuple[Strips, Array, Array]:
-    """The strips; whether every value is finite; and whether any is so small that its square
-    could vanish."""
-    backend, (blocks, strips, length) = rows.backend, strip_shape(rows, window)
-    xp, rows = backend.xp, updated(rows, X=rows.X.dense())
-    X, y, _ = block = rows.load()
-    finite = xp.all(xp.isfinite(X)) & xp.all(xp.isfinite(y))
-    small = tiniest(rows.dtype) ** 0.2
-    faint = xp.any((xp.abs(X) < small) & (X != 0)) | xp.any((xp.abs(y) < small) & (y != 0))
+class Shared(Record):
+    """What the windows of each strip have in common."""
 
-    # Large integers have lost digits as floats. Those return once a shift has been subtracted.
-    pairs = ((rows.X.dense(), X), (rows.y, y)) if rows.X.large or rows.y.large else ()
-    lost = [
-        xp.where(block.weights_or_ones() > 0, all_.load_exactly(v)[0], 0.0) for all_, v in pairs
-    ]
-    in_blocks = partial(_in_blocks, blocks=blocks, window=window, padded=strips * length)
-    values = X, y, weights, *_ = tree_map(in_blocks, (X, y, block.weights_or_ones(), *lost))
-    # Every window that ends in a block holds that block's first row, so it is a fair shift.
-    first = xp.argmax(backend.cast(weights > 0, backend.index), axis=-2, keepdims=True)
-    shifts = pick_rows(X, first), pick_rows(y, first)
-
-    edges = _shifted(values, shifts, length)
-    common = tuple(_before(backend, total) for total in block_sums(Block(*edges)))
-    if blocks > 1:
-        earlier = tree_map(
-            lambda v: xp.concat([xp.zeros_like(v[:1, ...]), v[:-1, ...]], axis=0), values
-        )
-        leaving = _shifted(earlier, shifts, length)
-        tails = block_sums(Block(*leaving))
-        common = tree_map(lambda head, tail: head + _after(backend, tail), common, tails)
-        edges = joined([edges, leaving], -2)
-    x_shift, y_shift = (
-        xp.broadcast_to(shift, (blocks, strips, *shift.shape[2:])) for shift in shifts
-    )
-    cut = Strips(x_shift, y_shift, edges, common)
-    return tree_map(lambda v: xp.reshape(v, (-1, *v.shape[2:])), cut), finite, faint
+    shifts: Arrays
+    """X and y of the pivot. Every window holds that row, so it is a fair shift."""
+    sums: Arrays
+    """Over the core."""
 
 
-def _in_blocks(values: Array, blocks: int, window: int, padded: int) -> Array:
-    """(blocks, padded, columns), with zeros after the last row and after each window."""
-    xp = backend_of(values).xp
-    return with_zero_rows(
-        xp.reshape(with_zero_rows(values, blocks * window), (blocks, window, -1)), padded
-    )
+def cut_strips(rows: Rows, starts: np.ndarray, stops: np.ndarray) -> Strips:
+    """Of windows `starts[i]:stops[i]` that are not empty, and whose ends never fall.
+
+    No more rows enter a strip, or leave it, than it has room for windows.
+    """
+    (n, p, k), count = rows.sizes, len(starts)
+    length = max(8, min(24, rows.backend.batch_bytes // (64 * p * (p + k))))
+    length = min(length, int((stops - starts).max()))
+    started, stopped = (_up_to(each, n + length) for each in (starts, stops))
+    limits = np.minimum(started[np.minimum(starts + length, stops - 1)], stopped[stops + length])
+    firsts = _hops(np.minimum(limits, np.arange(count) + length))
+    lasts = np.append(firsts[1:], count) - 1
+    windows = np.minimum(firsts[:, None] + np.arange(length), lasts[:, None])
+    return Strips(windows, starts[windows], stops[windows])
 
 
-def _shifted(values: Arrays, shifts: Arrays, length: int) -> Arrays:
-    """X, y and the weights of blocks as (blocks, strips, length, columns), from the shifts."""
-    xp = backend_of(values[0]).xp
-    X, y, weights, *lost = (xp.reshape(v, (v.shape[0], -1, length, v.shape[-1])) for v in values)
-    X, y = X - shifts[0], y - shifts[1]
-    return (X + lost[0], y + lost[1], weights) if lost else (X, y, weights)
+def _up_to(values: np.ndarray, most: int) -> np.ndarray:
+    """How many values are at most 0, 1, 2 and so on."""
+    return np.cumsum(np.bincount(values, minlength=most + 1))
 
 
-def _before(backend: Backend, values: Array) -> Array:
-    """Along axis 1, the sum of the entries before each."""
-    return backend.xp.cumulative_sum(values[:, :-1, ...], axis=1, include_initial=True)
-
-
-def _after(backend: Backend, values: Array) -> Array:
-    return backend.xp.flip(_before(backend, backend.xp.flip(values, axis=1)), axis=1)
+def _hops(following: np.ndarray) -> np.ndarray:
+    """0, `following[0]`, the one following that, and so on."""
+    visited, place = [], 0
+    while place < len(following):
+        visited.append(place)
+        place = following.item(place)
+    return np.array(visited)
 
 
 @kernel
-def window_moments(strips: Strips, like: Rows, faint: Array, *, length: int) -> Moments:
+def check_values(rows: Rows) -> tuple[Array, Array]:
+    """Whether every value is finite, and whether any is so small that its square could vanish."""
+    xp, (X, y, _), small = rows.backend.xp, rows.load(), tiniest(rows.dtype) ** 0.2
+    faint = (xp.any((each < small) & (each > -small) & (each != 0)) for each in (X, y))
+    return xp.all(xp.isfinite(X)) & xp.all(xp.isfinite(y)), operator.or_(*faint)
+
+
+def sum_cores(rows: Rows, strips: Strips) -> Shared:
+    starts, stops = strips.starts[:, -1], strips.stops[:, 0]
+    firsts = _hops(np.searchsorted(starts, stops))
+    pivots = np.repeat(stops[firsts] - 1, np.diff(firsts, append=len(starts)))
+    length = strips.windows.shape[1]
+    onwards = _running_sums(rows, pivots, stops - pivots, 1, length)
+    back = _running_sums(rows, pivots, pivots - starts, -1, length)
+    return Shared(_shifts(rows, pivots), _added(onwards[0], onwards, back))
+
+
+@kernel
+def _added(like: Array, first: Arrays, second: Arrays) -> Arrays:
+    return tree_map(operator.add, first, second)
+
+
+def _shifts(rows: Rows, pivots: np.ndarray) -> Arrays:
+    return _loaded(rows.gather(pivots[:, None]))
+
+
+@kernel
+def _loaded(rows: Rows) -> Arrays:
+    return rows.load()[:2]
+
+
+def _running_sums(
+    rows: Rows, pivots: np.ndarray, counts: np.ndarray, way: int, length: int
+) -> Arrays:
+    """Over `counts` rows from each pivot on; or, if `way` is -1, over as many before it.
+
+    The rows that each sum adds to its neighbour's are cut into pieces of at most `length`.
+    """
+    backend, pivots, counts = rows.backend, pivots[::way], counts[::way]
+    done = np.where(np.diff(pivots, prepend=-1) == 0, np.roll(counts, 1), 0)
+    pieces = np.maximum(-((done - counts) // length), 1)
+    owners = np.repeat(np.arange(len(pivots)), pieces)
+    pivots = pivots[owners]
+    steps = (done[owners] + length * _ranks(owners))[:, None] + np.arange(length)
+    present = steps < counts[owners, None]
+    index = pivots[:, None] + np.where(present, steps if way > 0 else ~steps, 0)
+    sums = _piece_sums(rows.gather(index, present), _shifts(rows, pivots))
+    ranks, lag = _ranks(pivots), 1
+    while lag <= ranks.max():  # each round doubles the number of pieces in a sum
+        earlier = np.where(ranks >= lag, np.arange(len(ranks)) - lag, -1)
+        sums, lag = _add_earlier(backend.from_host(earlier), sums), 2 * lag
+    return gather(backend.from_host((np.cumsum(pieces) - 1)[::way].copy()), (sums,))
+
+
+def _ranks(keys: np.ndarray) -> np.ndarray:
+    """How many equal keys come just before each."""
+    places = np.arange(len(keys))
+    return places - np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) != 0, places, 0))
+
+
+@kernel
+def _piece_sums(pieces: Rows, shifts: Arrays) -> Arrays:
+    return block_sums(pieces.load((shifts[0], shifts[1])))
+
+
+@kernel
+def _add_earlier(places: Array, sums: Arrays) -> Arrays:
+    """Add to each entry the one at its place, unless that is negative."""
+    xp = backend_of(places).xp
+    earlier, some = gather(xp.where(places < 0, 0, places), (sums,)), places[:, None, None] >= 0
+    return tree_map(lambda own, more: xp.where(some, own + more, own), sums, earlier)
+
+
+def window_moments(rows: Rows, strips: Strips, shared: Shared, faint: Array) -> Moments:
     """Of each window of some strips, along one axis."""
-    backend = strips.backend
-    xp, entered = backend.xp, np.tri(length)
-    holds = np.hstack([entered, 1 - entered])[:, : strips.rows[0].shape[1]]
-    terms = block_sums(Block(*(values[..., None, :] for values in strips.rows)))
-    sums = tree_map(
-        partial(_window_sums, backend.from_host(holds, backend.wide)), terms, strips.common
-    )
-    view = View(*(xp.repeat(shift, length, axis=0) for shift in (strips.x_shift, strips.y_shift)))
+    _, starts, stops = strips
+    core_start, core_stop = starts[:, -1:], stops[:, :1]
+    # The edges are measured outwards from the core. Their padding repeats a row of the core.
+    index, holds = [], []
+    for reach, first, way in (
+        (stops - core_stop, core_stop, 1),
+        (core_start - starts, core_start - 1, -1),
+    ):
+        steps = np.arange(reach.max())
+        needed = steps < reach.max(axis=1, keepdims=True)
+        index.append(np.where(needed, first + way * steps, core_start))
+        holds.append(steps < reach[..., None])
+    index.append(core_start)  # so that there is always a row
+    holds.append(np.zeros((*starts.shape, 1), bool))
+    edges = rows.gather(np.hstack(index))
+    held = rows.backend.from_host(np.concatenate(holds, axis=-1))
+    return _moments(edges, held, shared, rows.take(slice(0, 1)), faint)
+
+
+@kernel
+def _moments(edges: Rows, holds: Array, shared: Shared, like: Rows, faint: Array) -> Moments:
+    backend, length = edges.backend, holds.shape[1]
+    xp, block = backend.xp, edges.load((shared.shifts[0], shared.shifts[1]))
+    terms = block_sums(Block(*(v[..., None, :] for v in (*block[:2], block.weights_or_ones()))))
+    sums = tree_map(partial(_window_sums, backend.cast(holds, backend.wide)), terms, shared.sums)
+    view = View(*(xp.repeat(shift, length, axis=0) for shift in shared.shifts))
     moments = from_sums(like, sums, view, backend.wide, length)
     return updated(moments, out_of_range=(moments.out_of_range & faint) | ~moments.totals.usable)
 

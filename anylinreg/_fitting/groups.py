@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import ArrayLike, public
+from .._backends import ArrayLike, public, updated
 from .._errors import require_memory
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
-from .._inputs.labels import Padded, factorize, padded_groups
+from .._inputs.labels import Padded, by_column, factorize, padded_groups
 from .._inputs.options import Missing
 from .._matrix.elementary import gather
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
+from .._model.origin import Origin
 from .._model.penalty import Objective
 from .._progress import progress_bar
 from .._solvers.choose import solve_squared
@@ -46,7 +47,8 @@ def fit_groups(
     X : array or frame of shape (n,) or (n, p)
     y : array, series or frame of shape (n,) or (n, k)
     groups : array, list or series of shape (n,)
-        A label for each row, in any order: numbers, text or dates.
+        A label for each row, in any order: numbers, text or dates. A frame, or a list or tuple
+        of such columns, makes a group of each combination that occurs.
     weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     progress : bool, default False
@@ -55,7 +57,7 @@ def fit_groups(
     Returns
     -------
     labels : ndarray of shape (g,)
-        The distinct labels, sorted.
+        The distinct labels, sorted. Those of several columns are tuples.
     model : LinearModel
         Its first axis follows the labels.
 
@@ -93,7 +95,8 @@ def fit_groups(
     batches = list(padded_groups(order, sizes, p + 2 if tall else 1, most, growth))
     solve = partial(_solve_groups, batches=batches, tall=tall, progress=progress)
     solution = backend.call_opaque(solve, rows, request.objective, gradient="fit_groups")
-    return labels.values, request.model(solution, "group")
+    origin = Origin("group", *by_column(groups, labels))
+    return labels.values, updated(request.model(solution, "group"), _origin=origin)
 
 
 def _solve_groups(

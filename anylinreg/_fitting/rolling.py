@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-import numbers
+from collections.abc import Hashable
+from datetime import timedelta
 from functools import partial
+from typing import Any
 
-from .._backends import ArrayLike, maybe, public
+import numpy as np
+
+from .._backends import ArrayLike, maybe, public, updated
 from .._errors import counted, warn
 from .._inputs.by_feature import Bounds, ByFeature
+from .._inputs.frames import pandas_index
+from .._inputs.labels import Labels, by_column, factorize, name_of, read_column
 from .._inputs.options import Missing
+from .._inputs.windows import Windows, read_times, read_windows
+from .._matrix.rows import Rows
 from .._model.model import LinearModel
-from .._solvers.windows import solve_windows
+from .._model.origin import Origin
+from .._model.penalty import Objective
+from .._solvers.windows import has_small_factors, solve_windows
+from .report import shape_model
 from .request import read_request
 
 
@@ -18,8 +29,10 @@ from .request import read_request
 def fit_rolling(
     X: ArrayLike,
     y: ArrayLike,
-    window: int | None,
+    window: float | timedelta | np.timedelta64 | None,
     *,
+    times: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     fit_intercept: bool = True,
     l1: ArrayLike = 0,
@@ -37,25 +50,33 @@ def fit_rolling(
     ----------
     X : array or frame of shape (n,) or (n, p)
     y : array, series or frame of shape (n,) or (n, k)
-    window : int or None
-        The number of rows in a window. None takes all rows so far.
+    window : int, timedelta or None
+        The number of rows in a window. With `times`, its span: a timedelta of Python, NumPy or
+        pandas, or a number if the times are numbers. None takes all rows so far.
+    times : array, index or series of shape (n,), optional
+        Dates or numbers that never fall within a group. The window of a row at time t holds the
+        rows in `(t - window, t]`, and so also later rows with the same time.
+    groups : array, list or series of shape (n,), optional
+        As for `fit_groups`. A window holds only rows of its own group. Groups may be interleaved.
     weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     min_rows : int, optional
-        A window with fewer rows that count gives NaN. By default the whole window or, with
-        `window=None`, one row for each parameter.
+        A window with fewer rows that count gives NaN. By default the whole window or, with `times`
+        or `window=None`, one row for each parameter.
     progress : bool, default False
         Show a bar.
 
     Returns
     -------
     LinearModel
-        Its first axis has length n. Entry i has seen no row after row i.
+        Its first axis has length n. Entry i is the window of row i, and has seen no later
+        row or, with `times`, no later time.
 
     Raises
     ------
     ValueError, TypeError
-        If the input is bad, or is traced by `jit` or `vmap`.
+        If the input is bad, or is traced by `jit` or `vmap`; if a time or a label is missing; or
+        if times are out of order.
 
     Warns
     -----
@@ -68,6 +89,8 @@ def fit_rolling(
     --------
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2).coef
     array([nan,  1.,  3.,  5.])
+    >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=5, times=[0, 1, 8, 9]).coef
+    array([nan,  1., nan,  5.])
     """
     request = read_request(
         X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
@@ -76,24 +99,71 @@ def fit_rolling(
     n, p, _ = rows.sizes
     request = request.for_each_of(n, l1, l2)
     request.require_values("fit_rolling")
-    for name, value in (("window", window), ("min_rows", min_rows)):
-        if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
-            raise ValueError(f"{name} must be a positive number of rows, or None; got {value!r}.")
-    least = int(min_rows or window or p + fit_intercept)
-    if window is not None and least > window:
-        raise ValueError(f"min_rows={least} is more than window={window}. Lower it.")
+    index = pandas_index(X, y)
+    labels = Labels(np.zeros(1), np.zeros(n, np.intp))
+    if groups is not None:
+        labels = factorize(groups, "groups", n, index)
+    stamps = None if times is None else read_times(times, n, index)
+    windows = read_windows(window, min_rows, p + fit_intercept, stamps, labels, index)
 
-    solve = partial(solve_windows, window=min(int(window or n), n), least=least, progress=progress)
+    evidence = has_small_factors(rows)
+    solve = partial(solve_windows, windows=windows, evidence=evidence, progress=progress)
     solution = rows.backend.call_opaque(solve, rows, request.objective, gradient="fit_rolling")
     model = request.model(solution, "window")
     if not maybe(solution.attempted):
-        _warn_of_no_window(n, least, int(rows.backend.to_host(solution.n_rows).max()))
-    return model
+        _warn_of_no_window(windows, int(rows.backend.to_host(solution.n_rows).max()))
+
+    names, columns = ((), ()) if groups is None else by_column(groups, labels)
+    ends = _row_labels(index, n, names) if stamps is None else [(name_of(times, "time"), stamps)]
+    named = [(name, column[labels.codes]) for name, column in zip(names, columns, strict=True)]
+    names, columns = zip(*named, *ends, strict=True)
+    return updated(model, _origin=Origin("window", names, columns, None if evidence else windows))
 
 
-def _warn_of_no_window(n: int, least: int, most: int) -> None:
-    cause = f"the data have only {counted(n, 'row')}"
-    if n >= least:
+def with_evidence(model: LinearModel, rows: Rows) -> LinearModel:
+    """An unpenalised model of windows with the factors that it did not keep, from its rows."""
+    backend, windows = rows.backend, model._origin and model._origin.windows
+    if not isinstance(windows, Windows):
+        raise ValueError(
+            "This model has no standard errors: it keeps no factors of its windows. Pass the "
+            "whole result of fit_rolling with its X and y, or fit the rows of one window with fit."
+        )
+    advice = "Pass the X, y and weights that the windows were fitted on."
+    if rows.batch or rows.sizes[0] != len(windows.order):
+        raise ValueError(
+            f"X has shape {rows.X.shape}, but there are {len(windows.order):,} windows. {advice}"
+        )
+    objective = Objective(intercept=model._fit_intercept)
+    solve = partial(solve_windows, windows=windows, evidence=True)
+    solution = backend.call_opaque(solve, rows, objective, gradient="fit_rolling")
+    shape = partial(shape_model, layout=model._layout, single=rows.single)
+    again = backend.call(shape, solution, objective)[0]
+    old, new = (np.nan_to_num(backend.to_host(each._line[0])) for each in (model, again))
+    if (abs(new - old).max(axis=1) > 1e-3 * abs(old).max(axis=1)).any():
+        raise ValueError(f"These rows give other coefficients than the model has. {advice}")
+    return updated(model, _evidence=again._evidence)
+
+
+def _row_labels(index: Any, n: int, taken: tuple[Hashable, ...]) -> list[tuple[Hashable, Any]]:
+    """The levels of a pandas index whose names are not `taken`, or else the row numbers."""
+    found = []
+    for j in range(0 if index is None else index.nlevels):
+        level = index.get_level_values(j)
+        values, null = read_column(level.array, "The index", n, None)
+        unnamed = "time" if values.dtype.kind == "M" else "row"
+        name = name_of(level, f"{unnamed} {j}" if index.nlevels > 1 else unnamed)
+        if name not in taken:
+            found.append((name, np.array(level if null.any() else values)))
+    return found or [("row", np.arange(n))]
+
+
+def _warn_of_no_window(windows: Windows, most: int) -> None:
+    n, least, longest = len(windows.order), windows.least, (windows.stops - windows.starts).max()
+    if n < least:
+        cause = f"the data have only {counted(n, 'row')}"
+    elif longest < least:
+        cause = f"the times or groups put at most {longest} in any"
+    else:
         cause = f"missing values or zero weights leave at most {most} in any"
     warn(
         f"Every fit is NaN: a window needs {counted(least, 'row')}, and {cause}. Pass a lower "

@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._backends import backend_of, is_array
+from .._errors import counted, listed
+from .._inputs.labels import label_columns, matches, name_of
+from .._inputs.nonfinite import row_name
+from .._inputs.windows import Windows
+from .._matrix.matrix import Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +21,46 @@ class Origin:
     names: tuple[Hashable, ...]
     labels: tuple[np.ndarray, ...]
     """For each name, the label or time of each entry. Once one entry is picked, these are 0-D."""
+    windows: Windows | None = None
+    """To fit them again, if the model has kept no factors. Picking entries forgets them."""
 
     def __getitem__(self, index: Any) -> "Origin":
         index = backend_of(index).to_host(index) if is_array(index) else index
         return Origin(self.unit, self.names, tuple(each[index, ...] for each in self.labels))
+
+
+def own_entries(origin: Origin, groups: Any, X: Matrix) -> np.ndarray:
+    """For each row of X, the entry of its own group or window; -1 if it has no label."""
+    n, shape = X.shape[-2], origin.labels[0].shape
+    if len(shape) != 1:
+        raise ValueError(f"This model is the fit of one {origin.unit}. Call predict(X) alone.")
+    if origin.unit == "group":
+        return _own_groups(origin, groups, n, X.index)
+    if groups is not None:
+        raise ValueError("This model has a window for each row. Pass rowwise=True, not groups.")
+    if n != shape[0]:
+        raise ValueError(
+            f"X has {counted(n, 'row')}, but the model has {counted(shape[0], 'window')}. Pass "
+            "one row for each, or pick one window with model[i]."
+        )
+    return np.arange(n)
+
+
+def _own_groups(origin: Origin, groups: Any, n: int, index: Any) -> np.ndarray:
+    columns = [] if groups is None else label_columns(groups)
+    named = {name_of(column, None): column for column in columns}
+    if len(named) == len(columns) and all(name in named for name in origin.names):
+        columns = [named[name] for name in origin.names]
+    if len(columns) != len(origin.names):
+        raise ValueError(
+            f"This model was fitted in groups of {listed(origin.names)}, but groups has "
+            f"{counted(len(columns), 'column')}. Pass those labels for each row as groups."
+        )
+    entries, unseen = matches(columns, origin.labels, "groups", n, index)
+    if unseen:
+        row, label = unseen
+        raise ValueError(
+            f"groups has the label {label!r} at {row_name(row, index)}, and the model has no fit "
+            "of that group. Leave those rows out, or fit again with them."
+        )
+    return entries

@@ -11,16 +11,17 @@ from .._backends import Array, surely, tree_map, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.merged_windows import Cores, merge_cores, merge_windows
 from .._compress.moments import Moments
-from .._compress.windows import Strips, cut_strips, strip_shape, window_moments
-from .._errors import require_memory
+from .._compress.windows import Shared, Strips, check_values, cut_strips, sum_cores, window_moments
+from .._errors import NO_ROWS, require_memory
+from .._inputs.windows import Windows
 from .._matrix.elementary import gather, joined
 from .._matrix.rows import Arrays, Rows
 from .._model.penalty import Objective
 from .._progress import log, progress_bar
-from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
+from .._tolerances import WINDOW_ERROR, WINDOW_EVIDENCE_BYTES, WINDOW_LEFTOVER_ERROR
 from .choose import NORMAL, choose, solve_squared
 from .exact.normal import normal_equations
-from .solution import Solution, keeps_evidence
+from .solution import Solution
 
 # Peaks of memory, as measured on NumPy.
 _ROW_COPIES = 7
@@ -33,84 +34,101 @@ _WINDOW_COPIES = 42
 
 class _Job(NamedTuple):
     rows: Rows
+    """Those that count, in the order of the windows."""
     objective: Objective
-    window: int
-    padded: int
-    """Windows in a block, with the padding."""
-    strips: int
-    length: int
-    """Windows in a strip."""
+    """In that order too."""
+    strips: Strips
     step: int
     """Strips that are solved at once."""
     normal: bool
     """Whether the normal equations can solve them."""
+    evidence: bool
+    """Whether to keep the factors."""
 
-    def kept(self, solution: Solution) -> Solution:
-        return solution.trimmed(
-            self.objective.penalty, keeps_evidence(self.rows, self.rows.sizes[0])
-        )
+    @property
+    def chunk(self) -> int:
+        """Windows that are solved at once."""
+        return self.step * self.strips.windows.shape[1]
+
+
+def has_small_factors(rows: Rows) -> bool:
+    """Whether a factor for the window of every row takes little memory."""
+    return rows.sizes[0] * _compressed_bytes(rows) <= WINDOW_EVIDENCE_BYTES
 
 
 def solve_windows(
-    rows: Rows, objective: Objective, window: int, least: int, progress: bool
+    rows: Rows, objective: Objective, windows: Windows, evidence: bool, progress: bool = False
 ) -> Solution:
-    """One solution for each row. Windows with fewer than `least` rows are skipped."""
-    backend, (blocks, per_block, length) = rows.backend, strip_shape(rows, window)
-    strips = blocks * per_block
-    chunks = math.ceil(strips * length * 4 * _compressed_bytes(rows) / backend.batch_bytes)
-    l2 = objective.penalty.l2
-    job = _Job(
-        rows,
-        objective,
-        window,
-        per_block * length,
-        strips,
-        length,
-        math.ceil(strips / chunks),
-        choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1),
-    )
-    block, within = np.divmod(np.arange(rows.sizes[0]), window)
-    places = block * job.padded + within  # past the padding
+    """One solution for each row. Windows with too few rows are not `attempted`."""
+    backend, order = rows.backend, windows.order
+    rows, starts, stops = _without_deleted(rows, windows)
+    counts = stops - starts
+    stops = np.maximum(stops, 1)
+    starts = np.minimum(starts, stops - 1)  # an empty window borrows a row, and is not attempted
+    job = _plan(rows, objective.of_problems(order), cut_strips(rows, starts, stops), evidence)
+    _require_room(job, f"A fit of {len(order):,} windows", job.strips.windows.size, 0)
+    job = job._replace(rows=updated(rows, X=rows.X.dense()))
+    finite, faint = check_values(job.rows)
+    places = job.strips.places()
     with rows.sharing():
-        solutions, flags, finite = _solve_quickly(job, progress)
-        counts = joined([solution.n_rows for solution in solutions], 0)
-        short = backend.to_host(counts)[places] < least
-        again = np.flatnonzero(backend.to_host(joined(flags, 0))[places] & ~short)
+        solutions, flags = _solve_quickly(job, faint, progress)
+        rough = backend.to_host(joined(flags, 0))[places, 0, 0]
+        again = np.flatnonzero(rough & (counts >= windows.least))
         if len(again) and surely(finite):
-            solutions += _solve_carefully(job, again)
-            places[again] = strips * length + np.arange(len(again))
-    solution = gather(backend.from_host(places), solutions)
-    return updated(solution, valid=solution.valid & finite, attempted=backend.from_host(~short))
+            solutions += _solve_carefully(job, again, starts[again], stops[again])
+            places[again] = job.strips.windows.size + np.arange(len(again))
+    of_row = np.empty_like(order)
+    of_row[order] = np.arange(len(order))
+    places, counts = backend.from_host(places[of_row]), counts[of_row, None, None]
+    # An array at a time, so that only one is held twice.
+    solution = tree_map(lambda *parts: gather(places, parts), *solutions)
+    return updated(
+        solution,
+        n_rows=backend.from_host(counts, backend.index),
+        valid=solution.valid & finite,
+        attempted=backend.from_host(counts >= windows.least),
+    )
 
 
-def _solve_quickly(job: _Job, progress: bool) -> tuple[tuple[Solution, ...], Arrays, Array]:
-    """The solutions, which of them are rough, and whether all values are finite."""
-    _require_room(job, f"A fit of {job.rows.sizes[0]:,} windows", job.strips * job.length, 0)
-    strips, finite, faint = cut_strips(job.rows, window=job.window)
-    spans = [slice(s, min(s + job.step, job.strips)) for s in range(0, job.strips, job.step)]
-    with progress_bar(progress, total=job.strips, unit="strip") as bar:
-        found = job.rows.backend.map(partial(_solve_strips, job, strips, faint, bar), spans)
+def _without_deleted(rows: Rows, windows: Windows) -> tuple[Rows, np.ndarray, np.ndarray]:
+    """The rows that count, in the order of the windows; and where each starts and stops there."""
+    counts = ~rows.deleted()[windows.order]
+    if not counts.any():
+        raise ValueError(NO_ROWS)
+    kept, before = windows.order[counts], np.append(0, np.cumsum(counts))
+    if not np.array_equal(kept, np.arange(rows.sizes[0])):
+        rows = rows.gather(kept)
+    return rows, before[windows.starts], before[windows.stops]
+
+
+def _plan(rows: Rows, objective: Objective, strips: Strips, evidence: bool) -> _Job:
+    size, l2 = strips.windows.size * _compressed_bytes(rows), objective.penalty.l2
+    step = math.ceil(len(strips.windows) / math.ceil(4 * size / rows.backend.batch_bytes))
+    normal = choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1)
+    return _Job(rows, objective, strips, step, normal, evidence)
+
+
+def _solve_quickly(job: _Job, faint: Array, progress: bool) -> tuple[tuple[Solution, ...], Arrays]:
+    """The solutions, and which of them are rough."""
+    shared, count = sum_cores(job.rows, job.strips), len(job.strips.windows)
+    spans = [slice(s, min(s + job.step, count)) for s in range(0, count, job.step)]
+    with progress_bar(progress, total=count, unit="strip") as bar:
+        found = job.rows.backend.map(partial(_solve_strips, job, shared, faint, bar), spans)
         solutions, flags = zip(*found, strict=True)
-    return solutions, flags, finite
+    return solutions, flags
 
 
 def _solve_strips(
-    job: _Job, strips: Strips, faint: Array, bar: Any, span: slice
+    job: _Job, shared: Shared, faint: Array, bar: Any, span: slice
 ) -> tuple[Solution, Array]:
-    block, within = np.divmod(
-        np.arange(span.start * job.length, span.stop * job.length), job.padded
-    )
-    ends = np.minimum(block * job.window + within, job.rows.sizes[0] - 1)
-    rows, objective = job.rows, job.objective.of_problems(ends)
-    moments = window_moments(
-        tree_map(operator.itemgetter((span, ...)), strips), rows, faint, length=job.length
-    )
+    rows, strips = job.rows, job.strips.part(span)
+    objective = job.objective.of_problems(strips.windows.ravel())
+    shared = tree_map(operator.itemgetter((span, ...)), shared)
     goal = Goal(WINDOW_ERROR[rows.single], WINDOW_LEFTOVER_ERROR[rows.single], inflation=math.inf)
-    solution, rough = (_by_normal_equations if job.normal else _by_factor)(
-        moments, objective, goal=goal
-    )
+    solve = _by_normal_equations if job.normal else _by_factor
+    solution, rough = solve(window_moments(rows, strips, shared, faint), objective, goal=goal)
     bar.update(span.stop - span.start)
-    return job.kept(solution), rough
+    return solution.trimmed(job.objective.penalty, job.evidence), rough
 
 
 def _by_normal_equations(
@@ -125,20 +143,20 @@ def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[S
     return solve_squared(attempt.compressed, objective), attempt.rotate | attempt.rescale
 
 
-def _solve_carefully(job: _Job, ends: np.ndarray) -> tuple[Solution, ...]:
+def _solve_carefully(
+    job: _Job, windows: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> tuple[Solution, ...]:
     log.debug("merged windows")
-    _require_room(job, "Fitting ill-conditioned windows", len(ends), job.strips * job.length)
-    cores, chunk = (
-        merge_cores(job.rows, job.window, ends, job.objective.intercept),
-        job.step * job.length,
-    )
-    chunks = np.split(ends, range(chunk, len(ends), chunk))
-    return tuple(job.rows.backend.map(partial(_solve_merged, job, cores), chunks))
+    _require_room(job, "Fitting ill-conditioned windows", len(windows), job.strips.windows.size)
+    cores = merge_cores(job.rows, starts, stops, job.objective.intercept)
+    spans = [slice(s, s + job.chunk) for s in range(0, len(windows), job.chunk)]
+    return tuple(job.rows.backend.map(partial(_solve_merged, job, cores, windows), spans))
 
 
-def _solve_merged(job: _Job, cores: Cores, ends: np.ndarray) -> Solution:
-    compressed, sums = merge_windows(job.rows, cores, ends)
-    return job.kept(solve_squared(compressed, job.objective.of_problems(ends), sums))
+def _solve_merged(job: _Job, cores: Cores, windows: np.ndarray, span: slice) -> Solution:
+    compressed, sums = merge_windows(job.rows, cores, span)
+    solution = solve_squared(compressed, job.objective.of_problems(windows[span]), sums)
+    return solution.trimmed(job.objective.penalty, job.evidence)
 
 
 def _compressed_bytes(rows: Rows) -> int:
@@ -150,11 +168,10 @@ def _compressed_bytes(rows: Rows) -> int:
 def _require_room(job: _Job, purpose: str, windows: int, solved: int) -> None:
     """To solve so many windows, a few strips at a time, and gather them with those `solved`."""
     rows, (n, p, k), compressed = job.rows, job.rows.sizes, _compressed_bytes(job.rows)
-    solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * keeps_evidence(rows, n)
-    cutting = (
-        _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + _STRIP_COPIES * job.strips * compressed
-    )
-    in_hand = min(windows, job.step * job.length * rows.backend.map_width())
+    solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * job.evidence
+    sums = _STRIP_COPIES * len(job.strips.windows) * compressed
+    cutting = _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + sums
+    in_hand = min(windows, job.chunk * rows.backend.map_width())
     solving = cutting // 2 + _WINDOW_COPIES * in_hand * compressed + windows * solution
     size = max(cutting, solving, (2 * windows + solved + n) * solution)
     require_memory(rows.backend, size, purpose, "Fit a part of the series at a time.")

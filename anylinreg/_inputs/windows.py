@@ -1,0 +1,136 @@
+"""Which rows each window holds, by number or by time, and within groups. All on the host."""
+
+import datetime
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import counted
+from .labels import Labels, read_column
+from .nonfinite import row_name
+
+
+class Windows(NamedTuple):
+    """Window j belongs to row `order[j]`, and holds the rows `order[starts[j] : stops[j]]`.
+
+    Neither `starts` nor `stops` ever falls.
+    """
+
+    order: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    least: int
+    """A window with fewer rows that count has no fit."""
+
+
+def read_windows(
+    window: Any,
+    min_rows: Any,
+    parameters: int,
+    times: np.ndarray | None,
+    groups: Labels,
+    index: Any,
+) -> Windows:
+    """`index` is the pandas index, if any."""
+    by_rows = times is None and window is not None
+    if by_rows and isinstance(window, datetime.timedelta | np.timedelta64):
+        raise ValueError(f"window is the span {window}, so it needs times=, the time of each row.")
+    for name, value in (("window", window if by_rows else None), ("min_rows", min_rows)):
+        if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
+            raise ValueError(f"{name} must be a positive number of rows, or None; got {value!r}.")
+    least = int(min_rows or (window if by_rows else parameters))
+    if by_rows and least > window:
+        raise ValueError(f"min_rows={least} is more than window={window}. Lower it.")
+
+    order, sizes = groups.members()
+    starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    if times is None:
+        stops = np.arange(1, len(order) + 1)
+        reach = min(int(window or len(order)), len(order))
+        return Windows(order, np.maximum(starts, stops - reach), stops, least)
+    distinct = np.unique(times)
+    ranks, bases = np.searchsorted(distinct, times[order]), groups.codes[order] * len(distinct)
+    keys = bases + ranks  # by group, and then by time
+    _require_order(keys, order, times, len(sizes) > 1, index)
+    if window is not None:
+        starts = np.searchsorted(keys, bases + _earliest(distinct, window)[ranks])
+    return Windows(order, starts, np.searchsorted(keys, keys, side="right"), least)
+
+
+def read_times(times: Any, n: int, index: Any) -> np.ndarray:
+    """A copy, as numbers, `datetime64` or `timedelta64`. Times with a zone are in UTC."""
+    values, null = read_column(times, "times", n, index)
+    if values.dtype == object:
+        values = np.array([_in_numpy(item) for item in values])
+    if values.dtype.kind not in "iufmM":
+        raise TypeError(
+            f"times must be dates or numbers, but has {values[:1].tolist()[0]!r}. Convert them, "
+            "as with pd.to_datetime."
+        )
+    null[~null] = np.isinf(values)
+    if null.any():
+        raise ValueError(
+            f"times has missing or infinite values ({counted(null.sum(), 'row')}, first at "
+            f"{row_name(int(null.argmax()), index)}). Give those rows a time, or leave them out."
+        )
+    return values.copy()
+
+
+def _in_numpy(item: Any) -> Any:
+    """A date or a span of Python or pandas as NumPy's; anything else as it is."""
+    if hasattr(item, "asm8"):  # pandas keeps nanoseconds
+        return item.asm8
+    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(item, datetime.date):
+        return np.datetime64(item)
+    return np.timedelta64(item) if isinstance(item, datetime.timedelta) else item
+
+
+def _require_order(
+    keys: np.ndarray, order: np.ndarray, times: np.ndarray, grouped: bool, index: Any
+) -> None:
+    falls = np.flatnonzero(keys[1:] < keys[:-1])
+    if len(falls):
+        first = falls[order[falls + 1].argmin()]
+        before, row = order[first : first + 2].tolist()
+        raise ValueError(
+            f"times is out of order: {row_name(row, index)} has {times[row]}, but "
+            f"{row_name(before, index)}{' of the same group' * grouped} has {times[before]}. "
+            "Sort the rows by time" + ("." if grouped else ", or pass groups= for several series.")
+        )
+
+
+def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
+    """For each of some rising times t, the position of the first that is after `t - window`."""
+    span, dated = _in_numpy(window), times.dtype.kind in "mM"
+    if not isinstance(span, numbers.Real) or isinstance(span, np.timedelta64) != dated:
+        kind = "a timedelta, such as timedelta(days=90)" if dated else "a number, as the times are"
+        raise TypeError(
+            f"With these times, window must be {kind}; got {window!r}. For a number of rows, "
+            "leave times out."
+        )
+    if not span > 0:
+        raise ValueError(f"window must be positive, or None; got {window!r}.")
+    if times.dtype.kind == "f":
+        first = np.searchsorted(times, times.astype(np.float64) - span, side="right")
+        return np.minimum(first, np.arange(len(times)))  # the span may be lost in rounding
+    ticks, length = _in_ticks(times, span) if dated else (times, span)
+    elapsed = ticks.astype(np.uint64) - ticks[:1].astype(np.uint64)  # exact, and cannot overflow
+    back = np.uint64(math.ceil(min(length, 2**64)) - 1)
+    return np.searchsorted(elapsed, elapsed - np.minimum(elapsed, back))
+
+
+def _in_ticks(times: np.ndarray, span: Any) -> tuple[np.ndarray, int]:
+    """Both as whole numbers of the unit of the times. The span is rounded up."""
+    in_months = [np.datetime_data(each.dtype)[0] in ("Y", "M") for each in (times, span)]
+    if in_months == [False, True]:
+        raise ValueError(f"window is {span}, but months and years vary in length. Give it in days.")
+    if in_months == [True, False]:
+        times = times.astype(f"{times.dtype.kind}8[D]")
+    tick, unit = (np.timedelta64(1, np.datetime_data(each.dtype)) for each in (times, span))
+    count = int(span.astype(np.int64))
+    length = count * int(unit // tick) if unit >= tick else -(-count // int(tick // unit))
+    return times.astype(np.int64), length
