@@ -203,7 +203,7 @@ def test_refusals():
     model = alr.fit(X, y)
     for arguments, message in [
         ((alr.fit(X, y, l2=1),), "penalty"),
-        ((alr.fit(X, y, loss=alr.Huber()),), "Huber"),
+        ((alr.fit(X, y, loss=alr.Huber()),), "Huber fit need the rows"),
         ((alr.LinearModel(1, 2),), "by hand"),
         ((alr.fit(X, y, solver=alr.GradientDescent(max_epochs=1, tol=0)),), "did not converge"),
         ((model, None, None, None, "HC1"), "needs the rows"),

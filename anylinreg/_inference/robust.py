@@ -165,11 +165,14 @@ def _quantile_scores(
     """Also the width of the kernel, and how much the rows on the line add to the mean density."""
     n = 1 / _mean(rows, rows.own_share)  # uneven weights are worth fewer rows
     reach = np.minimum(_hall_sheather(q, n), 0.95 * min(q, 1 - q))
-    width = _between(rows.residual, rows.share, *_on_device(rows, q - reach, q + reach))
+    # The line passes through a row for each parameter, however thin the density is. Those rows
+    # count neither towards the width nor towards the mean density.
+    free = whitening.df_resid / whitening.n
+    ends = free * (q - reach), 1 - free * (1 - q - reach)
+    width = _between(rows.residual, rows.share, *_on_device(rows, *ends))
     scores = _kernel_scores(rows.residual, width, *_on_device(rows, rounding), q=q)
     width = rows.backend.to_host(width)
-    # The line passes through a row for each parameter, however thin the density is.
-    return scores, width, 0.75 / width * whitening.parameters / whitening.n
+    return scores, width, 0.75 / width * (1 - free)
 
 
 def _hall_sheather(q: float, n: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, kernel, surely
+from .._errors import require_memory
 from .._fitting.within import Within
 from .._inputs.labels import Labels
 from .._matrix.elementary import pick_rows
@@ -73,6 +74,9 @@ def newey_west(rows: Whitened, lags: int) -> np.ndarray:
     """Bartlett's weights are what the products of moving sums of lags + 1 scores add up to."""
     backend = rows.backend
     xp, n = backend.xp, rows.z.shape[-2]
+    if isinstance(rows.z, SparseRows):
+        remedy = 'Cluster the rows by period instead, with cov="cluster".'
+        require_memory(backend, 24 * math.prod(rows.z.shape), "HAC on a sparse X", remedy)
     z, scales = rows.z[..., :, :], rows.share * rows.residual
     if surely(rows.share == 0):  # deleted rows do not count as lags
         order = xp.argsort(backend.cast(rows.share == 0, backend.index), axis=-2, stable=True)

@@ -42,11 +42,14 @@ class SparseRows:
 
     def sum_by_label(self, scale: Array, codes: np.ndarray, count: int) -> "SparseRows":
         """As the backend's. Rows are summed before they are whitened, while they are sparse."""
-        from scipy.sparse import csc_array
+        from scipy.sparse import coo_array, csr_array
 
-        backend, n = self.backend, len(codes)
-        adder = csc_array((backend.to_host(scale)[:, 0], codes, np.arange(n + 1)), (count, n))
-        summed = adder.tocsr() @ self.X.entries
+        backend, entries, shape = self.backend, self.X.entries, (count, self.X.shape[1])
+        lengths = np.diff(entries.indptr)
+        labels, factors = (np.repeat(v, lengths) for v in (codes, backend.to_host(scale)[:, 0]))
+        terms = coo_array((entries.data * factors, (labels, entries.indices)), shape)
+        # Adding into a small table spares the sort that a sparse result needs.
+        summed = csr_array(terms.toarray() if count * shape[1] <= entries.nnz else terms)
         filled, constant = (
             backend.sum_by_label(v, scale, codes, count) for v in (self.X.filled, self.constant)
         )
