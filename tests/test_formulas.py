@@ -225,3 +225,57 @@ def test_the_houses_of_king_county():
     theirs = smf.ols(right + " + C(zipcode)", data).fit()
     assert result["waterfront"].estimate == pytest.approx(theirs.params["waterfront"])
     np.testing.assert_allclose(model.predict(data[:9]), theirs.fittedvalues[:9])
+
+
+def test_an_intercept_alone_has_the_error_of_a_mean():
+    frame = homes()
+    model = alr.fit("price ~ 1", frame)
+    for cov in ("classical", "HC1"):
+        result = alr.infer(model, frame, cov=cov)
+        assert result["intercept"].stderr == pytest.approx(frame["price"].sem(), rel=1e-12)
+    rolling = alr.fit_rolling("price ~ 1", frame, 5).intercept
+    np.testing.assert_allclose(rolling, frame["price"].rolling(5).mean(), rtol=1e-12)
+    assert "absorbed town" in str(alr.infer(alr.fit("price ~ 1 | town", frame)))
+
+
+def test_what_needs_a_feature_says_so():
+    for call in (
+        lambda: alr.fit("price ~ 0", homes()),
+        lambda: alr.fit_cv("price ~ 1", homes()),
+        lambda: alr.fit_path("price ~ 1", homes(), l2=[1, 2]),
+        lambda: alr.fit("price ~ 1", homes(), solver=alr.GradientDescent()),
+    ):
+        with pytest.raises(ValueError, match="Add a term"):
+            call()
+
+
+def test_a_term_is_found_as_it_was_typed():
+    result = alr.infer(alr.fit("price ~ area + I(area**2)", homes()))
+    assert result["I(area**2)"].estimate == result["I(area ** 2)"].estimate == result.params[2]
+    assert result.test("I(area**2) = 0").f == pytest.approx(result.t[2] ** 2)
+
+
+def test_each_row_is_predicted_by_its_own_group():
+    frame = homes()
+    labels, model = alr.fit_groups("price ~ log(area)", frame, "town")
+    own = model.predict(frame)[np.searchsorted(labels, frame["town"]), np.arange(len(frame))]
+    np.testing.assert_allclose(model.predict(frame, groups="town"), own, rtol=1e-13)
+    errors = alr.infer(model, frame, cov="HC1", groups="town").stderr
+    ely = frame[frame["town"] == "ely"]
+    alone = alr.infer(alr.fit("price ~ log(area)", ely), ely, cov="HC1").stderr
+    np.testing.assert_allclose(errors[1], alone, rtol=1e-10)
+    with pytest.raises(ValueError, match="no fit of that group"):
+        model.predict(frame.assign(town="hull"), groups="town")
+
+
+def test_windows_take_their_times_and_groups_by_name():
+    frame = homes().assign(day=lambda f: pd.date_range("2020", periods=len(f)))
+    options = {"times": "day", "groups": "town", "min_rows": 4}
+    model = alr.fit_rolling("price ~ area", frame, pd.Timedelta(days=40), **options)
+    last = frame[-40:][lambda f: f["town"] == frame["town"].iloc[-1]]
+    alone = alr.fit("price ~ area", last)
+    fitted = model.predict(frame, rowwise=True)
+    assert np.isnan(fitted[0])
+    assert fitted[-1] == pytest.approx(alone.predict(last)[-1], rel=1e-12)
+    errors = alr.infer(model, frame).stderr[-1]
+    np.testing.assert_allclose(errors, alr.infer(alone).stderr, rtol=1e-9)

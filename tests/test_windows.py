@@ -11,7 +11,6 @@ import pytest
 from oracle import problem
 
 import anylinreg as alr
-from anylinreg._fitting.rolling import with_evidence
 from anylinreg._matrix.matrix import dense
 from anylinreg._model.origin import own_entries
 from anylinreg._solvers import windows
@@ -228,12 +227,13 @@ def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch):
     monkeypatch.setattr(windows, "WINDOW_EVIDENCE_BYTES", 0)
     model = alr.fit_rolling(X, y, 25, times=times, groups=groups, min_rows=5)
     assert model._evidence is None
-    rows = model._read_rows(X, y, None).rows
-    xp.close(alr.infer(with_evidence(model, rows)).stderr, xp.host(alr.infer(kept).stderr))
+    with pytest.raises(ValueError, match="Pass their rows too"):
+        alr.infer(model)
+    xp.close(alr.infer(model, X, y).stderr, xp.host(alr.infer(kept).stderr))
     with pytest.raises(ValueError, match="other coefficients"):
-        with_evidence(model, model._read_rows(X, 2 * y, None).rows)
+        alr.infer(model, X, 2 * y)
     with pytest.raises(ValueError, match="whole result of fit_rolling"):
-        with_evidence(model[3], rows)
+        alr.infer(model[3:], X, y)
 
 
 def test_many_windows_take_little_memory():
@@ -246,3 +246,15 @@ def test_many_windows_take_little_memory():
         tracemalloc.stop()
     assert model._evidence is None
     assert peak < 100e6
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_each_row_is_predicted_by_its_own_fit(xp, targets):
+    rng = np.random.default_rng(0)
+    X, y, groups = rng.normal(size=(60, 2)), rng.normal(size=(60, *targets)), np.arange(60) % 3
+    X, y, rows = xp(X), xp(y), np.arange(60)
+    model = alr.fit_groups(X, y, groups)[1]
+    xp.close(model.predict(X, groups=groups), xp.host(model.predict(X))[groups, rows])
+    model = alr.fit_rolling(X, y, 20)
+    own = xp.host(model.predict(X))[rows, rows]
+    xp.close(model.predict(X, rowwise=True)[19:, ...], own[19:])

@@ -47,7 +47,7 @@ def cut_strips(rows: Rows, starts: np.ndarray, stops: np.ndarray) -> Strips:
     No more rows enter a strip, or leave it, than it has room for windows.
     """
     (n, p, k), count = rows.sizes, len(starts)
-    length = max(8, min(24, rows.backend.batch_bytes // (64 * p * (p + k))))
+    length = max(8, min(24, rows.backend.batch_bytes // (64 * max(p, 1) * (p + k))))
     length = min(length, int((stops - starts).max()))
     started, stopped = (_up_to(each, n + length) for each in (starts, stops))
     limits = np.minimum(started[np.minimum(starts + length, stops - 1)], stopped[stops + length])

@@ -8,7 +8,7 @@ from typing import Any
 from .._backends import NUMPY, ArrayLike, leaves, public
 from .._compress.compressed import Compressed
 from .._inputs.by_feature import Bounds, ByFeature
-from .._inputs.options import Missing
+from .._inputs.options import Missing, RowLabels
 from .._model.losses import Huber, Loss, Quantile, Squared
 from .._model.model import LinearModel
 from .._solvers.choose import ITERATIVE, choose
@@ -32,7 +32,7 @@ def fit(
     penalty_weights: ByFeature | None = None,
     bounds: Bounds | None = None,
     missing: Missing = "raise",
-    absorb: Any = None,
+    absorb: RowLabels | None = None,
     loss: Loss = Squared(),
     solver: GradientDescent | None = None,
     progress: bool = False,

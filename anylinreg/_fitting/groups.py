@@ -13,6 +13,7 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Padded, by_column, factorize, padded_groups
 from .._inputs.options import Missing
+from .._inputs.problem import named_columns
 from .._matrix.elementary import gather
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
@@ -77,6 +78,7 @@ def fit_groups(
     >>> print(labels, model.coef)
     ['a' 'b'] [ 2. -1.]
     """
+    X, (groups,) = named_columns(X, y, groups=groups)
     request = read_request(
         X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
     )

@@ -12,7 +12,7 @@ from .._backends import ArrayLike, public
 from .._compress.compressed import Compressed
 from .._errors import require_memory
 from .._inputs.by_feature import Bounds, ByFeature
-from .._inputs.options import Missing, read_grid, split_penalties
+from .._inputs.options import Missing, RowLabels, read_grid, split_penalties
 from .._model.model import LinearModel
 from .._solvers.choose import solve_path, stacked
 from .absorbed import after_bar, fit_absorbed
@@ -32,7 +32,7 @@ def fit_path(
     penalty_weights: ByFeature | None = None,
     bounds: Bounds | None = None,
     missing: Missing = "raise",
-    absorb: Any = None,
+    absorb: RowLabels | None = None,
     progress: bool = False,
 ) -> LinearModel:
     """Fit for each value in a grid of `l1` or of `l2`, at little more than the cost of one.

@@ -15,6 +15,7 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Labels, by_column, factorize, name_of, read_column
 from .._inputs.options import Missing
+from .._inputs.problem import named_columns
 from .._inputs.windows import Windows, read_times, read_windows
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
@@ -92,6 +93,7 @@ def fit_rolling(
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=5, times=[0, 1, 8, 9]).coef
     array([nan,  1., nan,  5.])
     """
+    X, (times, groups) = named_columns(X, y, times=times, groups=groups)
     request = read_request(
         X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
     )

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._backends import ArrayLike, backend_of, is_array, public, read, tree_map
+from .._fitting.rolling import with_evidence
 from .._fitting.within import Within, demeaned
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize
-from .._inputs.problem import Problem
+from .._inputs.options import RowLabels
+from .._inputs.problem import Problem, named_columns
 from .._model.effects import given_again
 from .._model.model import LinearModel
 from .by_group import errors_by_group
@@ -20,7 +22,7 @@ from .counts import require_whole_weights
 from .errors import Errors
 from .inference import Inference
 from .influence import Whitened
-from .refusals import require_errors, require_options, require_rows, require_suitable
+from .refusals import is_penalised, require_errors, require_options, require_rows, require_suitable
 from .robust import robust_errors
 from .same_rows import fitted_rows
 from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor
@@ -38,7 +40,7 @@ def infer(
     lags: int | None = None,
     level: float = 0.95,
     *,
-    absorb: Any = None,
+    absorb: RowLabels | None = None,
     groups: ArrayLike | None = None,
     counts: bool = False,
 ) -> Inference:
@@ -49,7 +51,9 @@ def infer(
     model : LinearModel
     X, y, weights : optional
         The rows of the fit. Classical errors need none. They add `leverage` and `cooks`, and
-        robust errors need them, as do Huber and quantile fits.
+        robust errors need them, as do Huber and quantile fits, and many windows. A model of a
+        formula takes the frame alone. `weights`, `clusters` and `groups` may name columns of a
+        frame.
     cov : str, default "classical"
         "HC0" to "HC3" allow unequal variances, "HAC" (Newey-West) rows in time order, and
         "cluster" correlation within clusters. For a Huber or quantile fit, the default gives a
@@ -90,6 +94,13 @@ def infer(
     >>> alr.infer(alr.fit(X, y), X, y, cov="HC3").stderr.round(2)
     array([0.05, 0.05, 0.05])
     """
+    if X is not None and isinstance(model, LinearModel):
+        named = {"weights": weights, "clusters": clusters, "groups": groups}
+        X, (weights, clusters, groups) = named_columns(X, y, model._layout, **named)
+        if model._origin and model._origin.unit == "window" and model._batch and cov == "classical":
+            if model._evidence is None and not is_penalised(model):
+                model = with_evidence(model, model._read_rows(X, y, weights).rows)
+            X = y = weights = None
     require_errors(model)
     require_options(cov, clusters, lags, level)
     require_suitable(model, cov, counts, groups is not None)
@@ -143,7 +154,7 @@ def _read_rows(
     if is_array(X) and X.ndim < 3 and backend_of(X).shards(X) > 1:
         raise ValueError("infer needs the rows on one device. Gather them, or call infer(model).")
     if model._categories or absorb is not None:
-        X, given = given_again(model._categories, X, absorb)
+        X, given = given_again(model, X, absorb)
     problem = model._read_rows(X, y, weights)
     if problem.rows.batch != (() if grouped else model._batch):
         raise ValueError(

@@ -260,7 +260,7 @@ class Inference:
         X = tree_map(lambda values: backend_of(values).to_host(values), X.dense())
         with np.errstate(all="ignore"):
             centred = X.load(whitening.mean, NUMPY.wide) - whitening.mean_low
-            z = whiten(NUMPY, centred, whitening.basis, whitening.intercept)
+            z = whiten(centred, whitening.basis, whitening.intercept)
             spread = self._spread(z)
             if kind == "prediction":
                 relative = 1.0

@@ -16,7 +16,7 @@ from .._matrix.operator import pull
 from .._matrix.precision import Pair
 from .._matrix.rows import Arrays, Block, Rows
 from .sparse_rows import SparseRows, sparse_rows
-from .whitening import Whitening
+from .whitening import Whitening, bordered
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -111,8 +111,7 @@ def _whiten(
     xp, wide = backend.xp, backend.wide
     coef, corner = backend.cast(coef, wide), -x_mean[1] @ basis
     if intercept:  # z = X @ basis + corner then starts with a 1
-        basis = xp.concat([xp.zeros_like(basis[..., :1]), basis], axis=-1)
-        corner = xp.concat([xp.ones_like(corner[..., :1]), corner], axis=-1)
+        basis, corner = bordered(basis, 0.0), bordered(corner, 1.0)
     line, origins = (coef, y_mean[1] - x_mean[1] @ coef), (x_mean[0], y_mean[0])
     if rows.implicit:
         block = rows.load(origins)

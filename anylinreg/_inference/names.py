@@ -1,5 +1,6 @@
 """Which parameters a name stands for."""
 
+import re
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -22,7 +23,20 @@ def meanings_of(names: tuple[Hashable, ...], layout: Layout, intercept: bool) ->
         stop = start + len(feature.names)
         meanings.setdefault(feature.name, set()).add(tuple(range(start, stop)))
         start = stop
-    return meanings
+    if layout.formula is None:
+        return meanings
+    text = layout.formula.text
+    return meanings | {_as_typed(str(name), text): at for name, at in meanings.items()}
+
+
+def _as_typed(name: str, formula: str) -> str:
+    """formulaic spaces code in its own way: `I(x**2)` is called `I(x ** 2)`."""
+
+    def typed(code: re.Match[str]) -> str:
+        found = re.search(r"\s*".join(map(re.escape, code[0].replace(" ", ""))), formula)
+        return (found or code)[0]
+
+    return re.sub(r"[\w.]+\(.*?\)(?=$|[:\[])", typed, name)
 
 
 def is_name(name: object, known: Collection[Hashable]) -> bool:

@@ -29,7 +29,8 @@ class Fit(NamedTuple):
 
     def entry(self, values: Any) -> float:
         """This problem's entry of a (..., 1, 1) array."""
-        return np.broadcast_to(values, self.inference._params.shape).mT[self.at][0]
+        *batch, _, k = self.inference._params.shape
+        return np.broadcast_to(values, (*batch, 1, k)).mT[self.at][0]
 
     @property
     def target(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, Backend, tree_map
+from .._backends import NUMPY, Array, backend_of, tree_map
 from .._model.model import Evidence
 from .._model.penalty import Objective
 from .._solvers.exact.inverse import Inverse, invert
@@ -70,8 +70,8 @@ class Whitening:
 
         self.root, self.identified = self.basis, ~self.inverse.involved.mT
         if intercept:  # the intercept is the prediction at x = 0
-            slopes = np.concatenate([np.zeros_like(self.basis[..., :1]), self.basis], axis=-1)
-            at_zero = whiten(NUMPY, -self.mean, self.basis, True)
+            slopes = bordered(self.basis, 0.0)
+            at_zero = whiten(-self.mean, self.basis, True)
             self.root = np.concatenate([at_zero, slopes], axis=-2)
             known = self.determined(-self.mean), self.identified
             self.identified = np.concatenate(known, axis=-2)
@@ -107,8 +107,7 @@ class Whitening:
         """The whitened fit less its constant part, and the map from the q directions to those."""
         used = np.eye(self.basis.shape[-1]) * self.basis.any(axis=-2, keepdims=True)
         if self.intercept:
-            border = np.zeros_like(used[..., :1, :])
-            return self.inverse.ridge.rotated, np.concatenate([border, used], axis=-2)
+            return self.inverse.ridge.rotated, bordered(used, 0.0).mT
         compressed, constant = (
             self.compressed,
             self.has_constant * self.compressed.x_mean[0] @ self.basis,
@@ -167,7 +166,13 @@ class Whitening:
         return np.where(self.has_constant[..., 0], factors(*self.centred), plain)
 
 
-def whiten(backend: Backend, centred: Array, basis: Array, intercept: bool) -> Array:
+def whiten(centred: Array, basis: Array, intercept: bool) -> Array:
     """Centred rows in whitened coordinates."""
-    xp, z = backend.xp, centred @ basis
-    return xp.concat([xp.ones_like(z[..., :1]), z], axis=-1) if intercept else z
+    return bordered(centred @ basis, 1.0) if intercept else centred @ basis
+
+
+def bordered(matrix: Array, value: float) -> Array:
+    """With a first column of this value, for the intercept."""
+    backend = backend_of(matrix)
+    column = backend.full((*matrix.shape[:-1], 1), value, matrix.dtype)
+    return backend.xp.concat([column, matrix], axis=-1)

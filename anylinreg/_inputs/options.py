@@ -1,13 +1,16 @@
 """Check the options that every kind of fit shares."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Hashable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._backends import Array, backend_of, read
+from .._backends import Array, ArrayLike, backend_of, read
 from .arrays import as_array, require_together
 
+RowLabels: TypeAlias = ArrayLike | Hashable
+"""A label for each row, the name of a column that holds them, or several of those."""
 Missing = Literal["raise", "drop"]
 
 

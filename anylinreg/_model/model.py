@@ -33,15 +33,16 @@ from .._errors import counted, require_memory
 from .._inputs.arrays import as_array, as_sparse, home_of, is_plain, require_together
 from .._inputs.categories import design_matrix, used_rows
 from .._inputs.layout import Feature, Layout, scalar_if_0d
+from .._inputs.options import RowLabels
 from .._inputs.problem import named_columns, read_features, read_problem, result_dtype
 from .._matrix.batches import with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .anchor import Anchor, is_far
-from .display import describe_model
+from .display import describe_model, model_html
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .losses import AnyLoss, Custom, Loss, Squared
-from .origin import Origin
+from .origin import Origin, own_entries
 from .prediction import predict, predict_each, residuals
 from .scoring import score_compressed, score_rows
 
@@ -229,7 +230,12 @@ class LinearModel:
 
     @public
     def predict(
-        self, X: ArrayLike, *, absorb: Any = None, groups: Any = None, rowwise: bool = False
+        self,
+        X: ArrayLike,
+        *,
+        absorb: RowLabels | None = None,
+        groups: RowLabels | None = None,
+        rowwise: bool = False,
     ) -> Array:
         """Predict `X @ coef + intercept`, as precisely as the dtype of y allows.
 
@@ -290,7 +296,7 @@ class LinearModel:
         y: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         *,
-        absorb: Any = None,
+        absorb: RowLabels | None = None,
     ) -> Array:
         """R² of the predictions for some rows.
 
@@ -333,7 +339,9 @@ class LinearModel:
         return self._layout.per_target(score_rows("r2", rows, (self._line, anchor), layout))
 
     @public
-    def residuals(self, X: ArrayLike, y: ArrayLike | None = None, *, absorb: Any = None) -> Array:
+    def residuals(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, absorb: RowLabels | None = None
+    ) -> Array:
         """`y - predict(X)`, without the rounding that forming the prediction would bring.
 
         Parameters
