@@ -104,7 +104,8 @@ class Request(NamedTuple):
         if isinstance(data, Compressed) and model._batch == data.batch:
             model = updated(model, n_rows=data.n_rows)  # right even beyond int32
         if self.missing == "drop" and isinstance(data, Rows) and unit == "problem":
-            model = updated(model, _dropped=data.sizes[0] - model.n_rows)
+            kept: Array = model.n_rows
+            model = updated(model, _dropped=data.sizes[0] - kept)
         return updated(model, _missing=self.missing, **self.plain_penalties)
 
     def require_rows(self, name: str) -> Rows:

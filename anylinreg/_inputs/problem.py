@@ -66,7 +66,7 @@ def read_problem(
             raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
         else:
             x_table = read_features(X, fitted) if fitted else read_table(X, "X")
-            y_table = read_table(y, "y", fitted and fitted.target_names)
+            y_table = read_table(y, "y", fitted.target_names if fitted else None)
         require_aligned(X=x_table, y=y_table, weights=w_table)
     y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
     weights = None if weights is None else numeric(weights, w_table, "weights", home)
@@ -129,7 +129,8 @@ def named_columns(
     X: Any, y: Any, fitted: Layout | None = None, **options: Any
 ) -> tuple[Any, list[Any]]:
     """Look up the options that name a column of the frame, or several. Those leave the features."""
-    frame, found, taken = y if isinstance(X, str) else X, [], []
+    frame, found = y if isinstance(X, str) else X, []
+    taken: list[Any] = []
     for option, value in options.items():
         names = (
             [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []

@@ -59,7 +59,10 @@ def predict_each(
     backend = backend_of(coef)
 
     def on_block(block: Matrix, own: Array) -> Array:
-        picked = tree_map(lambda stack: stack[own[:, 0], ...], (coef, intercept, anchor))
+        places = own[:, 0] % coef.shape[0]
+        picked = tree_map(
+            lambda stack: backend.xp.take(stack, places, axis=0), (coef, intercept, anchor)
+        )
         rows = block.dense()
         rows = updated(rows, values=rows.values[:, None, :])
         found = predict(*picked, rows, layout=layout, has_rows=False)

@@ -46,6 +46,7 @@ def read_formula(
             'A formula takes a pandas, Polars or Arrow frame in memory, as in fit("y ~ x", frame); '
             f"got {type(frame).__name__}."
         )
+    learnt: dict[str, Any]
     if isinstance(formula, str):
         dotted = [
             name
@@ -118,7 +119,7 @@ def _blanked(column: Column, rows: np.ndarray) -> Column:
 
 
 def _levels_in(column: Column, rows: np.ndarray, fitting: bool) -> list[Any]:
-    seen = np.bincount(column.values[rows] + 1)[1:] if fitting else []
+    seen: Any = np.bincount(column.values[rows] + 1)[1:] if fitting else []
     return [(column.levels or ())[i] for i in np.flatnonzero(seen)]
 
 
