@@ -149,9 +149,17 @@ def test_no_false_confidence(loss):
     assert np.isnan(errors(X[:5], y[:5], loss=loss).stderr).all()
 
 
-def test_a_parameter_that_rests_on_outliers_has_no_error():
+def test_a_rare_category_does_not_look_precise():
+    rng = np.random.default_rng(0)
+    X = np.broadcast_to(np.arange(1000)[:, None] < 3, (200, 1000, 1))
+    result = errors(X, rng.normal(size=(200, 1000)), loss=alr.Quantile())
+    assert np.median(result.stderr[:, 1]) > 0.8 * result.params[:, 1].std()
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_parameter_that_rests_on_one_row_or_on_outliers_has_no_error(members):
     X, y = problem()
-    X[:, 3], y[:2] = np.arange(60) < 2, [1e3, -1e3]
+    X[:, 3], y[:2] = np.arange(60) < members, [1e3, -1e3]
     model = alr.fit(X, y, loss=alr.Huber(1.0))
     with pytest.warns(RuntimeWarning, match="far from the line"):
         assert np.isnan(alr.infer(model, X, y).stderr).tolist() == [False] * 4 + [True]

@@ -45,6 +45,10 @@ class Whitened:
         backend, z = self.backend, self.z
         return self.own_share * backend.call(backend.map_rows, _lengths, [z], block_rows(z))
 
+    def mean(self, values: Array) -> np.ndarray:
+        """The weighted mean of each column, on the host."""
+        return self.backend.to_host(self.backend.inner(self.share, values)).astype(np.float64)
+
     def for_influence(self) -> "Whitened":
         """With only what `leverage` and `cooks_distance` read, for a result to keep."""
         return self if self.length is None else dataclasses.replace(self, z=None)

@@ -6,18 +6,15 @@ a sandwich: Σ w² ψ² z zᵀ between two inverses of Σ w ψ'(r) z zᵀ. The p
 """
 
 import dataclasses
-import math
 import operator
-from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, kernel, tree_map, updated
+from .._backends import NUMPY, Array, backend_of, surely, tree_map, updated
 from .._compress.factor import compress_strictly
 from .._errors import warn
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
-from .._matrix.elementary import clamp
 from .._matrix.precision import two_sum
 from .._model.anchor import from_anchor
 from .._model.losses import Quantile
@@ -26,13 +23,12 @@ from .._model.scale import typical_size, weighted_median
 from .._tolerances import ITERATION_ERROR
 from .clusters import Clusters
 from .errors import Errors
-from .influence import Whitened, block_rows, whiten_rows
+from .influence import Whitened, block_rows, pinned_rows, whiten_rows
 from .same_rows import count_fault, mean_fault, require_none
-from .sandwich import clustered, for_each_target, gram, heteroskedastic, moved_by
+from .sandwich import clustered, for_each_target, gram, heteroskedastic, moved_by, resting_on
+from .scores import Scores, huber_scores, quantile_scores
 from .whitening import Whitening
 
-_ON_THE_LINE = 0.01
-"""Within this share of the window, a residual may be a 0 that the solver did not quite reach."""
 _IMBALANCE = 1e-3
 """How far from 0 a solver may leave the mean of the scores, in units of their size."""
 
@@ -48,15 +44,6 @@ class RobustWhitening(Whitening):
         return (self.sigma,) * 5
 
 
-class _Scores(NamedTuple):
-    """Each is (..., n, k), for residuals in their unit."""
-
-    score: Array
-    curvature: Array
-    doubt: Array
-    """How far the score may be from the one that balanced the fit."""
-
-
 def robust_errors(
     model: LinearModel, problem: Problem, clusters: Clusters, counts: bool
 ) -> tuple[Whitening, Errors]:
@@ -64,40 +51,50 @@ def robust_errors(
     whitening = RobustWhitening(_evidence(model, problem), model._fit_intercept, counts)
     _require_same_columns(model, whitening)
     rows, _ = whiten_rows(problem.rows, whitening, model._line[0])
-    loss, rounding = model._loss, whitening.rounding / whitening.unit
+    loss, errors = model._loss, Errors("sandwich", None, whitening.identified, whitening.df)
     if isinstance(loss, Quantile):
-        kind, method = "kernel sandwich", f"Quantile regression at {loss.q:g}"
-        scores, width, inflation = _quantile_scores(rows, whitening, loss.q, rounding)
+        scores = quantile_scores(rows, whitening, loss.q)
+        errors = errors._replace(
+            kind="kernel sandwich", method=f"Quantile regression at {loss.q:g}"
+        )
     else:
-        kind, method = "sandwich", "Huber regression"
-        width, inflation = _delta(model) / whitening.unit, np.zeros(1)
-        scores = _huber_scores(rows.residual, *_on_device(rows, width, rounding))
-    size = _mean(rows, scores.score * scores.score) ** 0.5
-    tied = (width * whitening.unit <= _resolution(problem, rows, whitening)) & ~whitening.exact
-    _require_balance(rows, scores, np.where(tied | whitening.exact, np.inf, size))
+        scores = huber_scores(rows, whitening, _delta(model))
+        errors = errors._replace(method="Huber regression")
+    slope = rows.mean(scores.curvature)
+    tied = (scores.width * whitening.unit <= _resolution(problem, rows, whitening)) | (slope == 0)
+    judged = ~(tied | whitening.exact) & (whitening.df_resid > 0)
+    _require_balance(rows, scores, judged, model.history is not None)
 
-    if isinstance(loss, Quantile):  # the variance of its scores is known
-        size = np.full_like(size, math.sqrt(loss.q * (1 - loss.q)))
-    scored = rows.with_scores(scores.score / _on_device(rows, NUMPY.safe_divisor(size))[0])
-    errors = Errors(kind, None, whitening.identified, whitening.df, method=method)
-    if clusters.labels:
-        errors = clustered(errors._replace(kind="cluster"), scored, whitening, clusters, None)
-        meat = errors.filling
-    elif isinstance(loss, Quantile):
-        ones = rows.backend.xp.ones_like(rows.residual)
-        meat = heteroskedastic(dataclasses.replace(rows, residual=ones), whitening, "HC0")[0]
-    else:
-        meat = heteroskedastic(scored, whitening, "HC1")[0]
-
-    curvature = _mean(rows, scores.curvature)
-    bread, flat = _bread(rows, scores.curvature, curvature, whitening)
-    slope = np.maximum(curvature - inflation, curvature / 2)
+    errors = _with_meat(errors, rows, scores, whitening, clusters, isinstance(loss, Quantile))
+    bread, flat = _bread(rows, scores.curvature, slope, whitening)
+    unknown = moved_by((flat * judged.mT[..., None]).sum(axis=-3), whitening)
+    if not isinstance(loss, Quantile) and surely(pinned := pinned_rows(rows, whitening)):
+        unknown |= resting_on(pinned, rows, whitening) & judged.any(axis=-1, keepdims=True)
+    _warn_of_gaps(tied & ~whitening.exact & (whitening.df_resid > 0), unknown & errors.known)
     # The filling is in this unit, which no outlier can inflate.
-    whitening.residual = np.where(tied, np.nan, whitening.unit * size / slope)
-    usable = ~(tied | whitening.exact).mT[..., None]
-    unknown = moved_by((flat * usable).sum(axis=-3), whitening) & (whitening.df_resid > 0)
-    _warn_of_gaps(tied & (whitening.df_resid > 0), unknown & errors.known)
-    return whitening, errors._replace(filling=bread @ meat @ bread, known=errors.known & ~unknown)
+    whitening.residual = np.where(judged, whitening.unit * scores.size / slope, np.nan)
+    filling = bread @ errors.filling @ bread
+    return whitening, errors._replace(filling=filling, known=errors.known & ~unknown)
+
+
+def _with_meat(
+    errors: Errors,
+    rows: Whitened,
+    scores: Scores,
+    whitening: Whitening,
+    clusters: Clusters,
+    quantile: bool,
+) -> Errors:
+    """With the covariance of the scores, in units of their size, for a filling."""
+    backend = rows.backend
+    if quantile and not clusters.labels:  # every row's score has the same, known variance
+        alike = dataclasses.replace(rows, residual=backend.xp.ones_like(rows.residual))
+        return errors._replace(filling=heteroskedastic(alike, whitening, "HC0")[0])
+    size = backend.from_host(NUMPY.safe_divisor(scores.size), backend.wide)
+    scored = rows.with_scores(scores.score / size)
+    if clusters.labels:
+        return clustered(errors._replace(kind="cluster"), scored, whitening, clusters, None)
+    return errors._replace(filling=heteroskedastic(scored, whitening, "HC1")[0])
 
 
 def _evidence(model: LinearModel, problem: Problem) -> Evidence:
@@ -130,7 +127,7 @@ def _require_same_columns(model: LinearModel, whitening: Whitening) -> None:
     require_none(faults)
 
 
-def _require_balance(rows: Whitened, scores: _Scores, size: np.ndarray) -> None:
+def _require_balance(rows: Whitened, scores: Scores, judged: np.ndarray, descended: bool) -> None:
     """On the rows of the fit, the scores sum to 0 along every direction."""
     backend = rows.backend
 
@@ -142,7 +139,8 @@ def _require_balance(rows: Whitened, scores: _Scores, size: np.ndarray) -> None:
     total, doubt = backend.to_host(
         backend.fold_rows(sums, operator.add, blocks, block_rows(rows.z))
     )
-    require_none({"its line is not their best fit": abs(total) > doubt + _IMBALANCE * size})
+    fault = "its line is not their best fit" + " (or its descent needs a smaller tol)" * descended
+    require_none({fault: (abs(total) > doubt + _IMBALANCE * scores.size) & judged})
 
 
 def _delta(model: LinearModel) -> np.ndarray:
@@ -150,66 +148,6 @@ def _delta(model: LinearModel) -> np.ndarray:
     if isinstance(delta, float):
         return np.array(delta)
     return model._layout.canonical_per_target(backend_of(delta).to_host(delta))
-
-
-@kernel
-def _huber_scores(residual: Array, delta: Array, rounding: Array) -> _Scores:
-    backend = backend_of(residual)
-    inside = backend.cast(abs(residual) <= delta, residual.dtype)
-    return _Scores(clamp(residual, delta), inside, inside * rounding)
-
-
-def _quantile_scores(
-    rows: Whitened, whitening: Whitening, q: float, rounding: np.ndarray
-) -> tuple[_Scores, np.ndarray, np.ndarray]:
-    """Also the width of the kernel, and how much the rows on the line add to the mean density."""
-    n = 1 / _mean(rows, rows.own_share)  # uneven weights are worth fewer rows
-    reach = np.minimum(_hall_sheather(q, n), 0.95 * min(q, 1 - q))
-    # The line passes through a row for each parameter, however thin the density is. Those rows
-    # count neither towards the width nor towards the mean density.
-    free = whitening.df_resid / whitening.n
-    ends = free * (q - reach), 1 - free * (1 - q - reach)
-    width = _between(rows.residual, rows.share, *_on_device(rows, *ends))
-    scores = _kernel_scores(rows.residual, width, *_on_device(rows, rounding), q=q)
-    width = rows.backend.to_host(width)
-    return scores, width, 0.75 / width * (1 - free)
-
-
-def _hall_sheather(q: float, n: np.ndarray) -> np.ndarray:
-    """The share of the rows, on each side of the quantile, that best serves a 95% interval."""
-    from scipy.special import ndtri
-
-    x = ndtri(q)
-    density = math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
-    return (1.5 * (ndtri(0.975) * density) ** 2 / (2 * x * x + 1) / n) ** (1 / 3)
-
-
-@kernel
-def _between(values: Array, share: Array, low: Array, high: Array) -> Array:
-    """The distance between two weighted quantiles of each column."""
-    xp = backend_of(values).xp
-    order = xp.argsort(values, axis=-2, stable=False)
-    ranked = xp.take_along_axis(values, order, axis=-2)
-    shares = xp.take_along_axis(xp.broadcast_to(share, values.shape), order, axis=-2)
-    below = xp.cumulative_sum(shares, axis=-2)
-    start, stop = (
-        xp.min(
-            xp.where(below >= level * below[..., -1:, :], ranked, xp.inf), axis=-2, keepdims=True
-        )
-        for level in (low, high)
-    )
-    return stop - start
-
-
-@kernel
-def _kernel_scores(residual: Array, width: Array, rounding: Array, *, q: float) -> _Scores:
-    """Powell's estimate of the densities, with Epanechnikov's kernel."""
-    backend = backend_of(residual)
-    xp, width = backend.xp, backend.safe_divisor(width)
-    on_line = abs(residual) <= _ON_THE_LINE * width + rounding
-    score = xp.where(on_line, 0.0, q - backend.cast(residual < 0, residual.dtype))
-    density = 0.75 * (1 - clamp(residual / width, 1.0) ** 2) / width
-    return _Scores(score, density, backend.cast(on_line, residual.dtype))
 
 
 def _resolution(problem: Problem, rows: Whitened, whitening: Whitening) -> np.ndarray:
@@ -245,15 +183,7 @@ def _warn_of_gaps(tied: np.ndarray, unknown: np.ndarray) -> None:
         )
     if unknown.any():
         warn(
-            "Some parameters rest only on rows that are far from the line, so their errors are "
-            "NaN. Merge such rows' category with another.",
+            "Some parameters rest on a single row, or only on rows far from the line, so their "
+            "errors are NaN. Merge such rows' category with another.",
             RuntimeWarning,
         )
-
-
-def _mean(rows: Whitened, values: Array) -> np.ndarray:
-    return rows.backend.to_host(rows.backend.inner(rows.share, values)).astype(np.float64)
-
-
-def _on_device(rows: Whitened, *values: np.ndarray) -> list[Array]:
-    return [rows.backend.from_host(v, rows.backend.wide) for v in values]

@@ -55,13 +55,18 @@ def heteroskedastic(
         gap = xp.where(pinned, xp.inf, 1 - rows.leverage)
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
         if surely(pinned):
-            reach = gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0))
-            unknown = moved_by(backend.to_host(reach), whitening)
-            flags = backend.to_host(pinned)[..., 0]
+            unknown, flags = resting_on(pinned, rows, whitening), backend.to_host(pinned)[..., 0]
     filling = for_each_target(rows, rows.residual, lambda r: gram(rows.z, share * r))
     if kind == "HC1":
         filling = filling * (whitening.counted / whitening.df)[..., None]
     return filling, unknown, flags
+
+
+def resting_on(pinned: Array, rows: Whitened, whitening: Whitening) -> np.ndarray:
+    """The parameters that these rows of leverage 1 move."""
+    backend, xp = rows.backend, rows.backend.xp
+    reach = gram(rows.z, xp.where(pinned, xp.sqrt(rows.share), 0.0))
+    return moved_by(backend.to_host(reach), whitening)
 
 
 def moved_by(projection: np.ndarray, whitening: Whitening) -> np.ndarray:
