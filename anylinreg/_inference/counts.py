@@ -18,7 +18,7 @@ def total_count(compressed: Compressed) -> np.ndarray:
     Without the rows, fractions show only if their sum is one too, or their product is below 1.
     """
     weight, eps = compressed.weight, compressed.eps
-    total = np.round(weight)
+    total = np.rint(weight)
     fraction = abs(weight - total) > 64 * eps * total
     if (fraction | (compressed.log_weight < -(eps**0.5) * np.maximum(total, 1))).any():
         raise ValueError(_NOT_WHOLE)

@@ -68,7 +68,7 @@ class Whitened:
 class Summary(NamedTuple):
     """Of some rows, on the host, to compare with a fit."""
 
-    count: np.ndarray
+    n_rows: np.ndarray
     weight: np.ndarray
     x_offset: np.ndarray
     """The mean of X, from the centre of the whitening."""

@@ -42,7 +42,7 @@ def require_errors(model: LinearModel) -> None:
         )
     elif model.history is not None and surely(backend.xp.logical_not(model.converged)):
         reason = "its descent did not converge. Refit with the default solver"
-    elif not model._loss._quadratic and surely(~model.converged & (model.n_rows > 0)):
+    elif not model._loss._quadratic and _stopped_short(model):
         reason = "its solver did not converge. See model.converged, and pass the fits that did"
     elif model._evidence is None and model._origin and model._origin.windows:
         reason = "so many windows keep no factors. Pass their rows too: infer(model, X, y)"
@@ -55,6 +55,13 @@ def require_errors(model: LinearModel) -> None:
     else:
         return
     raise ValueError(f"This model has no standard errors: {reason}.")
+
+
+def _stopped_short(model: LinearModel) -> bool:
+    """A problem with no rows has not converged either, but it only has NaN for errors."""
+    assert model.converged is not None
+    assert model.n_rows is not None
+    return surely(~model.converged & (model.n_rows > 0))
 
 
 def require_options(cov: str, clusters: Any, lags: int | None, level: float) -> None:

@@ -27,7 +27,7 @@ def fitted_rows(rows: Rows, whitening: Whitening, coef: Array, source: Problem) 
     rms = found.square**0.5 * unit
     other_total = abs(found.weight - whitening.n) > compressed.eps**0.5 * whitening.n
     require_none(
-        count_fault(found.count, whitening.n_rows)
+        count_fault(found.n_rows, whitening.n_rows)
         | {"the sum of the weights differs": other_total & whitening.counts}
         | mean_fault(found.x_offset + (whitening.mean - x_mean), whitening)
         | {"the mean of y differs": (abs(found.bias) * unit > slack) & whitening.intercept}
