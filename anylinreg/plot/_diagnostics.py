@@ -235,6 +235,10 @@ def _errors(model: LinearModel, X: Any, y: Any) -> np.ndarray:
 def _influence(model: LinearModel, X: Any, y: Any, weights: Any) -> tuple[np.ndarray, ...]:
     """The leverage, studentised residual and number of each row that has them."""
     result = infer(model, X, y, weights)
+    if result.leverage is None:
+        raise ValueError(
+            "Leverage needs one least-squares fit. For this model, use plot.residuals."
+        )
     hat, cooks = single(result.leverage, 1), single(result.cooks, 1)
     rows = np.flatnonzero((hat > 0) & np.isfinite(cooks))
     sign = np.sign(_errors(model, X, y))[rows]
