@@ -211,5 +211,7 @@ LIGHT_PENALTY = ByDtype(1e5, 1e2)
 
 EVIDENCE_VALUES, EVIDENCE_COPIES = 1 << 26, 4
 """Groups keep their factors for inference up to 512 MB, or so many times the rows."""
+ABREAST_COLUMNS = 32
+"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""
 WINDOW_EVIDENCE_BYTES = 1 << 25
 """Windows keep theirs up to this. More would dwarf the result, and `infer` can make them again."""

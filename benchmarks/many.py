@@ -98,11 +98,13 @@ def groups(bench):
     )
 
 
-def rolling(bench, window):
+def rolling(bench, n, p, window):
     from statsmodels.regression.rolling import RollingOLS
 
-    X, y, _ = planted(100_000, 5)
-    design, ends = np.column_stack([X, np.ones(len(y))]), [window - 1, 54_321, 99_999]
+    if not bench.wants(name := f"{n:,} × {p}, window {window:,}"):
+        return
+    X, y, _ = planted(n, p)
+    design, ends = np.column_stack([X, np.ones(n)]), [window - 1, n // 2 + 4321, n - 1]
     right = [
         np.linalg.lstsq(design[end + 1 - window : end + 1], y[end + 1 - window : end + 1])[0][:-1]
         for end in ends
@@ -117,9 +119,32 @@ def rolling(bench, window):
         "RollingOLS": lambda: RollingOLS(y, design, window).fit(params_only=True).params[:, :-1]
     } | with_polars(X, y, polars)
     bench.compare(
-        f"100,000 × 5, window {window:,}",
+        name,
         lambda: alr.fit_rolling(X, y, window).coef,
         peers,
+        right=lambda c: abs(c[ends] - right).max(),
+        tol=1e-10,
+    )
+
+
+def stocks(bench):
+    """Every stock trades on every day, so that the peer's 90 rows are our 90 days."""
+    if not bench.wants(name := "3,000 stocks × 250 days, 90-day window"):
+        return
+    X, y, _ = planted(750_000, 1)
+    day, stock = np.divmod(np.arange(len(y)), 3000)
+    dates, span = np.datetime64("2024-01-01") + day, np.timedelta64(90, "D")
+    ends = [89 * 3000, 456_789, len(y) - 1]
+    right = [np.polyfit(X[end::-3000, 0][:90], y[end::-3000][:90], 1)[:1] for end in ends]
+
+    def polars(frame, ols, names):
+        fit = ols.rolling_ols(*names, window_size=90, add_intercept=True, mode="coefficients")
+        return frame.select(fit.over("stock"))
+
+    bench.compare(
+        name,
+        lambda: alr.fit_rolling(X, y, span, times=dates, groups=stock).coef,
+        with_polars(X, y, polars, stock=stock),
         right=lambda c: abs(c[ends] - right).max(),
         tol=1e-10,
     )
@@ -159,6 +184,7 @@ def run(bench):
     if bench.cpu:
         cross_validation(bench)
         groups(bench)
-        for window in (250, 25_000):
-            rolling(bench, window)
+        for n, p, window in ((100_000, 5, 250), (100_000, 5, 25_000), (30_000, 19, 250)):
+            rolling(bench, n, p, window)
+        stocks(bench)
         wide(bench)

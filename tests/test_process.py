@@ -302,7 +302,7 @@ def test_a_cgroup_bounds_free_memory_and_its_cache_is_free(tmp_path, groups, fil
 def test_work_beyond_a_ulimit_is_refused(limit, used):
     script = f"""
         import resource, numpy as np, psutil, anylinreg as alr
-        X = np.random.default_rng(0).normal(size=(30_000, 30))
+        X = np.random.default_rng(0).normal(size=(200_000, 30))
         alr.fit(X, X[:, 0])
         room = psutil.Process().memory_info().{used} + (200 << 20)
         resource.setrlimit(resource.{limit}, (room, room))
@@ -311,7 +311,7 @@ def test_work_beyond_a_ulimit_is_refused(limit, used):
         except MemoryError as error:
             print(error)
     """
-    assert " ".join(python(script)).startswith("A fit of 30,000 windows needs about")
+    assert " ".join(python(script)).startswith("A fit of 200,000 windows needs about")
 
 
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")

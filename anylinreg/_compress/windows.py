@@ -41,13 +41,21 @@ class Shared(Record):
     """Over the core."""
 
 
+class Edges(Record):
+    """The rows that only some windows of a strip hold. One more, the last, stands for the core."""
+
+    holds: Array
+    """(strips, length, rows): which of them each window holds. One strip may speak for all."""
+    rows: Rows
+
+
 def cut_strips(rows: Rows, starts: np.ndarray, stops: np.ndarray) -> Strips:
     """Of windows `starts[i]:stops[i]` that are not empty, and whose ends never fall.
 
     No more rows enter a strip, or leave it, than it has room for windows.
     """
     (n, p, k), count = rows.sizes, len(starts)
-    length = max(8, min(24, rows.backend.batch_bytes // (64 * max(p, 1) * (p + k))))
+    length = max(8, min(16, rows.backend.batch_bytes // (64 * max(p, 1) * (p + k))))
     length = min(length, int((stops - starts).max()))
     started, stopped = (_up_to(each, n + length) for each in (starts, stops))
     limits = np.minimum(started[np.minimum(starts + length, stops - 1)], stopped[stops + length])
@@ -84,14 +92,9 @@ def sum_cores(rows: Rows, strips: Strips) -> Shared:
     firsts = _hops(np.searchsorted(starts, stops))
     pivots = np.repeat(stops[firsts] - 1, np.diff(firsts, append=len(starts)))
     length = strips.windows.shape[1]
-    onwards = _running_sums(rows, pivots, stops - pivots, 1, length)
-    back = _running_sums(rows, pivots, pivots - starts, -1, length)
-    return Shared(_shifts(rows, pivots), _added(onwards[0], onwards, back))
-
-
-@kernel
-def _added(like: Array, first: Arrays, second: Arrays) -> Arrays:
-    return tree_map(operator.add, first, second)
+    sides = (stops - pivots, 1), (pivots - starts, -1)
+    onwards, back = rows.backend.map(lambda side: _running_sums(rows, pivots, *side, length), sides)
+    return Shared(_shifts(rows, pivots), tree_map(operator.add, onwards, back))
 
 
 def _shifts(rows: Rows, pivots: np.ndarray) -> Arrays:
@@ -139,39 +142,35 @@ def _piece_sums(pieces: Rows, shifts: Arrays) -> Arrays:
 
 @kernel
 def _add_earlier(places: Array, sums: Arrays) -> Arrays:
-    """Add to each entry the one at its place, unless that is negative."""
+    """Add to each entry the one at its place, unless that is -1."""
     xp = backend_of(places).xp
-    earlier, some = gather(xp.where(places < 0, 0, places), (sums,)), places[:, None, None] >= 0
-    return tree_map(lambda own, more: xp.where(some, own + more, own), sums, earlier)
+    padded = tree_map(lambda own: xp.concat([xp.zeros_like(own[:1, ...]), own], axis=0), sums)
+    return tree_map(operator.add, sums, gather(places + 1, (padded,)))
 
 
-def window_moments(rows: Rows, strips: Strips, shared: Shared, faint: Array) -> Moments:
-    """Of each window of some strips, along one axis."""
-    _, starts, stops = strips
+def gather_edges(rows: Rows, strips: Strips) -> Edges:
+    backend, (_, starts, stops) = rows.backend, strips
     core_start, core_stop = starts[:, -1:], stops[:, :1]
-    # The edges are measured outwards from the core. Their padding repeats a row of the core.
+    reaches = np.stack([stops - core_stop, core_start - starts])  # outwards from the core
+    alike = not backend.compiles and (reaches == reaches[:, :1]).all()
     index, holds = [], []
-    for reach, first, way in (
-        (stops - core_stop, core_stop, 1),
-        (core_start - starts, core_start - 1, -1),
-    ):
-        steps = np.arange(reach.max())
+    for reach, first, way in zip(reaches, (core_stop, core_start - 1), (1, -1), strict=True):
+        steps = np.arange(starts.shape[1] if backend.compiles else reach.max())
         needed = steps < reach.max(axis=1, keepdims=True)
         index.append(np.where(needed, first + way * steps, core_start))
-        holds.append(steps < reach[..., None])
-    index.append(core_start)  # so that there is always a row
-    holds.append(np.zeros((*starts.shape, 1), bool))
-    edges = rows.gather(np.hstack(index))
-    held = rows.backend.from_host(np.concatenate(holds, axis=-1))
-    return _moments(edges, held, shared, rows.take(slice(0, 1)), faint)
+        holds.append(steps < reach[: 1 if alike else None, :, None])
+    held = np.concatenate([*holds, np.ones((*holds[0].shape[:2], 1), bool)], axis=-1)
+    return Edges(backend.from_host(held), rows.gather(np.hstack([*index, core_start])))
 
 
 @kernel
-def _moments(edges: Rows, holds: Array, shared: Shared, like: Rows, faint: Array) -> Moments:
-    backend, length = edges.backend, holds.shape[1]
-    xp, block = backend.xp, edges.load((shared.shifts[0], shared.shifts[1]))
+def window_moments(edges: Edges, shared: Shared, like: Rows, faint: Array) -> Moments:
+    """Of each window of some strips, along one axis."""
+    backend, length = edges.backend, edges.holds.shape[1]
+    xp, block = backend.xp, edges.rows.load((shared.shifts[0], shared.shifts[1]))
     terms = block_sums(Block(*(v[..., None, :] for v in (*block[:2], block.weights_or_ones()))))
-    sums = tree_map(partial(_window_sums, backend.cast(holds, backend.wide)), terms, shared.sums)
+    holds = backend.cast(edges.holds[..., :-1], backend.wide)
+    sums = tree_map(partial(_window_sums, holds), terms, shared.sums)
     view = View(*(xp.repeat(shift, length, axis=0) for shift in shared.shifts))
     moments = from_sums(like, sums, view, backend.wide, length)
     return updated(moments, out_of_range=(moments.out_of_range & faint) | ~moments.totals.usable)
@@ -181,6 +180,6 @@ def _window_sums(holds: Array, terms: Array, common: Array) -> Array:
     """For each window, the common sum and the terms of the edge rows that it `holds`."""
     backend, (count, edges) = backend_of(terms), terms.shape[:2]
     xp = backend.xp
-    own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, -1))
+    own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, -1))[:, :-1, :]
     own = backend.cast(own, common.dtype) + xp.reshape(common, (count, 1, -1))
     return xp.reshape(own, (-1, *common.shape[1:]))

@@ -11,7 +11,15 @@ from .._backends import Array, surely, tree_map, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.merged_windows import Cores, merge_cores, merge_windows
 from .._compress.moments import Moments
-from .._compress.windows import Shared, Strips, check_values, cut_strips, sum_cores, window_moments
+from .._compress.windows import (
+    Shared,
+    Strips,
+    check_values,
+    cut_strips,
+    gather_edges,
+    sum_cores,
+    window_moments,
+)
 from .._errors import NO_ROWS, require_memory
 from .._inputs.windows import Windows
 from .._matrix.elementary import gather, joined
@@ -19,6 +27,7 @@ from .._matrix.rows import Arrays, Rows
 from .._model.penalty import Objective
 from .._progress import log, progress_bar
 from .._tolerances import WINDOW_ERROR, WINDOW_EVIDENCE_BYTES, WINDOW_LEFTOVER_ERROR
+from .abreast import solve_abreast, suits_abreast
 from .choose import NORMAL, choose, solve_squared
 from .exact.normal import normal_equations
 from .solution import Solution
@@ -30,6 +39,8 @@ _STRIP_COPIES = 4
 """Of the sums of each strip, at the same time. Under half of both stays to be solved."""
 _WINDOW_COPIES = 42
 """Of the factor of each window that is being solved and refined."""
+_ABREAST_COPIES = 8
+"""Likewise, of each that is being solved abreast."""
 
 
 class _Job(NamedTuple):
@@ -38,17 +49,21 @@ class _Job(NamedTuple):
     objective: Objective
     """In that order too."""
     strips: Strips
-    step: int
-    """Strips that are solved at once."""
     normal: bool
     """Whether the normal equations can solve them."""
+    abreast: bool
+    """Whether `solve_abreast` can, which is quicker."""
     evidence: bool
     """Whether to keep the factors."""
 
-    @property
-    def chunk(self) -> int:
-        """Windows that are solved at once."""
-        return self.step * self.strips.windows.shape[1]
+    def step(self, lean: bool) -> int:
+        """Strips that are solved at once. A `lean` solver has room for more."""
+        size = self.strips.windows.size * _compressed_bytes(self.rows) * (0.6 if lean else 4)
+        return math.ceil(len(self.strips.windows) / math.ceil(size / self.rows.backend.batch_bytes))
+
+    def chunk(self, lean: bool) -> int:
+        """Likewise, windows."""
+        return self.step(lean) * self.strips.windows.shape[1]
 
 
 def has_small_factors(rows: Rows) -> bool:
@@ -66,11 +81,11 @@ def solve_windows(
     stops = np.maximum(stops, 1)
     starts = np.minimum(starts, stops - 1)  # an empty window borrows a row, and is not attempted
     job = _plan(rows, objective.of_problems(order), cut_strips(rows, starts, stops), evidence)
-    _require_room(job, f"A fit of {len(order):,} windows", job.strips.windows.size, 0)
-    job = job._replace(rows=updated(rows, X=rows.X.dense()))
-    finite, faint = check_values(job.rows)
     places = job.strips.places()
     with rows.sharing():
+        _require_room(job, f"A fit of {len(order):,} windows", job.strips.windows.size, 0)
+        job = job._replace(rows=updated(rows, X=rows.X.dense()))
+        finite, faint = check_values(job.rows)
         solutions, flags = _solve_quickly(job, faint, progress)
         rough = backend.to_host(joined(flags, 0))[places, 0, 0]
         again = np.flatnonzero(rough & (counts >= windows.least))
@@ -102,16 +117,16 @@ def _without_deleted(rows: Rows, windows: Windows) -> tuple[Rows, np.ndarray, np
 
 
 def _plan(rows: Rows, objective: Objective, strips: Strips, evidence: bool) -> _Job:
-    size, l2 = strips.windows.size * _compressed_bytes(rows), objective.penalty.l2
-    step = math.ceil(len(strips.windows) / math.ceil(4 * size / rows.backend.batch_bytes))
+    l2 = objective.penalty.l2
     normal = choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1)
-    return _Job(rows, objective, strips, step, normal, evidence)
+    return _Job(rows, objective, strips, normal, suits_abreast(rows, objective), evidence)
 
 
 def _solve_quickly(job: _Job, faint: Array, progress: bool) -> tuple[tuple[Solution, ...], Arrays]:
     """The solutions, and which of them are rough."""
     shared, count = sum_cores(job.rows, job.strips), len(job.strips.windows)
-    spans = [slice(s, min(s + job.step, count)) for s in range(0, count, job.step)]
+    step = job.step(job.abreast)
+    spans = [slice(s, min(s + step, count)) for s in range(0, count, step)]
     with progress_bar(progress, total=count, unit="strip") as bar:
         found = job.rows.backend.map(partial(_solve_strips, job, shared, faint, bar), spans)
         solutions, flags = zip(*found, strict=True)
@@ -125,8 +140,12 @@ def _solve_strips(
     objective = job.objective.of_problems(strips.windows.ravel())
     shared = tree_map(operator.itemgetter((span, ...)), shared)
     goal = Goal(WINDOW_ERROR[rows.single], WINDOW_LEFTOVER_ERROR[rows.single], inflation=math.inf)
-    solve = _by_normal_equations if job.normal else _by_factor
-    solution, rough = solve(window_moments(rows, strips, shared, faint), objective, goal=goal)
+    edges, like = gather_edges(rows, strips), rows.take(slice(0, 1))
+    if job.abreast:
+        solution, rough = solve_abreast(like, edges, shared, faint, goal, job.evidence)
+    else:
+        solve = _by_normal_equations if job.normal else _by_factor
+        solution, rough = solve(window_moments(edges, shared, like, faint), objective, goal=goal)
     bar.update(span.stop - span.start)
     return solution.trimmed(job.objective.penalty, job.evidence), rough
 
@@ -149,7 +168,8 @@ def _solve_carefully(
     log.debug("merged windows")
     _require_room(job, "Fitting ill-conditioned windows", len(windows), job.strips.windows.size)
     cores = merge_cores(job.rows, starts, stops, job.objective.intercept)
-    spans = [slice(s, s + job.chunk) for s in range(0, len(windows), job.chunk)]
+    chunk = job.chunk(lean=False)
+    spans = [slice(s, s + chunk) for s in range(0, len(windows), chunk)]
     return tuple(job.rows.backend.map(partial(_solve_merged, job, cores, windows), spans))
 
 
@@ -171,7 +191,9 @@ def _require_room(job: _Job, purpose: str, windows: int, solved: int) -> None:
     solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * job.evidence
     sums = _STRIP_COPIES * len(job.strips.windows) * compressed
     cutting = _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + sums
-    in_hand = min(windows, job.chunk * rows.backend.map_width())
-    solving = cutting // 2 + _WINDOW_COPIES * in_hand * compressed + windows * solution
+    lean = job.abreast and not solved
+    in_hand = min(windows, job.chunk(lean) * rows.backend.map_width())
+    copies = _ABREAST_COPIES if lean else _WINDOW_COPIES
+    solving = cutting // 2 + copies * in_hand * compressed + windows * solution
     size = max(cutting, solving, (2 * windows + solved + n) * solution)
     require_memory(rows.backend, size, purpose, "Fit a part of the series at a time.")
