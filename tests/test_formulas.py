@@ -277,5 +277,5 @@ def test_windows_take_their_times_and_groups_by_name():
     fitted = model.predict(frame, rowwise=True)
     assert np.isnan(fitted[0])
     assert fitted[-1] == pytest.approx(alone.predict(last)[-1], rel=1e-12)
-    errors = alr.infer(model, frame).stderr[-1]
+    errors = alr.infer(model).stderr[-1]
     np.testing.assert_allclose(errors, alr.infer(alone).stderr, rtol=1e-9)

@@ -1,6 +1,7 @@
 """Windows by time and within groups, and groups of several columns, against brute force."""
 
 import datetime as dt
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -221,19 +222,20 @@ def test_windows_carry_their_labels():
 
 
 @pytest.mark.xp("numpy", "torch-cpu-float64")
-def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch):
+def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch, tmp_path):
     (X, y), (times, groups) = map(xp, problem(90, 2)), panel(90)
+    X = 1 * X  # to be overwritten
     kept = alr.fit_rolling(X, y, 25, times=times, groups=groups, min_rows=5)
     monkeypatch.setattr(windows, "WINDOW_EVIDENCE_BYTES", 0)
     model = alr.fit_rolling(X, y, 25, times=times, groups=groups, min_rows=5)
     assert model._evidence is None
-    with pytest.raises(ValueError, match="Pass their rows too"):
-        alr.infer(model)
-    xp.close(alr.infer(model, X, y).stderr, xp.host(alr.infer(kept).stderr))
-    with pytest.raises(ValueError, match="other coefficients"):
-        alr.infer(model, X, 2 * y)
-    with pytest.raises(ValueError, match="whole result of fit_rolling"):
-        alr.infer(model[3:], X, y)
+    errors = xp.host(alr.infer(kept).stderr)
+    X *= 0
+    xp.close(alr.infer(model).stderr, errors)
+    xp.close(alr.infer(model[50:][-1]).stderr, errors[-1])
+    xp.close(xp(alr.infer(pickle.loads(pickle.dumps(model.to(np)))).stderr), errors)
+    alr.save(model[80:], tmp_path / "windows")
+    xp.close(xp(alr.infer(alr.load(tmp_path / "windows")).stderr), errors[80:])
 
 
 def test_many_windows_take_little_memory():
@@ -258,3 +260,29 @@ def test_each_row_is_predicted_by_its_own_fit(xp, targets):
     model = alr.fit_rolling(X, y, 20)
     own = xp.host(model.predict(X))[rows, rows]
     xp.close(model.predict(X, rowwise=True)[19:, ...], own[19:])
+
+
+@pytest.mark.xp("numpy", "torch-cpu", "strict")
+@pytest.mark.parametrize("common", [0, 1.5])
+def test_windows_solved_abreast_keep_what_a_fit_would(xp, common):
+    X, y = problem(150, 13, 2)
+    X += common * X[:, :1]
+    X[50:130, 3] = 7
+    X, y, w = map(xp.stored, (X, y, np.linspace(1, 3, 150)))
+    model = alr.fit_rolling(xp(X), xp(y), 60, weights=xp(w))
+    for end in (59, 120, 149):
+        rows = slice(end - 59, end + 1)
+        fresh = alr.fit(xp(X[rows]), xp(y[rows]), weights=xp(w[rows]))
+        assert int(model.rank[end]) == int(fresh.rank) == 13 - (end == 120)
+        xp.close(model[end].coef, xp.host(fresh.coef))
+        ours, right = alr.infer(model[end]), alr.infer(fresh)
+        for name in ("stderr", "r2", "aic"):
+            xp.close(getattr(ours, name), xp.host(getattr(right, name)), 10 * xp.tol)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_windows_whose_squares_leave_the_range(scale):
+    X, y = problem(60, 2)
+    right = alr.fit_rolling(X, y, 20).coef
+    np.testing.assert_allclose(alr.fit_rolling(X * scale, y, 20).coef * scale, right, rtol=1e-10)
+    np.testing.assert_allclose(alr.fit_rolling(X, y * scale, 20).coef / scale, right, rtol=1e-10)

@@ -5,6 +5,7 @@ edges. Neighbouring cores share a pivot row, so each is a running sum back from 
 running sum on from it.
 """
 
+import math
 import operator
 from functools import partial
 from typing import NamedTuple
@@ -179,7 +180,7 @@ def window_moments(edges: Edges, shared: Shared, like: Rows, faint: Array) -> Mo
 def _window_sums(holds: Array, terms: Array, common: Array) -> Array:
     """For each window, the common sum and the terms of the edge rows that it `holds`."""
     backend, (count, edges) = backend_of(terms), terms.shape[:2]
-    xp = backend.xp
-    own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, -1))[:, :-1, :]
-    own = backend.cast(own, common.dtype) + xp.reshape(common, (count, 1, -1))
-    return xp.reshape(own, (-1, *common.shape[1:]))
+    xp, size = backend.xp, math.prod(common.shape[1:])
+    own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, size))[:, :-1, :]
+    own = backend.cast(own, common.dtype) + xp.reshape(common, (count, 1, size))
+    return xp.reshape(own, (count * holds.shape[-2], *common.shape[1:]))

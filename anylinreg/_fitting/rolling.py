@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable
 from datetime import timedelta
 from functools import partial
@@ -9,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import ArrayLike, maybe, public, updated
+from .._backends import ArrayLike, maybe, public, tree_map, updated
 from .._errors import counted, warn
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Labels, by_column, factorize, name_of, read_column
+from .._inputs.layout import Layout
 from .._inputs.options import Missing
 from .._inputs.problem import named_columns
 from .._inputs.windows import Windows, read_times, read_windows
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
-from .._model.origin import Origin
+from .._model.origin import Origin, Refit
 from .._model.penalty import Objective
+from .._solvers.solution import keeps_evidence
 from .._solvers.windows import has_small_factors, solve_windows
 from .report import shape_model
 from .request import read_request
@@ -119,31 +122,21 @@ def fit_rolling(
     ends = _row_labels(index, n, names) if stamps is None else [(name_of(times, "time"), stamps)]
     named = [(name, column[labels.codes]) for name, column in zip(names, columns, strict=True)]
     names, columns = zip(*named, *ends, strict=True)
-    return updated(model, _origin=Origin("window", names, columns, None if evidence else windows))
+    origin = Origin("window", names, columns)
+    if not evidence and keeps_evidence(rows, n):
+        kept = copy.deepcopy(tree_map(rows.backend.detach, rows))  # the caller may change its own
+        refit = Refit(partial(_with_factors, kept, request.objective, windows, request.layout))
+        origin = Origin("window", names, columns, refit, np.arange(n))
+    return updated(model, _origin=origin)
 
 
-def with_evidence(model: LinearModel, rows: Rows) -> LinearModel:
-    """An unpenalised model of windows with the factors that it did not keep, from its rows."""
-    backend, windows = rows.backend, model._origin and model._origin.windows
-    if not isinstance(windows, Windows):
-        raise ValueError(
-            "This model has no standard errors: it keeps no factors of its windows. Pass the "
-            "whole result of fit_rolling with its X and y, or fit the rows of one window with fit."
-        )
-    advice = "Pass the X, y and weights that the windows were fitted on."
-    if rows.batch or rows.sizes[0] != len(windows.order):
-        raise ValueError(
-            f"X has shape {rows.X.shape}, but there are {len(windows.order):,} windows. {advice}"
-        )
-    objective = Objective(intercept=model._fit_intercept)
+def _with_factors(
+    rows: Rows, objective: Objective, windows: Windows, layout: Layout
+) -> LinearModel:
     solve = partial(solve_windows, windows=windows, evidence=True)
-    solution = backend.call_opaque(solve, rows, objective, gradient="fit_rolling")
-    shape = partial(shape_model, layout=model._layout, single=rows.single)
-    again = backend.call(shape, solution, objective)[0]
-    old, new = (np.nan_to_num(backend.to_host(each._line[0])) for each in (model, again))
-    if (abs(new - old).max(axis=1) > 1e-3 * abs(old).max(axis=1)).any():
-        raise ValueError(f"These rows give other coefficients than the model has. {advice}")
-    return updated(model, _evidence=again._evidence)
+    solution = rows.backend.call_opaque(solve, rows, objective, gradient="fit_rolling")
+    shape = partial(shape_model, layout=layout, single=rows.single)
+    return rows.backend.call(shape, solution, objective)[0]
 
 
 def _row_labels(index: Any, n: int, taken: tuple[Hashable, ...]) -> list[tuple[Hashable, Any]]:

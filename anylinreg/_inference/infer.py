@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._backends import ArrayLike, backend_of, is_array, public, read, tree_map
-from .._fitting.rolling import with_evidence
 from .._fitting.within import Within, demeaned
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize
@@ -22,7 +21,7 @@ from .counts import require_whole_weights
 from .errors import Errors
 from .inference import Inference
 from .influence import Whitened
-from .refusals import is_penalised, require_errors, require_options, require_rows, require_suitable
+from .refusals import require_errors, require_options, require_rows, require_suitable
 from .robust import robust_errors
 from .same_rows import fitted_rows
 from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor
@@ -51,7 +50,7 @@ def infer(
     model : LinearModel
     X, y, weights : optional
         The rows of the fit. Classical errors need none. They add `leverage` and `cooks`, and
-        robust errors need them, as do Huber and quantile fits, and many windows. A model of a
+        robust errors need them, as do Huber and quantile fits. A model of a
         formula takes the frame alone. `weights`, `clusters` and `groups` may name columns of a
         frame.
     cov : str, default "classical"
@@ -94,14 +93,11 @@ def infer(
     >>> alr.infer(alr.fit(X, y), X, y, cov="HC3").stderr.round(2)
     array([0.05, 0.05, 0.05])
     """
-    if X is not None and isinstance(model, LinearModel):
+    model = model._with_evidence() if isinstance(model, LinearModel) else model
+    require_errors(model)
+    if X is not None:
         named = {"weights": weights, "clusters": clusters, "groups": groups}
         X, (weights, clusters, groups) = named_columns(X, y, model._layout, **named)
-        if model._origin and model._origin.unit == "window" and model._batch and cov == "classical":
-            if model._evidence is None and not is_penalised(model):
-                model = with_evidence(model, model._read_rows(X, y, weights).rows)
-            X = y = weights = None
-    require_errors(model)
     require_options(cov, clusters, lags, level)
     require_suitable(model, cov, counts, groups is not None)
     require_rows(model, X, y, cov, weights is not None or groups is not None)

@@ -14,10 +14,6 @@ from .._tolerances import DIRECT_COLUMNS
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 
 
-def is_penalised(model: LinearModel) -> bool:
-    return any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2))
-
-
 def require_errors(model: LinearModel) -> None:
     """Refuse a model for which no errors would hold."""
     if not isinstance(model, LinearModel):
@@ -35,7 +31,7 @@ def require_errors(model: LinearModel) -> None:
             "a coefficient near its bound is not normally distributed, so intervals would not "
             "cover. Refit without bounds, or bootstrap it"
         )
-    elif is_penalised(model):
+    elif any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2)):
         reason = (
             "a penalty biases its coefficients, so their intervals would not cover. Refit "
             "without l1 and l2"
@@ -44,8 +40,6 @@ def require_errors(model: LinearModel) -> None:
         reason = "its descent did not converge. Refit with the default solver"
     elif not model._loss._quadratic and _stopped_short(model):
         reason = "its solver did not converge. See model.converged, and pass the fits that did"
-    elif model._evidence is None and model._origin and model._origin.windows:
-        reason = "so many windows keep no factors. Pass their rows too: infer(model, X, y)"
     elif model._loss._quadratic and model._evidence is None:
         reason = (
             "it keeps no factor of X. That is so for models built by hand, paths, data with more "

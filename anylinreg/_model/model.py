@@ -450,6 +450,14 @@ class LinearModel:
             score_rows("r2", rows, None, layout, ("The prediction", "y"))
         )
 
+    def _with_evidence(self) -> LinearModel:
+        """With the factors of its windows, if those were put off."""
+        origin, backend = self._origin, backend_of(self.coef)
+        if origin is None or origin.refit is None or origin.entries is None:
+            return self
+        again = origin.refit.model[origin.entries if origin.entries.ndim else int(origin.entries)]
+        return updated(self, _evidence=again.to(backend.xp, backend.device)._evidence)
+
     def _predict_each(self, X: Any, groups: Any) -> Array:
         if self._origin is None:
             raise ValueError(

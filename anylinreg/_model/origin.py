@@ -1,6 +1,7 @@
 """Which group or window each entry along the leading axis of a model is the fit of."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ from .._backends import backend_of, is_array
 from .._errors import counted, listed
 from .._inputs.labels import label_columns, matches, name_of
 from .._inputs.nonfinite import row_name
-from .._inputs.windows import Windows
 from .._matrix.matrix import Matrix
 
 
@@ -21,12 +21,27 @@ class Origin:
     names: tuple[Hashable, ...]
     labels: tuple[np.ndarray, ...]
     """For each name, the label or time of each entry. Once one entry is picked, these are 0-D."""
-    windows: Windows | None = None
-    """To fit them again, if the model has kept no factors. Picking entries forgets them."""
+    refit: "Refit | None" = None
+    """For windows whose factors would dwarf the result, so that they are made when asked for."""
+    entries: np.ndarray | None = None
+    """Which of its windows these are."""
 
     def __getitem__(self, index: Any) -> "Origin":
         index = backend_of(index).to_host(index) if is_array(index) else index
-        return Origin(self.unit, self.names, tuple(each[index, ...] for each in self.labels))
+        labels = tuple(each[index, ...] for each in self.labels)
+        entries = None if self.entries is None else self.entries[index, ...]
+        return Origin(self.unit, self.names, labels, self.refit, entries)
+
+
+@dataclass(eq=False)
+class Refit:
+    """The model of all the windows again, this time with its factors."""
+
+    run: Callable[[], Any]
+
+    @functools.cached_property
+    def model(self) -> Any:
+        return self.run()
 
 
 def own_entries(origin: Origin, groups: Any, X: Matrix) -> np.ndarray:

@@ -68,7 +68,7 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
         )
     obj = obj.to(np)
     if isinstance(obj, LinearModel):
-        (header, values), layout = _model_entries(obj), obj._layout
+        (header, values), layout = _model_entries(obj._with_evidence()), obj._layout
     else:
         (header, values), layout = _compressed_entries(obj), obj.layout
     # Plain numbers go in the header, so that they come back as they were.

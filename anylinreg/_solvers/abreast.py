@@ -27,7 +27,9 @@ def suits_abreast(rows: Rows, objective: Objective) -> bool:
     """For plain least squares, where arrays are written in place and a call costs little."""
     backend, penalty = rows.backend, objective.penalty
     plain = objective.intercept and penalty.l2 is None and not penalty.kinked
-    return plain and rows.sizes[1] <= ABREAST_COLUMNS and backend.on_host and not backend.compiles
+    return (
+        plain and 0 < rows.sizes[1] <= ABREAST_COLUMNS and backend.on_host and not backend.compiles
+    )
 
 
 class _Sums:
