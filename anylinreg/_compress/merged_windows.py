@@ -59,7 +59,7 @@ def merge_windows(rows: Rows, cores: Cores, span: slice) -> Summary:
     start, core_start, core_stop, stop = cores.bounds[span].T[..., None]
     back, core = stop - 1 - np.arange((stop - core_stop + core_start - start).max()), None
     edges = np.where(back >= core_stop, back, back - (core_stop - core_start))
-    if cores.places is not None:
+    if cores.places is not None and cores.summaries is not None:
         core = _picked(rows.backend.from_host(cores.places[span]), cores.summaries)
     return _compress_sets(rows, np.where(edges >= start, edges, -1), cores.intercept, core)
 

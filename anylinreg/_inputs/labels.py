@@ -59,7 +59,7 @@ def label_columns(labels: Any) -> list[Any]:
     """The columns of a frame, the arrays in a list or tuple, or else just the labels."""
     if names := column_names_of(labels):
         return [column_of(labels, name) for name in names]
-    first = labels[0] if isinstance(labels, list | tuple) and labels else None
+    first: Any = labels[0] if isinstance(labels, list | tuple) and labels else None
     return list(labels) if hasattr(first, "__len__") and np.ndim(first) else [labels]
 
 

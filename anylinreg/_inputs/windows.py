@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +37,7 @@ def read_windows(
     if by_rows and isinstance(window, datetime.timedelta | np.timedelta64):
         raise ValueError(f"window is the span {window}, so it needs times=, the time of each row.")
     for name, value in (("window", window if by_rows else None), ("min_rows", min_rows)):
-        if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
             raise ValueError(f"{name} must be a positive number of rows, or None; got {value!r}.")
     least = int(min_rows or (window if by_rows else parameters))
     if by_rows and least > window:
@@ -106,7 +105,8 @@ def _require_order(
 def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
     """For each of some rising times t, the position of the first that is after `t - window`."""
     span, dated = _in_numpy(window), times.dtype.kind in "mM"
-    if not isinstance(span, numbers.Real) or isinstance(span, np.timedelta64) != dated:
+    is_number = isinstance(span, int | float | np.integer | np.floating)  # as a timedelta64 is
+    if not is_number or isinstance(span, np.timedelta64) != dated:
         kind = "a timedelta, such as timedelta(days=90)" if dated else "a number, as the times are"
         raise TypeError(
             f"With these times, window must be {kind}; got {window!r}. For a number of rows, "
@@ -130,7 +130,7 @@ def _in_ticks(times: np.ndarray, span: Any) -> tuple[np.ndarray, int]:
         raise ValueError(f"window is {span}, but months and years vary in length. Give it in days.")
     if in_months == [True, False]:
         times = times.astype(f"{times.dtype.kind}8[D]")
-    tick, unit = (np.timedelta64(1, np.datetime_data(each.dtype)) for each in (times, span))
+    tick, unit = (np.ones((), each.dtype.str.replace("M8", "m8")) for each in (times, span))
     count = int(span.astype(np.int64))
     length = count * int(unit // tick) if unit >= tick else -(-count // int(tick // unit))
     return times.astype(np.int64), length

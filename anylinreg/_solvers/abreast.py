@@ -135,8 +135,8 @@ def _amplification(upper: Array, diagonal: Array, enough: Array) -> Array:
     upper, diagonal = xp.take(upper, some, axis=-1), xp.take(diagonal, some, axis=-1)
     inverse = _substitute(upper, backend.eye(p, upper.dtype)[..., None], triangular=True)
     variances = backend.column_dots(inverse, inverse)[:, 0, :]
-    matrices = (xp.moveaxis(each, -1, 0) for each in (upper, inverse))
-    close = Cholesky(*matrices, _as_row(diagonal), _as_row(variances)).amplification()
+    upper, inverse = xp.moveaxis(upper, -1, 0), xp.moveaxis(inverse, -1, 0)
+    close = Cholesky(upper, inverse, _as_row(diagonal), _as_row(variances)).amplification()
     bound[backend.from_host(loose)] = close[:, 0, 0]
     return bound
 
