@@ -195,7 +195,7 @@ def _first(inference: Any) -> Iterator[Fit]:
 
 
 def _more(inference: Any) -> list[str]:
-    count = inference._params.size // len(inference.names)
+    count = math.prod(inference._params.mT.shape[:-1])
     return [f"... and {count - _MOST_TABLES} more tables: see to_dict()"] * (count > _MOST_TABLES)
 
 
