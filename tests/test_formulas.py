@@ -279,3 +279,20 @@ def test_windows_take_their_times_and_groups_by_name():
     assert fitted[-1] == pytest.approx(alone.predict(last)[-1], rel=1e-12)
     errors = alr.infer(model).stderr[-1]
     np.testing.assert_allclose(errors, alr.infer(alone).stderr, rtol=1e-9)
+
+
+@pytest.mark.parametrize("term", ["log(area)", "I(2 * area)"])
+def test_a_stray_value_is_named_within_a_transform(term):
+    frame = homes().astype({"area": str})
+    frame.loc[3, "area"] = "#DIV/0!"
+    with pytest.raises(ValueError, match="'#DIV/0!' does not"):
+        alr.fit(f"price ~ {term}", frame)
+
+
+@pytest.mark.parametrize("twin", ["Ely", "ely "])
+def test_a_level_typed_in_two_ways_is_refused(twin):
+    frame = homes()
+    frame.loc[3, "town"] = twin
+    with pytest.raises(ValueError, match="may be one level"):
+        alr.fit("price ~ town", frame)
+    assert len(alr.fit("price ~ C(town)", frame).coef) == 3

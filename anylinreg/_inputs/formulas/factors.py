@@ -2,6 +2,7 @@
 
 import builtins
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,8 +54,7 @@ def read_variables(frame: Any, factors: Iterable[Factor]) -> dict[str, Column]:
             ):
                 raise ValueError(
                     f"The formula names {name!r}, but the frame has no such column. Its columns "
-                    "are "
-                    f"{listed(columns, 30)}. Put backticks around a name with spaces."
+                    f"are {listed(columns, 30)}. Put backticks around a name with spaces."
                 )
     return found
 
@@ -85,6 +85,7 @@ def evaluate(
         with np.errstate(all="ignore"):
             found = stateful_eval(factor.text, names, None, learnt["transforms"], None)
     except Exception as error:
+        _refuse_numbers_as_text(own.values(), rows)
         raise ValueError(f"The formula's {factor.text} failed: {error}") from error
 
     found, facts = (
@@ -106,6 +107,8 @@ def evaluate(
     )
     columns = [_column(name, np.asarray(values), seen, len(rows)) for name, values in named.items()]
     for column in columns:
+        if column.levels is not None and factor.text not in learnt["levels"]:
+            _refuse_numbers_as_text(own.values(), rows)  # 2 * "1.5" is "1.51.5"
         _require_finite(column, rows & ~(lagged & nulls_of(column)), own, index)
     return columns
 
@@ -123,6 +126,13 @@ def _as_it_is(column: Column, rows: np.ndarray, was_category: bool) -> Column:
             + f" For a category, write C({column.name})."
         )
     if column.kind == "text" and not was_category:
+        _refuse_numbers_as_text([column], rows)
+        _refuse_twins(column, rows)
+    return coded(column.name, column.values) if was_category and column.levels is None else column
+
+
+def _refuse_numbers_as_text(columns: Iterable[Column], rows: np.ndarray) -> None:
+    for column in (each for each in columns if each.kind == "text"):
         levels: Any = column.levels
         counts = np.bincount(column.values[rows], minlength=len(levels))
         strays = [i for i, level in enumerate(levels) if counts[i] and not _is_number(level)]
@@ -133,7 +143,20 @@ def _as_it_is(column: Column, rows: np.ndarray, was_category: bool) -> Column:
                 'pandas.to_numeric(column, errors="coerce"); or, for a category, write '
                 f"C({column.name})."
             )
-    return coded(column.name, column.values) if was_category and column.levels is None else column
+
+
+def _refuse_twins(column: Column, rows: np.ndarray) -> None:
+    """Levels such as "ely" and "Ely " may be one, typed in two ways."""
+    seen: dict[str, Any] = {}
+    for code in np.flatnonzero(np.bincount(column.values[rows])):
+        level = (column.levels or ())[code]
+        plain = unicodedata.normalize("NFKC", str(level)).casefold().strip()
+        if seen.setdefault(plain, level) != level:
+            raise ValueError(
+                f"Column {column.name!r} has both {seen[plain]!r} and {level!r}, which may be "
+                "one level. "
+                f"Spell them alike; or, if they do differ, write C({column.name})."
+            )
 
 
 def _is_number(text: Any) -> bool:
