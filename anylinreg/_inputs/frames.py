@@ -128,6 +128,8 @@ def wrapped(data: Any) -> Any:
     """A narwhals frame or series, also of the bare arrays of pandas and Arrow; else `data`."""
     import narwhals as nw
 
+    if isinstance(data, nw.DataFrame):
+        return data
     pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
     if pd is not None and isinstance(data, pd.api.extensions.ExtensionArray):
         data = pd.Series(data)

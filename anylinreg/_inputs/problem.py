@@ -157,7 +157,9 @@ def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empt
         raise ValueError(f"{got}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
     if x_shape[-1] == 0 and len(x_shape) > 1:
         raise ValueError(f"X has no columns: its shape is {x_shape}. Select at least one feature.")
-    if any(a != b and 1 not in (a, b) for a, b in zip(lead[:-1], y_shape, strict=False)):
+    if lead[:-1] and any(
+        a != b and 1 not in (a, b) for a, b in zip(lead[:-1], y_shape, strict=False)
+    ):
         raise ValueError(f"{got}. Give both the same leading axes, or an axis of size 1 to share.")
     if y_shape[len(lead) - 1] != lead[-1]:
         raise ValueError(

@@ -65,8 +65,9 @@ def read_formula(
     terms = parsed.features + parsed.targets * targets
     factors, index = list(dict.fromkeys(itertools.chain(*terms))), pandas_index(frame)
     labels = [Factor(name, False) for name in parsed.absorbed if drop and targets]
+    frame = wrapped(frame)
     variables = read_variables(frame, factors + labels)
-    rows = _complete_rows(variables, len(wrapped(frame)), counts, drop, index)
+    rows = _complete_rows(variables, len(frame), counts, drop, index)
 
     values = {factor: evaluate(factor, variables, rows, learnt, index) for factor in factors}
     for factor, (column, *_) in values.items():

@@ -13,15 +13,16 @@ class Factor(NamedTuple):
     is_code: bool
     """Otherwise it is the name of a column."""
 
-    def names(self) -> list[str]:
+    @functools.lru_cache  # noqa: B019
+    def names(self) -> tuple[str, ...]:
         """Those that it reads: of columns, and perhaps of modules and constants."""
         if not self.is_code:
-            return [self.text]
+            return (self.text,)
         quoted = re.findall(r"`([^`]*)`|\bQ\(['\"](.*?)['\"]\)", self.text)
         nodes = list(ast.walk(ast.parse(re.sub(r"`[^`]*`", "None", self.text))))
         called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
         bare = [node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in called]
-        return [*map("".join, quoted), *bare]
+        return (*map("".join, quoted), *bare)
 
 
 Term = tuple[Factor, ...]
