@@ -296,3 +296,13 @@ def test_a_level_typed_in_two_ways_is_refused(twin):
     with pytest.raises(ValueError, match="may be one level"):
         alr.fit("price ~ town", frame)
     assert len(alr.fit("price ~ C(town)", frame).coef) == 3
+
+
+def test_a_target_that_is_all_nan_is_named():
+    frame = homes().assign(rent=np.nan)
+    for data in (("price + rent ~ area", frame), (frame[["area"]], frame[["price", "rent"]])):
+        for fit, more in ((alr.fit, ()), (alr.fit_groups, [frame["zip"]]), (alr.fit_rolling, [9])):
+            with pytest.raises(ValueError, match="column 'rent' is NaN in every row"):
+                fit(*data, *more, missing="drop")
+    with pytest.raises(ValueError, match="y in column 1 is NaN in every row"):
+        alr.fit(frame["area"].to_numpy(), frame[["price", "rent"]].to_numpy(), missing="drop")

@@ -11,7 +11,7 @@ from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
 from .._inputs.by_feature import read_bounds, read_penalty_weights
 from .._inputs.layout import Layout, per_problem
-from .._inputs.nonfinite import raise_bad_values
+from .._inputs.nonfinite import raise_bad_values, require_no_empty_target
 from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.batches import unshared
@@ -184,6 +184,8 @@ def read_request(
     else:
         data, layout = read_problem(X, y, weights, missing, intercept=intercept, share=share)
         like, p = data.y.values, data.X.shape[-1]
+        if missing == "drop":
+            require_no_empty_target(like, layout)
         if share and data.batch and (sharing := sharing_of(data)) is None:
             data = unshared(data)
 

@@ -99,9 +99,9 @@ def read_any_column(data: Any, name: Hashable) -> Column:
 
     series = wrapped(data).get_column(name)
     if series.dtype.is_temporal():
-        return coded(
-            name, np.where(series.is_null().to_numpy(), None, series.to_numpy().astype(str))
-        )._replace(kind="date")
+        dates = series.to_numpy().astype(str).astype(object)
+        dates[series.is_null().to_numpy()] = None
+        return coded(name, dates)._replace(kind="date")
     if series.dtype == nw.Object and any(isinstance(v, str) for v in series.to_numpy()):
         values = [None if is_null(v) else str(v) for v in series.to_numpy()]
         return coded(name, np.array(values, object))._replace(kind="text")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._backends import Array, backend_of, tree_map
+from .._backends import Array, backend_of, kernel, read, tree_map
 from .._errors import counted
 from .._matrix.elementary import joined
 from .._matrix.frame import Frame
@@ -34,6 +34,24 @@ def require_no_hidden_nulls(X: Frame, features: Sequence[Feature], used: np.ndar
         if len(found):
             where = f"{counted(len(found), 'row')}, first at {row_name(int(found[0]), X.index)}"
             raise ValueError(f"X has NaN in column {feature.name!r} ({where}). {FILL_OR_DROP}")
+
+
+def empty_column(place: str) -> ValueError:
+    return ValueError(f"No rows are left: {place} is NaN in every row. Fill it, or leave it out.")
+
+
+def require_no_empty_target(y: Array, layout: Layout) -> None:
+    """With missing="drop", one such target would take the rows of all the others."""
+    empty = read(_all_nan(y))
+    if empty is not None and empty.any():
+        place = _column(layout.target_names, int(empty.argmax()), layout.target_axis)
+        raise empty_column(f"y{place}")
+
+
+@kernel
+def _all_nan(y: Array) -> Array:
+    xp = backend_of(y).xp
+    return xp.all(xp.isnan(y), axis=tuple(range(y.ndim - 1)))
 
 
 def raise_bad_values(

@@ -59,7 +59,12 @@ def read_problem(
             text, data = (X, y) if isinstance(X, str) else (None, X)
             given: Any = (fitted and fitted.formula) or text
             x_table, y_table, formula = read_formula(
-                given, data, counts, missing == "drop", reserved=reserved
+                given,
+                data,
+                counts,
+                missing == "drop",
+                reserved=reserved,
+                allow_empty=allow_empty or fitted is not None,
             )
             intercept = intercept and formula.intercept
         elif y is None:

@@ -15,7 +15,7 @@ from ..._matrix.frame import SparseColumn
 from ..categories import with_levels
 from ..frames import Column, Table, column_names_of, pandas_index, wrapped
 from ..layout import Formula
-from ..nonfinite import FILL_OR_DROP, row_name
+from ..nonfinite import FILL_OR_DROP, empty_column, row_name
 from .factors import evaluate, nulls_of, read_variables
 from .learnt import as_json, from_json
 from .parsing import Factor, Parsed, parse
@@ -35,6 +35,7 @@ def read_formula(
     *,
     targets: bool = True,
     reserved: Sequence[Hashable] = (),
+    allow_empty: bool = True,
 ) -> Design:
     """Text is fitted to the frame, and a `Formula` reuses what it learnt.
 
@@ -68,6 +69,11 @@ def read_formula(
     frame = wrapped(frame)
     variables = read_variables(frame, factors + labels)
     rows = _complete_rows(variables, len(frame), counts, drop, index)
+    if not (allow_empty or rows.any()):
+        for name in (
+            name for name, each in variables.items() if len(rows) and nulls_of(each).all()
+        ):
+            raise empty_column(f"column {name!r}")
 
     values = {factor: evaluate(factor, variables, rows, learnt, index) for factor in factors}
     for factor, (column, *_) in values.items():
