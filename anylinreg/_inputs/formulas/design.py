@@ -69,11 +69,10 @@ def read_formula(
     frame = wrapped(frame)
     variables = read_variables(frame, factors + labels)
     rows = _complete_rows(variables, len(frame), counts, drop, index)
-    if not (allow_empty or rows.any()):
-        for name in (
-            name for name, each in variables.items() if len(rows) and nulls_of(each).all()
-        ):
-            raise empty_column(f"column {name!r}")
+    if len(rows) and not (allow_empty or rows.any()):
+        for name, column in variables.items():
+            if nulls_of(column).all():
+                raise empty_column(f"column {name!r}")
 
     values = {factor: evaluate(factor, variables, rows, learnt, index) for factor in factors}
     for factor, (column, *_) in values.items():
