@@ -24,6 +24,8 @@ DESCENT_ERROR = ByDtype(1e-10, 1e-6)
 """The default `tol` of a descent, for which each digit costs as much as the last."""
 SCORING_ERROR = ByDtype(1e-9, 5e-5)
 """Of a fit that is only scored, as in cross-validation."""
+SAFE_LEVERAGE = 0.99
+"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
 FACTOR_ERROR = ByDtype(1e-6, 1e-3)
 """Of a factor that standard errors are read from. Refinement repairs only the coefficients."""
 COMPRESS_ERROR = ByDtype(1e-11, 1e-4)
@@ -125,6 +127,14 @@ SPARSE_COST = 100
 DIRECT_COLUMNS, DIRECT_DUMMIES = 4096, 16_384
 """Up to so many columns, a sparse X is factored; and the dummies of a frame that has no penalty,
 for which standard errors may be wanted."""
+
+FACTOR_COST, GRAM_COST, PRODUCT_COST, STEP_COST = 0.15, 15, 3, 150_000
+"""In nanoseconds, of which only the ratios matter: factoring, for each cube of the columns; a term
+of a sparse Gram matrix; a product with XᵀX, for each entry and target; and the rest of a step."""
+
+LEAST_STEPS, PATH_FACTORS = 60, 4
+"""Iteration comes before a factor only if that takes the time of so many steps, which is about
+what a ridge needs. A path costs so many factors."""
 
 WEAK_DIRECTION = 1e-3
 """A rotated pass reads the rows again only along directions with less of the largest variance."""

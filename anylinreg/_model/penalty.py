@@ -33,11 +33,19 @@ class Penalty:
     """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
     l1_metric: Array = None
     """Those of l1."""
+    l2_per_l1: float = field(default=0.0, metadata=STATIC)
+    """On a path of l1 with no `l2` of its own, the l2 that each unit of l1 brings with it."""
 
     @property
     def kinked(self) -> bool:
         """Whether some coefficients may be held at zero or at a bound."""
         return self.l1 is not None or self.bounds is not None
+
+    def untied(self) -> "Penalty":
+        """With the l2 that its l1 brings."""
+        if not self.l2_per_l1 or self.l1 is None:
+            return self
+        return updated(self, l2=self.l2_per_l1 * self.l1, l2_per_l1=0.0)
 
     def resolved(self, spread: Array, constant: Array) -> "Penalty":
         """With the metrics that these columns give it, unless it has them."""
@@ -82,7 +90,8 @@ class Penalty:
         bounds = tree_map(
             lambda b: backend.xp.where(shrink == 0, 0.0, b / y_unit / shrink), self.bounds
         )
-        return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric, bounds=bounds)
+        l2 = self.untied().l2
+        return Penalty(l1, None if l2 is None else l2 * metric * metric, bounds=bounds)
 
     def reach(self, name: str) -> Array:
         """(..., 1, p): what gives a column a metric of 1 for "l1" or "l2"; 0 if it is free."""

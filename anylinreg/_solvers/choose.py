@@ -22,7 +22,8 @@ from .exact.residuals import Source
 from .exact.tall import solve_tall
 from .exact.wide import solve_wide
 from .iterative.centred import is_too_wide
-from .iterative.solve import iterative_path, solve_iteratively
+from .iterative.first import is_worth_trying, try_iteration
+from .iterative.solve import iterate, iterate_path, iterative_path, solve_iteratively
 from .lasso.solve import lasso_path, solve_lasso
 from .robust.huber import solve_huber
 from .robust.quantile import solve_quantile
@@ -83,10 +84,17 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         if rows:
             solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
             route = Route(route.name, solve, exact_gradient)
+    if route.solve and kind not in (Huber, Quantile) and is_worth_trying(data, objective):
+        solve = partial(_iterate_first, route.solve)
+        route = Route(f"iterative, or else {route.name}", solve, ITERATIVE.gradient)
     if watched and isinstance(getattr(data, "X", None), Sparse):
         route = route._replace(gradient=ITERATIVE.gradient)
     log.debug("solver: %s", route.name)
     return route
+
+
+def _iterate_first(solve: Callable[..., Solution], rows: Rows, objective: Objective) -> Solution:
+    return try_iteration(rows, partial(iterate, rows, objective)) or solve(rows, objective)
 
 
 def _is_eager(data: Data, objective: Objective) -> bool:
@@ -109,6 +117,10 @@ def solve_path(
     objective = objective.with_penalty(**{name: stacked(grid, data)})
     if rows is not None and is_too_wide(rows, objective):
         return iterative_path(rows, objective, name, grid, progress)
+    if rows is not None and is_worth_trying(rows, objective, len(grid)):
+        attempt = partial(iterate_path, rows, objective, name, grid)
+        if found := try_iteration(rows, attempt, len(grid)):
+            return found
     compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
     if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)

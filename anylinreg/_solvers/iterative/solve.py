@@ -20,17 +20,29 @@ from .quadratic import Minimum, Quadratic, minimise_quadratic
 
 
 def solve_iteratively(rows: Rows, objective: Objective, progress: bool = False) -> Solution:
-    with threads_for(rows), progress_bar(progress, unit="product") as bar:
-        centred = centred_rows(rows, objective)
-        return _solve(centred, objective, None, KRYLOV_ERROR[rows.single], bar)
+    with progress_bar(progress, unit="product") as bar:
+        return iterate(rows, objective, KRYLOV_ERROR[rows.single], bar)
+
+
+def iterate(rows: Rows, objective: Objective, tolerance: float, bar: Any) -> Solution:
+    """The `bar` is told of each product with X."""
+    with threads_for(rows):
+        return _solve(centred_rows(rows, objective), objective, None, tolerance, bar)
 
 
 def iterative_path(
     rows: Rows, objective: Objective, name: str, grid: np.ndarray, progress: bool
 ) -> Solution:
     """The solutions for a grid of the penalty `name`, along a new first axis."""
-    with threads_for(rows), progress_bar(progress, unit="product") as bar:
-        found = dict(along_grid(rows, objective, name, grid, KRYLOV_ERROR[rows.single], bar))
+    with progress_bar(progress, unit="product") as bar:
+        return iterate_path(rows, objective, name, grid, KRYLOV_ERROR[rows.single], bar)
+
+
+def iterate_path(
+    rows: Rows, objective: Objective, name: str, grid: np.ndarray, tolerance: float, bar: Any
+) -> Solution:
+    with threads_for(rows):
+        found = dict(along_grid(rows, objective, name, grid, tolerance, bar))
     lines = [(s.coef, s.intercept, s.converged, s.anchor.y) for _, s in sorted(found.items())]
     coef, intercept, converged, level = tree_map(lambda *each: rows.backend.xp.stack(each), *lines)
     anchor = updated(found[0].anchor, y=level)
@@ -69,7 +81,7 @@ def _solve(
 ) -> Solution:
     backend, idle = backend_of(rows.cross), rows.spread == 0
     xp, unit = backend.xp, backend.power_of_two(rows.y_size)
-    penalty = objective.penalty.resolved(rows.spread, idle)
+    penalty = objective.penalty.untied().resolved(rows.spread, idle)
 
     # Each target has its own diagonal, if it has its own l2.
     diagonal = rows.spread.mT**2 + (
