@@ -224,7 +224,7 @@ def test_iterative_paths_and_folds(as_sparse, iterative, name):
     automatic = alr.fit_cv(*data, **{name: "auto"}, folds=3, scale_penalty=True)
     assert float(automatic.errors.mean(-1).min()) < 1.1 * right.errors.mean(axis=1).min()
     with pytest.raises(ValueError, match="Use folds=5"):
-        alr.fit_cv(*data, folds="loo")
+        alr.fit_cv(*data, l1="auto", folds="loo")
 
 
 @pytest.mark.parametrize(

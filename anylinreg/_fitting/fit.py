@@ -122,16 +122,23 @@ def fit(
             )
 
         return fit_absorbed(
-            read, partial(_fit, settings=settings, progress=progress), X, y, absorb, fit_intercept
+            read,
+            partial(fit_request, settings=settings, progress=progress),
+            X,
+            y,
+            absorb,
+            fit_intercept,
         )
     share = solver is None and type(loss) is Squared
     request = read_request(
         X, y, weights, fit_intercept, *options, loss=loss, share=share, iterative=iterative
     )
-    return _fit(request, settings, progress)
+    return fit_request(request, settings, progress)
 
 
-def _fit(request: Request, settings: GradientDescent | None, progress: bool) -> LinearModel:
+def fit_request(
+    request: Request, settings: GradientDescent | None = None, progress: bool = False
+) -> LinearModel:
     data, objective = request.data, request.objective
     if not objective.loss._quadratic:
         request.require_rows(f"{objective.loss._name} loss")

@@ -62,6 +62,14 @@ class Request(NamedTuple):
         objective = (self.reported or self.objective).with_penalty(**{name: values})
         return self._replace(reported=objective, plain_penalties=plain)
 
+    def with_strengths(self, l1: float, l2: float) -> "Request":
+        """The request of one problem, as if it had given these numbers."""
+        like = self.backend.full((1, self.sizes[1]), 0.0, self.backend.wide)
+        strengths = {"l1": read_strength(l1, "l1", like), "l2": read_strength(l2, "l2", like)}
+        return self._replace(
+            objective=self.objective.with_penalty(**strengths), plain_penalties={"l1": l1, "l2": l2}
+        )
+
     def for_each_of(self, count: int, l1: Any, l2: Any) -> "Request":
         """With penalties that may differ among so many fits to parts of the rows."""
         backend, plain = self.backend, _plain_numbers(l1=l1, l2=l2)

@@ -78,15 +78,21 @@ def careful_errors(
     bar: Any,
 ) -> Array:
     """The summed squared errors, (..., g, k)."""
-    pairs: Iterator[tuple[Compressed, Compressed]] = leave_each_out(parts, None)
-    if splits.train is not None:
-        pairs = ((union(parts, counts), parts[i]) for i, counts in enumerate(splits.train))
     errors = 0.0
-    for train, held in pairs:
+    for train, held in train_and_test(parts, splits):
         if surely(held.weight > 0):
             errors = errors + held_out_errors(train, held, objective, name, grid) * held.weight
         bar.update(1)
     return errors
+
+
+def train_and_test(
+    parts: Sequence[Compressed], splits: Splits
+) -> Iterator[tuple[Compressed, Compressed]]:
+    """The two sets of each split, in order."""
+    if splits.train is None:
+        return leave_each_out(parts, None)
+    return ((union(parts, counts), parts[i]) for i, counts in enumerate(splits.train))
 
 
 def union(parts: Sequence[Compressed], counts: np.ndarray) -> Compressed:

@@ -20,21 +20,29 @@ def iterative_errors(
     rows: Rows, splits: Splits, objective: Objective, name: str, grid: np.ndarray, bar: Any
 ) -> Array:
     """The weighted mean squared error, (g, k), over the test rows of all the splits."""
-    backend, tolerance = rows.backend, KRYLOV_SCORING_ERROR[rows.single]
-    errors, weight = backend.full((len(grid), rows.sizes[2]), 0.0, backend.wide), 0.0
-    for split, test in enumerate(splits.parts[: splits.size]):
-        train, held = (
-            rows.gather(np.sort(splits.train_rows(split))),
-            rows.gather(test).for_products(),
-        )
-        with threads_for(train), progress_bar(False) as silent:
-            for i, solution in along_grid(train, objective, name, grid, tolerance, silent):
-                warn_if_unconverged(solution)
-                block = held.load((solution.anchor.x[0], solution.anchor.y[0]))
-                errors[i] += block.squares(block.y - block.times(solution.coef))[0]
-        weight = weight + held.load().weight()
+    errors: Array = 0.0
+    weight: Array = 0.0
+    for split in range(splits.size):
+        squares, held = squares_of_split(rows, splits, split, objective, name, grid)
+        errors, weight = errors + squares, weight + held
         bar.update(1)
     return errors / weight
+
+
+def squares_of_split(
+    rows: Rows, splits: Splits, split: int, objective: Objective, name: str, grid: np.ndarray
+) -> tuple[Array, Array]:
+    """The summed squared errors on one test set, (g, k), and its weight."""
+    backend, tolerance = rows.backend, KRYLOV_SCORING_ERROR[rows.single]
+    errors = backend.full((len(grid), rows.sizes[2]), 0.0, backend.wide)
+    train = rows.gather(np.sort(splits.train_rows(split)))
+    held = rows.gather(splits.parts[split]).for_products()
+    with threads_for(train), progress_bar(False) as silent:
+        for i, solution in along_grid(train, objective, name, grid, tolerance, silent):
+            warn_if_unconverged(solution)
+            block = held.load((solution.anchor.x[0], solution.anchor.y[0]))
+            errors[i] = block.squares(block.y - block.times(solution.coef))[0]
+    return errors, held.load().weight()
 
 
 def sparse_grid(rows: Centred, objective: Objective, name: str) -> np.ndarray:

@@ -9,16 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backends import Array, epsilon, kernel, surely, tree_map, updated
+from ..._compress.attempt import Goal
 from ..._compress.compressed import Compressed
-from ..._compress.factor import compress_strictly
+from ..._compress.factor import compress_strictly, out_of_range
+from ..._compress.moments import Moments
 from ..._compress.totals import Totals
 from ..._compress.wide import is_wide
 from ..._matrix.matrix import Dense
 from ..._matrix.rows import Block, Blocking, Rows
 from ..._model.penalty import Objective
 from ..._solvers.exact.inverse import Inverse, invert
+from ..._solvers.exact.normal import factor_normal_equations
 from ..._solvers.exact.ridge import bands_of
-from ..._tolerances import LIGHT_PENALTY, NOISE_ROUNDINGS, SCORING_ERROR
+from ..._tolerances import LIGHT_PENALTY, NOISE_ROUNDINGS, SAFE_LEVERAGE, SCORING_ERROR
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
 
@@ -26,8 +29,39 @@ class _Formula(NamedTuple):
     intercept: bool
     wide: bool
     fixed_sum: bool
+    by_row: bool
     snap: bool
     """Whether a leverage within rounding of 1 is taken to be 1."""
+    wary: bool = False
+    """Whether a leverage near 1 makes the result NaN."""
+
+
+def quick_leave_one_out(
+    rows: Rows,
+    moments: Moments,
+    objective: Objective,
+    grid: np.ndarray,
+    fixed_sum: bool,
+    by_row: bool,
+) -> Array | None:
+    """As `leave_one_out`, from the normal equations; or None if they may not be accurate."""
+    backend, goal = rows.backend, Goal(SCORING_ERROR[rows.single])
+    ends = backend.from_host([[grid.min(), grid.max()]], backend.wide)
+    inverse, doubtful = _invert_moments(moments, objective.with_penalty(l2=ends), goal=goal)
+    if surely(doubtful) or surely(out_of_range(rows, moments.out_of_range, moments.totals)):
+        return None
+    how = _Formula(objective.intercept, False, fixed_sum, by_row, snap=False, wary=True)
+    with rows.sharing():
+        found = _errors(
+            rows, moments.totals, inverse, backend.from_host(grid, backend.wide), how=how
+        )
+    return None if np.isnan(backend.to_host(found)).any() else found
+
+
+@kernel
+def _invert_moments(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Inverse, Array]:
+    system, _, doubtful = factor_normal_equations(moments, objective, goal)
+    return system.inverse, doubtful
 
 
 def leave_one_out(
@@ -36,10 +70,12 @@ def leave_one_out(
     objective: Objective,
     grid: np.ndarray,
     fixed_sum: bool = False,
+    by_row: bool = False,
 ) -> Array:
     """The weighted mean squared error, (g, 1, k), of predicting each row from all the others.
 
     The other rows meet the same l2; or, with `fixed_sum`, the same l2 * sum(weights).
+    With `by_row`, where every row counts, it gives the residuals themselves, (g, n, k).
     """
     backend = rows.backend
     if rows.has_zero_weights or rows.drop_missing:
@@ -61,7 +97,7 @@ def leave_one_out(
         else:
             hard = pinned_by_leverage(rows, compressed, unpenalised, lightest, objective.intercept)
     if surely(hard):
-        rows, refitted = refit(rows, hard, plain, objective, grid, fixed_sum)
+        rows, refitted = refit(rows, hard, plain, objective, grid, fixed_sum, by_row)
     stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
     light = np.sqrt(grid) * stiffest <= LIGHT_PENALTY[backend.wide == backend.xp.float32]
     if not wide and surely(~is_sharp(unpenalised)):
@@ -74,7 +110,7 @@ def leave_one_out(
         inverse = unpenalised if band < 0 else factor(grid[members].min())
         penalties = backend.from_host(grid[members], backend.wide)
         with rows.sharing():
-            how = _Formula(objective.intercept, wide, fixed_sum, snap=bool(band < 0))
+            how = _Formula(objective.intercept, wide, fixed_sum, by_row, snap=bool(band < 0))
             found = _errors(rows, compressed, inverse, penalties, how=how)
         errors.update({int(i): found[j, ...] for j, i in enumerate(members)})
     return backend.xp.stack([errors[i] for i in range(len(grid))]) + refitted
@@ -113,9 +149,9 @@ def _errors(rows: Rows, totals: Totals, inverse: Inverse, grid: Array, *, how: _
     on_block = partial(
         _block_errors, totals, rows.in_block_units(totals.weight), inverse, grid, how
     )
-    return rows.total(
-        on_block, origins, Blocking(n, 1, n) if how.wide else rows.blocking(shrink=2)
-    )[0]
+    blocking = Blocking(n, 1, n) if how.wide else rows.blocking(shrink=2)
+    rows = rows.for_products() if how.wary else rows
+    return (rows.map if how.by_row else rows.total)(on_block, origins, blocking)[0]
 
 
 def _block_errors(
@@ -123,12 +159,16 @@ def _block_errors(
 ) -> tuple[Array]:
     backend, ridge, (X, y, weights) = totals.backend, inverse.ridge, block
     xp, k, share = backend.xp, y.shape[-1], 1 / total if weights is None else weights / total
-    if how.intercept:
-        X, y = X if how.wide else X - totals.x_mean[1], y - totals.y_mean[1][:, :k]
     Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share) if how.wide else inverse.project(X)
+    if how.intercept:
+        y = y - totals.y_mean[1][:, :k]
+        if not how.wide:
+            Q -= inverse.project(totals.x_mean[1])
     squares, rotated = Q * Q, ridge.rotated[:, :k]
     gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
     residual = y - Q @ rotated
+    if how.wary:
+        gap = xp.where(gap < 1 - SAFE_LEVERAGE, xp.nan, gap)
     if how.snap:
         through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.wide)
         gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
@@ -137,11 +177,14 @@ def _block_errors(
     for i in range(grid.shape[0]):
         extra = ridge.extra(grid[i] if how.fixed_sum else grid[i] * (1 - share.mT)).mT
         lost = extra / (1 + extra)
-        if weights is None:
+        if lost.shape[-2] == 1:  # the same for every row
             held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
         else:
             held_out, lifted = (Q * lost) @ rotated, xp.sum(squares * lost, axis=-1, keepdims=True)
         held_out += residual
-        held_out *= held_out
-        errors.append(backend.inner(share / (gap + share * lifted) ** 2, held_out))
+        if how.by_row:  # a row that was refitted has no weight here
+            errors.append(xp.where(share > 0, held_out / (gap + share * lifted), 0.0))
+        else:
+            held_out *= held_out
+            errors.append(backend.inner(share / (gap + share * lifted) ** 2, held_out))
     return (xp.stack(errors),)

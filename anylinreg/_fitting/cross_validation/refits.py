@@ -11,8 +11,11 @@ from ..._compress.factor import compress_strictly
 from ..._matrix.elementary import count_true
 from ..._matrix.rows import Block, Rows
 from ..._model.penalty import Objective
+from ..._model.prediction import residuals
+from ..._solvers.choose import solve_path
 from ..._solvers.exact.inverse import Inverse
 from ..._tolerances import DOMINANT_ROW, DOMINANT_WEIGHT, SCORING_ERROR
+from ..report import warn_if_unconverged
 from .folds import held_out_errors, leave_each_out
 
 
@@ -95,17 +98,35 @@ def refit(
     objective: Objective,
     grid: np.ndarray,
     fixed: bool,
+    by_row: bool,
 ) -> tuple[Rows, Array]:
-    """The rows with these deleted, and their part of the errors."""
+    """The rows with these deleted, and their part of the errors, or `by_row` of the residuals."""
     backend = rows.backend
     weights, unit = backend.cast(~pinned, backend.wide), backend.full((1, 1), 1.0, backend.wide)
     if rows.weights is not None:
         weights, unit = weights * backend.cast(rows.weights, backend.wide), rows.weight_unit
     rest = updated(rows, weights=weights, weight_unit=unit, has_zero_weights=True)
-    alone = [compress_strictly(rows.gather(i)) for i in np.argwhere(backend.to_host(pinned))[:, :1]]
+    places = np.argwhere(backend.to_host(pinned))[:, :1]
+    alone = [compress_strictly(rows.gather(place)) for place in places]
     errors = 0.0
-    for train, held in leave_each_out(alone, compress_strictly(rest)):
+    sets = leave_each_out(alone, compress_strictly(rest))
+    for place, (train, held) in zip(places, sets, strict=True):
         penalties = grid * (backend.to_host(total.weight / train.weight).item() if fixed else 1)
-        found = held_out_errors(train, held, objective, "l2", penalties)
-        errors = errors + found[:, None, :] * (held.weight / total.weight)
+        if by_row:
+            found = path_residuals(train, rows.gather(place), objective, penalties)
+            share = backend.from_host(np.arange(rows.sizes[0])[:, None] == place, backend.wide)
+        else:
+            found = held_out_errors(train, held, objective, "l2", penalties)[:, None, :]
+            share = held.weight / total.weight
+        errors = errors + found * share
     return rest, errors
+
+
+def path_residuals(
+    train: Rows | Compressed, held: Rows, objective: Objective, grid: np.ndarray
+) -> Array:
+    """Of some rows of any weight, (g, n, k), from a ridge on others."""
+    path = solve_path(train, objective, "l2", grid)
+    warn_if_unconverged(path)
+    held = updated(held, weights=None, weight_unit=None, has_zero_weights=False)
+    return residuals(held.for_products(), (path.coef, path.intercept), path.anchor, None)

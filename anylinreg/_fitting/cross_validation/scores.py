@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backends import Array, epsilon, kernel, surely, tree_map
-from ..._compress.compressed import Compressed, select
+from ..._compress.attempt import Goal
+from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.moments import Moments
 from ..._compress.pooling import Parts, pooled, with_products
+from ..._compress.preconditioning import first_pass
+from ..._compress.sources import require_room
 from ..._compress.wide import is_wide, keep_rows
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
@@ -19,16 +22,18 @@ from ..._progress import log, progress_bar
 from ..._solvers.choose import solve_squared
 from ..._solvers.exact.tall import solve_tall
 from ..._solvers.exact.wide import decompose, solve_wide
-from ..._solvers.iterative.centred import centred_rows, is_too_wide
+from ..._solvers.iterative.centred import Centred, centred_rows, is_too_wide
 from ..._solvers.iterative.solve import solve_iteratively
 from ..._solvers.solution import Solution
+from ..._tolerances import SCORING_ERROR
 from ..request import Request
 from .folds import careful_errors, quick_errors, union
 from .grids import automatic_grid, narrowest_column, ridge_grid
 from .iterative import iterative_errors, sparse_grid
-from .leave_one_out import leave_one_out
-from .splits import Splits, compress_parts
-from .wide import errors_of_rows, errors_of_splits, is_accurate, left_out
+from .leave_one_out import leave_one_out, quick_leave_one_out
+from .sparse_kernel import sparse_basis
+from .splits import Splits, compress_parts, unstacked
+from .wide import basis_of, errors_of_rows, errors_of_splits, is_accurate, left_out
 
 _TOO_FEW = (
     "Fewer than two folds have rows that count, so none can be held out. Use other folds, or "
@@ -46,6 +51,8 @@ class Tuning(NamedTuple):
     progress: bool = False
     fixed_sum: bool = False
     """Whether the rows that are left then meet the same l2 * sum(weights), and not the same l2."""
+    by_row: bool = False
+    """Whether the errors are then the residuals, (g, n, k), of one problem whose rows all count."""
 
 
 class Scores(NamedTuple):
@@ -60,34 +67,63 @@ def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     penalty, grid = objective.penalty, search.grid
     ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
     if is_too_wide(rows, objective.with_penalty(**{search.name: rows.y.values})):
-        return _by_iteration(search, rows, objective)
+        if search.splits:
+            return _by_iteration(search, rows, objective)
+        if ridge and (found := _by_sparse_kernel(search, rows, objective)):
+            return found
+        require_room(rows)
     # The square case has no row to spare for its reflection.
     if ridge and rows.sizes[0] < rows.sizes[1] and not penalty.scaled:
         found = _by_kernel(search, rows, objective)
         if found is not None:
             return found
-    return (
-        _by_folds(search, rows, objective, ridge)
-        if search.splits
-        else _by_leverages(search, rows, objective)
-    )
+    if search.splits:
+        return _by_folds(search, rows, objective, ridge)
+    quick = ridge and grid is not None and not (rows.batch or is_wide(rows))
+    found = _by_normal_leverages(search, rows, objective) if quick else None
+    return found or _by_leverages(search, rows, objective)
 
 
 def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     splits, name = search.splits, search.name
-    if splits is None or splits.size == rows.sizes[0]:
+    assert splits is not None
+    if splits.size == rows.sizes[0]:
         raise ValueError(
             f"Leaving out one row at a time needs a factor of X, and {rows.sizes[1]:,} sparse "
             "columns are too many for one. Use folds=5."
         )
-    centred = centred_rows(rows, objective)
-    search.request.require_valid(centred.totals.usable)
-    counted = ~rows.deleted()
-    if not all(counted[splits.train_rows(split)].any() for split in range(splits.size)):
-        raise ValueError(_TOO_FEW)
+    centred = checked_sparse_rows(search.request, rows, splits, objective)
     grid = sparse_grid(centred, objective, name) if search.grid is None else search.grid
     with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         errors = iterative_errors(rows, splits, objective, name, grid, bar)
+    return Scores(grid, errors, partial(solve_iteratively, rows))
+
+
+def checked_sparse_rows(
+    request: Request, rows: Rows, splits: Splits, objective: Objective
+) -> Centred:
+    """Having checked their values, and that each split has rows to be trained on."""
+    centred = centred_rows(rows, objective)
+    request.require_valid(centred.totals.usable)
+    counted = ~rows.deleted()
+    if not all(counted[splits.train_rows(split)].any() for split in range(splits.size)):
+        raise ValueError(_TOO_FEW)
+    return centred
+
+
+def _by_sparse_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+    kept = np.flatnonzero(~rows.deleted())
+    if not 3 <= len(kept) < rows.sizes[1] or objective.penalty.weights is not None:
+        return None
+    centred = centred_rows(rows, objective)
+    search.request.require_valid(centred.totals.usable)
+    grid = sparse_grid(centred, objective, "l2") if search.grid is None else search.grid
+    counted = rows.gather(kept)
+    basis = sparse_basis(counted, centred.totals, objective.intercept, grid.min())
+    if basis is None:
+        return None
+    log.debug("errors from the sparse kernel")
+    errors = errors_of_rows(counted, basis, grid, search.fixed_sum, search.by_row)
     return Scores(grid, errors, partial(solve_iteratively, rows))
 
 
@@ -114,9 +150,9 @@ def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | Non
     log.debug("errors from the kernel")
     solve = partial(solve_wide, total, source=rows, known=known)
     if not sets:
-        return Scores(
-            grid, errors_of_rows(rows, known, grid, objective.intercept, search.fixed_sum), solve
-        )
+        basis = basis_of(rows, known, intercept=objective.intercept)
+        errors = errors_of_rows(rows, basis, grid, search.fixed_sum, search.by_row)
+        return Scores(grid, errors, solve)
     with progress_bar(search.progress, total=len(sets), unit="fold") as bar:
         return Scores(
             grid, errors_of_splits(rows, known, sets, grid, objective.intercept, bar), solve
@@ -127,7 +163,7 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
     backend, name, grid, splits = rows.backend, search.name, search.grid, search.splits
     assert splits is not None
     stack = compress_parts(rows, splits.parts)
-    weight = _held_out_weight(search, stack)
+    weight = held_out_weight(search.request, splits, stack)
     grid = automatic_grid(stack, splits.whole, objective, name) if grid is None else grid
     with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         if ridge and not is_wide(rows):
@@ -138,7 +174,7 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
                 return Scores(
                     grid, _divided(errors, weight), partial(solve_tall, rows, moments=moments)
                 )
-        each = [select(stack, stack.batch[-1:], i, len(rows.batch)) for i in range(stack.batch[-1])]
+        each = unstacked(stack)
         errors = careful_errors(each, splits, objective, name, grid, bar)
     solve = partial(solve_squared, union(each, splits.whole), source=rows)
     return Scores(grid, _divided(errors, weight), solve)
@@ -154,12 +190,11 @@ def _divided(errors: Array, weight: Array) -> Array:
     return errors / weight
 
 
-def _held_out_weight(search: Tuning, parts: Compressed) -> Array:
+def held_out_weight(request: Request, splits: Splits, parts: Compressed) -> Array:
     """Of all test sets together, having checked that each has rows to be trained on."""
-    backend, splits = parts.backend, search.splits
-    assert splits is not None
+    backend = parts.backend
     if np.isnan(backend.to_host(parts.y_mean[1])).any():
-        search.request.raise_bad_values()
+        request.raise_bad_values()
     weights = backend.to_host(parts.weight)[..., 0, 0]
     held = weights[..., : splits.size]
     if splits.train is None and ((held > 0).sum(axis=-1) < 2).any():
@@ -172,6 +207,19 @@ def _held_out_weight(search: Tuning, parts: Compressed) -> Array:
             "or zero weight. Use other folds."
         )
     return backend.from_host(held.sum(axis=-1)[..., None, None], backend.wide)
+
+
+def _by_normal_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+    moments, grid = first_pass(rows, Goal(SCORING_ERROR[rows.single])), search.grid
+    assert grid is not None
+    if surely(~moments.totals.usable):
+        return None
+    errors = quick_leave_one_out(rows, moments, objective, grid, search.fixed_sum, search.by_row)
+    if errors is None:
+        return None
+    log.debug("leverages from the normal equations")
+    errors = errors if search.by_row else errors[:, 0, :]
+    return Scores(grid, errors, partial(solve_tall, rows, moments=moments))
 
 
 def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
@@ -188,8 +236,10 @@ def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
             objective,
             grid,
             search.fixed_sum,
+            search.by_row,
         )
         for at in np.ndindex(*rows.batch)
     ]
-    errors = backend.xp.reshape(backend.xp.stack(errors), (*rows.batch, len(grid), -1))
+    shape = (len(grid), rows.sizes[0], -1) if search.by_row else (*rows.batch, len(grid), -1)
+    errors = backend.xp.reshape(backend.xp.stack(errors), shape)
     return Scores(grid, errors, partial(solve_squared, total, source=rows))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..._backends import NUMPY, backend_of, is_array, kernel, tree_map, updated
-from ..._compress.compressed import Compressed
+from ..._compress.compressed import Compressed, select
 from ..._compress.factor import compress_strictly
 from ..._errors import counted
 from ..._inputs.frames import pandas_index
@@ -140,6 +140,12 @@ def compress_parts(rows: Rows, parts: list[np.ndarray]) -> Compressed:
     return compress_strictly(
         rows.gather(index, None if even else np.arange(sizes.max()) < sizes[:, None])
     )
+
+
+def unstacked(stack: Compressed) -> list[Compressed]:
+    """The parts along the last leading axis."""
+    *lead, count = stack.batch
+    return [select(stack, (count,), i, len(lead)) for i in range(count)]
 
 
 @kernel

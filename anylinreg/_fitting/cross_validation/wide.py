@@ -19,7 +19,7 @@ from .held_out import scoring_dtype
 from .splits import Splits
 
 
-class _Basis(Record):
+class Basis(Record):
     vectors: Array
     """(..., n, r): the eigenvectors of X Xᵀ, with a row for each row of the data."""
     values: Array
@@ -42,10 +42,11 @@ def left_out(splits: Splits, n: int) -> list[tuple[np.ndarray, int]] | None:
     return found
 
 
-def is_accurate(known: Kernel, lightest: float, single: bool) -> bool:
-    """Each eigenvalue is off by a rounding of the largest. The errors average over them."""
+def is_accurate(known: Kernel, lightest: float, single: bool, largest: float = 0.0) -> bool:
+    """Each eigenvalue is off by a rounding of the largest, or of the `largest` that was taken out
+    of X Xᵀ. The errors average over them."""
     values = known.backend.to_host(known.values).astype(np.float64)
-    ratios = values[..., -1:, :] / (values + lightest / 2)
+    ratios = np.maximum(values[..., -1:, :], largest) / (values + lightest / 2)
     error = epsilon(known.values.dtype) * np.sqrt((ratios**2).mean(axis=-2))
     return bool((error <= SCORING_ERROR[single]).all())
 
@@ -59,7 +60,7 @@ def errors_of_splits(
     bar: Any,
 ) -> Array:
     """The weighted mean squared error, (..., g, k), over the test rows of all the splits."""
-    backend, basis = rows.backend, _basis(rows, known, intercept=intercept)
+    backend, basis = rows.backend, basis_of(rows, known, intercept=intercept)
     # Halves of the grid keep two threads busy for any number of splits.
     halves = [
         backend.from_host(half[:, None], backend.wide)
@@ -80,19 +81,19 @@ def errors_of_splits(
 
 
 def errors_of_rows(
-    rows: Rows, known: Kernel, grid: np.ndarray, intercept: bool, fixed_sum: bool
+    rows: Rows, basis: Basis, grid: np.ndarray, fixed_sum: bool, by_row: bool
 ) -> Array:
     """Likewise, leaving out one row at a time. The other rows meet the same l2; or, with
-    `fixed_sum`, the same l2 * sum(weights)."""
-    backend, basis = rows.backend, _basis(rows, known, intercept=intercept)
+    `fixed_sum`, the same l2 * sum(weights). With `by_row`, the residuals, (g, n, k)."""
+    backend = rows.backend
     kept = backend.from_host([[1.0 if fixed_sum else 1 - 1 / rows.sizes[0]]], backend.wide)
     if not fixed_sum and (rows.weights is not None or rows.drop_missing):
         kept = 1 - basis.shares
-    return _each_row(basis, kept, backend.from_host(grid[:, None], backend.wide))
+    return _each_row(basis, kept, backend.from_host(grid[:, None], backend.wide), by_row=by_row)
 
 
 @kernel
-def _basis(rows: Rows, known: Kernel, *, intercept: bool) -> _Basis:
+def basis_of(rows: Rows, known: Kernel, *, intercept: bool) -> Basis:
     backend, vectors = rows.backend, known.vectors
     light = rows if rows.drop_missing else updated(rows, X=rows.y)  # X need not be read
     weights = light.map(Block.weights_or_ones, blocking=light.blocking(tall=False))
@@ -102,13 +103,19 @@ def _basis(rows: Rows, known: Kernel, *, intercept: bool) -> _Basis:
         vectors = unreflect(vectors, roots)
     else:  # the first row of the small problem is that of the means
         vectors = unreflect(vectors[..., 1:, :], roots) + roots * vectors[..., :1, :]
+    return with_vectors(rows, known, vectors, shares)
+
+
+def with_vectors(rows: Rows, known: Kernel, vectors: Array, shares: Array) -> Basis:
+    """The basis, given eigenvectors that have a row for each row of the data."""
+    backend = rows.backend
     unit = backend.power_of_two(backend.column_norms(known.rotated))
     rotated = backend.cast(known.rotated / unit, scoring_dtype(backend, rows.single, rows.sizes[2]))
-    return _Basis(vectors, known.values.mT, rotated, unit, shares)
+    return Basis(vectors, known.values.mT, rotated, unit, shares)
 
 
 @kernel
-def _one_split(basis: _Basis, index: Array, grid: Array, *, tested: int) -> Array:
+def _one_split(basis: Basis, index: Array, grid: Array, *, tested: int) -> Array:
     backend = basis.backend
     vectors = backend.take_rows(basis.vectors, index)[..., None, :, :]
     kept = 1 - backend.xp.sum(backend.take_rows(basis.shares, index), axis=-2, keepdims=True)
@@ -126,12 +133,12 @@ def _one_split(basis: _Basis, index: Array, grid: Array, *, tested: int) -> Arra
 
 
 @kernel
-def _each_row(basis: _Basis, kept: Array, grid: Array) -> Array:
+def _each_row(basis: Basis, kept: Array, grid: Array, *, by_row: bool) -> Array:
     backend, vectors = basis.backend, basis.vectors[..., None, :, :]
     xp, squares, rotated = backend.xp, vectors * vectors, basis.rotated[..., None, :, :]
     narrow = backend.cast(vectors, rotated.dtype)
 
-    def at(grid: Array) -> Array:
+    def misses_at(grid: Array) -> Array:
         shrink = 1 / (basis.values[..., None, :, :] + grid[..., None] * kept[..., None, :, :])
         shrink = shrink / shrink[..., :1]
         if kept.shape[-2] == 1:
@@ -143,7 +150,14 @@ def _each_row(basis: _Basis, kept: Array, grid: Array) -> Array:
             diagonal = xp.sum(squares * shrink, axis=-1, keepdims=True)
             misses = backend.cast(vectors * shrink, rotated.dtype) @ rotated
         misses /= backend.cast(diagonal, misses.dtype)
+        return misses
+
+    def at(grid: Array) -> Array:
+        misses = misses_at(grid)
         return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.wide)
 
+    if by_row:
+        found = joined([misses_at(grid[i : i + 1, :]) for i in range(grid.shape[0])], -3)
+        return backend.cast(found, backend.wide) * basis.unit / xp.sqrt(basis.shares)
     each = 8 * math.prod(vectors.shape[:-1]) * (rotated.shape[-1] + kept.shape[-2])
     return backend.map_rows(at, [grid], max(1, backend.block_bytes // each)) * basis.unit**2

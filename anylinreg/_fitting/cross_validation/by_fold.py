@@ -1,0 +1,77 @@
+"""The error on each test set by itself, for any number of grids, from one reading of the rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backends import Array, kernel, surely
+from ..._compress.compressed import Compressed
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._solvers.choose import solve_squared
+from ..._solvers.iterative.centred import is_too_wide
+from ..._solvers.iterative.solve import solve_iteratively
+from ..._solvers.small import small_problem
+from ..._solvers.solution import Solution
+from ..request import Request
+from .folds import held_out_errors, train_and_test, union
+from .iterative import squares_of_split
+from .scores import checked_sparse_rows, held_out_weight
+from .splits import Splits, compress_parts, unstacked
+
+
+class Folds(NamedTuple):
+    heaviest: float
+    """The least l1 at which a fit of all rows, with no bounds or with `(0, None)`, is zero."""
+    errors: Callable[[Objective, str, np.ndarray], np.ndarray]
+    """For a grid of the named penalty: the weighted mean squared errors, (splits, g, k). They are
+    NaN for a test set that has no weight."""
+    solve: Callable[[Objective], Solution]
+    """Fits all rows, from what is already known of them."""
+
+
+def read_folds(request: Request, splits: Splits, rows: Rows, objective: Objective) -> Folds:
+    """Of one problem."""
+    if is_too_wide(rows, objective.with_penalty(l1=rows.y.values)):
+        cross = checked_sparse_rows(request, rows, splits, objective).cross
+        errors = partial(_by_iteration, rows, splits)
+        solve = partial(solve_iteratively, rows)
+    else:
+        stack = compress_parts(rows, splits.parts)
+        held_out_weight(request, splits, stack)
+        parts = unstacked(stack)
+        whole = union(parts, splits.whole)
+        cross = _cross(whole, objective)
+        errors = partial(_by_factors, parts, splits)
+        solve = partial(solve_squared, whole, source=rows)
+    slopes = 2 * rows.backend.to_host(cross)
+    heaviest = (abs(slopes) if objective.penalty.bounds is None else slopes).max(initial=0)
+    return Folds(float(heaviest), errors, solve)
+
+
+@kernel
+def _cross(compressed: Compressed, objective: Objective) -> Array:
+    """The covariance of X with y."""
+    problem = small_problem(compressed, objective)
+    return compressed.backend.inner(problem.X, problem.y)
+
+
+def _by_factors(
+    parts: list[Compressed], splits: Splits, objective: Objective, name: str, grid: np.ndarray
+) -> np.ndarray:
+    errors = np.full((splits.size, len(grid), parts[0].targets.shape[-1]), np.nan)
+    for split, (train, held) in enumerate(train_and_test(parts, splits)):
+        if surely(held.weight > 0):
+            found = held_out_errors(train, held, objective, name, grid)
+            errors[split] = held.backend.to_host(found)
+    return errors
+
+
+def _by_iteration(
+    rows: Rows, splits: Splits, objective: Objective, name: str, grid: np.ndarray
+) -> np.ndarray:
+    each = (squares_of_split(rows, splits, i, objective, name, grid) for i in range(splits.size))
+    with np.errstate(invalid="ignore"):
+        return np.stack([rows.backend.to_host(squares / weight) for squares, weight in each])
