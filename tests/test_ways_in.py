@@ -166,6 +166,8 @@ def test_an_estimator_keeps_the_digits_of_y(name):
     X = np.random.default_rng(0).normal(size=(500, 2)).astype("f4")
     light = {
         "RidgeCV": {"alphas": [1e-9, 1]},
+        "LassoCV": {"alphas": [1e-9, 1]},
+        "ElasticNetCV": {"alphas": [1e-9, 1]},
         "LinearRegression": {},
         "GradientDescentRegressor": {},
     }

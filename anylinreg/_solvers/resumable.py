@@ -10,14 +10,21 @@ from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
 from .._model.penalty import Objective
 from .._tolerances import FACTOR_ERROR
-from .choose import NORMAL, choose, solve_squared
+from .choose import ITERATIVE, LASSO, NORMAL, choose, solve_squared
 from .exact.tall import Unfactored, solve_tall
 from .solution import Solution
 
 
 def solve_resumably(rows: Rows, objective: Objective) -> Solution:
-    """The `statistics` of the solution are a `Compressed`, or `Unfactored`."""
-    if choose(rows, objective) is not NORMAL:
+    """The `statistics` of the solution are a `Compressed`, or `Unfactored`; or None for a sparse X
+    that is solved by iteration."""
+    route = choose(rows, objective)
+    if route is LASSO:
+        compressed = compress_strictly(rows)
+        return updated(solve_squared(compressed, objective, rows), statistics=compressed)
+    if route.gradient is ITERATIVE.gradient:
+        return updated(solve_squared(rows, objective), statistics=None)
+    if route is not NORMAL:
         return solve_squared(rows, objective)
     solution = in_chunks(partial(solve_tall, resumable=True), rows, objective)
     if isinstance(solution.statistics, Compressed | Unfactored):

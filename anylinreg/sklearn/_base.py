@@ -12,22 +12,25 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import NUMPY, Array, ArrayLike, backend_of, is_array, updated
 from .._inputs.arrays import as_array, moved_to
-from .._inputs.options import read_grid
+from .._inputs.options import read_grid, require_flag
 from .._model.model import LinearModel
 
 _UNCHECKED = {"ensure_all_finite": False}
 """NaN and infinity show in the results, so X need not be read for them first."""
+_FORMATS = {"accept_sparse": ["csr", "csc", "coo"]}
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
+
+    _multi_output = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. Tensors and JAX arrays stay in their library and on their device.
 
         Parameters
         ----------
-        X : array or frame of shape (n_samples, n_features)
+        X : array, sparse matrix or frame of shape (n_samples, n_features)
         y : array of shape (n_samples,) or (n_samples, n_targets)
         sample_weight : float or array of shape (n_samples,), optional
 
@@ -38,7 +41,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         Raises
         ------
         ValueError, TypeError
-            If the input is bad, or a parameter is not supported.
+            If the input or a parameter is bad.
 
         Warns
         -----
@@ -57,7 +60,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
 
         Parameters
         ----------
-        X : array or frame of shape (n_samples, n_features)
+        X : array, sparse matrix or frame of shape (n_samples, n_features)
 
         Returns
         -------
@@ -76,9 +79,10 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         check_is_fitted(self)
         if _is_foreign(X):
             return self._line().predict(X)
-        prediction = self._line().predict(validate_data(self, X, reset=False, **_UNCHECKED))
+        checked = validate_data(self, X, reset=False, **_FORMATS, **_UNCHECKED)
+        prediction = self._line().predict(checked)
         if not np.isfinite(prediction).all():
-            validate_data(self, X, reset=False)
+            validate_data(self, X, reset=False, **_FORMATS)
         return prediction
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -104,8 +108,16 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         scores = self._line().score(X, y, sample_weight)
         return float(backend_of(scores).to_host(scores).mean())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.target_tags.multi_output = True, self._multi_output
+        return tags
+
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         raise NotImplementedError
+
+    def _bounds(self) -> tuple[float, None] | None:
+        return (0, None) if require_flag(self.positive, "positive") else None
 
     def _line(self) -> LinearModel:
         """From the attributes, which a caller may have set."""
@@ -125,10 +137,6 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def _read(
         self, X: Any, y: Any, sample_weight: Any, reset: bool = True
     ) -> tuple[Array, Array, Any]:
-        if getattr(self, "positive", False):
-            raise ValueError(
-                "positive=True is not supported. Use scikit-learn's own estimator for it."
-            )
         if _is_foreign(X):
             if X.ndim != 2:
                 raise ValueError(
@@ -136,13 +144,22 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
                 )
             validate_data(self, X, reset=reset, skip_check_array=True)
             y = y if _is_foreign(y) else moved_to(backend_of(X), as_array(y, "y"), "y")
+            if y.ndim > 1 and not self._multi_output:
+                if y.shape[1] > 1:
+                    raise ValueError(
+                        f"{type(self).__name__} takes one target, but y has shape "
+                        f"{tuple(y.shape)}. Fit one estimator for each."
+                    )
+                y = y[:, 0]
+        elif _are_plain(X, y, self._multi_output):
+            validate_data(self, X, reset=reset, skip_check_array=True)
         else:
-            checks = {"multi_output": True, "y_numeric": True} | _UNCHECKED
-            X, y = validate_data(self, X, y, reset=reset, **checks)
+            checks = {"multi_output": self._multi_output, "y_numeric": True}
+            X, y = validate_data(self, X, y, reset=reset, **checks, **_FORMATS, **_UNCHECKED)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(X.shape[0], sample_weight)
         if sample_weight is not None and not _is_foreign(sample_weight):
-            sample_weight = backend_of(X).from_host(as_array(sample_weight, "sample_weight"))
+            sample_weight = backend_of(y).from_host(as_array(sample_weight, "sample_weight"))
         return X, y, sample_weight
 
     def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
@@ -160,6 +177,18 @@ def _is_foreign(values: Any) -> bool:
     return is_array(values) and backend_of(values) is not NUMPY
 
 
+def _are_plain(X: Any, y: Any, multi_output: bool) -> bool:
+    """Whether scikit-learn's checks, a third of the time of a small fit, would pass these as they
+    are. The fit itself finds NaN and infinity."""
+    return (
+        type(X) is type(y) is np.ndarray
+        and X.dtype.kind == y.dtype.kind == "f"
+        and (X.ndim, y.ndim) in ((2, 1), (2, 1 + multi_output))
+        and len(X) == len(y)
+        and min(X.size, y.size) > 0
+    )
+
+
 def total_weight(X: Array, weights: Array | None) -> float:
     if weights is None:
         return X.shape[0]
@@ -169,6 +198,16 @@ def total_weight(X: Array, weights: Array | None) -> float:
     return total if 0 < total < math.inf else 1.0  # the fit will say what is wrong with them
 
 
+def require_choice(value: Any, name: str, choices: tuple[str | None, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
 def read_alpha(alpha: Any, name: str = "alpha") -> Any:
     values = read_grid(alpha.reshape(-1) if _is_foreign(alpha) else np.ravel(alpha), name)
     return values if len(values) > 1 else float(values[0])
+
+
+def keep_parameters(arguments: dict[str, Any]) -> None:
+    """Store the `locals()` of an `__init__` as attributes, unchanged, as `clone` needs them."""
+    vars(arguments["self"]).update({name: v for name, v in arguments.items() if name != "self"})

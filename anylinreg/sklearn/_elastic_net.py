@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Self
+import numbers
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.metadata_routing import UNUSED
 
-from .._backends import Array, backend_of
-from .._fitting.fit import fit
+from .._backends import Array, ArrayLike, backend_of
+from .._fitting.duality import duality_gap
+from .._fitting.fit import fit_request
+from .._fitting.request import read_request
 from ._base import Linear, read_alpha
+
+
+def penalties(alpha: Any, l1_ratio: float) -> tuple[Any, Any]:
+    """`l1` and `l2`, of an objective that is twice scikit-learn's."""
+    return 2 * alpha * l1_ratio, alpha * (1 - l1_ratio)
+
+
+def read_l1_ratio(l1_ratio: Any) -> float:
+    if not (isinstance(l1_ratio, numbers.Real) and 0 <= float(l1_ratio) <= 1):
+        raise ValueError(f"l1_ratio must be from 0 to 1; got {l1_ratio!r}.")
+    return float(l1_ratio)
 
 
 class ElasticNet(Linear):
@@ -21,7 +36,7 @@ class ElasticNet(Linear):
         From 0, a ridge, to 1, a lasso.
     fit_intercept : bool, default True
     positive : bool, default False
-        True is not supported.
+        Keep every coefficient at zero or above.
     precompute, copy_X, max_iter, tol, warm_start, random_state, selection
         Accepted as in scikit-learn. They change nothing, as every fit is exact.
 
@@ -30,12 +45,16 @@ class ElasticNet(Linear):
     coef_ : array of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
+    dual_gap_ : float or array of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
 
     Examples
     --------
     >>> alr.sklearn.ElasticNet(alpha=1).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
     array([0.714286])
     """
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
 
     def __init__(
         self,
@@ -64,13 +83,41 @@ class ElasticNet(Linear):
         self.random_state = random_state
         self.selection = selection
 
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `LinearRegression.fit`.
+        check_input : bool, default True
+            Accepted as in scikit-learn. The checks do not read X, so they always run.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> print(alr.sklearn.Lasso().fit([[0], [1], [2]], [1, 3, 5]).dual_gap_ < 1e-12)
+        True
+        """
+        return super().fit(X, y, sample_weight)
+
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
-        if not 0 <= self.l1_ratio <= 1:
-            raise ValueError(f"l1_ratio must be from 0 to 1; got {self.l1_ratio!r}.")
-        alpha = read_alpha(self.alpha)
-        l1, l2 = 2 * alpha * self.l1_ratio, alpha * (1 - self.l1_ratio)
-        model = fit(X, y, weights=weights, fit_intercept=self.fit_intercept, l1=l1, l2=l2)
-        self.n_iter_ = [1] * y.shape[1] if y.ndim > 1 and y.shape[1] > 1 else 1
+        l1, l2 = penalties(read_alpha(self.alpha), read_l1_ratio(self.l1_ratio))
+        options = self.fit_intercept, l1, l2, False, "raise"
+        request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
+        model = fit_request(request)
+        gap = duality_gap(request, model) / 2
+        k = gap.shape[-1]
+        self.dual_gap_, self.n_iter_ = (gap[0, :], [1] * k) if k > 1 else (gap[0, 0], 1)
         return self._present(model)
 
     @property
@@ -90,7 +137,7 @@ class Lasso(ElasticNet):
         It is `l1 / 2`.
     fit_intercept : bool, default True
     positive : bool, default False
-        True is not supported.
+        Keep every coefficient at zero or above.
     precompute, copy_X, max_iter, tol, warm_start, random_state, selection
         Accepted as in scikit-learn. They change nothing, as every fit is exact.
 
@@ -99,6 +146,8 @@ class Lasso(ElasticNet):
     coef_ : array of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
+    dual_gap_ : float or array of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
 
     Examples
     --------

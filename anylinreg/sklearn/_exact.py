@@ -15,11 +15,13 @@ from .._fitting.request import read_request
 from .._inputs.problem import read_problem
 from .._model.model import LinearModel
 from .._model.penalty import Objective
-from .._solvers.exact.adjoint import exact_gradient
+from .._solvers.choose import choose
 from .._solvers.exact.tall import Unfactored
 from .._solvers.resumable import resume, solve_resumably
 from .._solvers.small import small_problem
-from ._base import Linear, read_alpha, total_weight
+from ._base import Linear, read_alpha, require_choice, total_weight
+
+_SOLVERS = "auto", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 
 
 class _Exact(Linear):
@@ -31,11 +33,11 @@ class _Exact(Linear):
 
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         alpha = self._alpha()
-        request = read_request(
-            X, y, weights, self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
-        )
+        options = self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
+        request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
         arguments = request.data, request.objective
-        solution = request.backend.call_opaque(solve_resumably, *arguments, gradient=exact_gradient)
+        gradient = choose(*arguments, watched=True).gradient
+        solution = request.backend.call_opaque(solve_resumably, *arguments, gradient=gradient)
         model, self._statistics = request.model(solution), solution.statistics
         self._least_alpha = (
             float(np.min(alpha)) if isinstance(self._statistics, Unfactored) else 0.0
@@ -60,7 +62,7 @@ class _Exact(Linear):
         ------
         ValueError
             If `alpha` has been lowered so far since `fit` that dependent columns leave the result
-            to rounding.
+            to rounding; or if `fit` had a sparse X that it solved by iteration.
 
         Examples
         --------
@@ -69,6 +71,11 @@ class _Exact(Linear):
         array([3.5])
         """
         first, alpha = not hasattr(self, "_statistics"), self._alpha()
+        if not first and self._statistics is None:
+            raise ValueError(
+                "fit solved a sparse X by iteration, and kept nothing that more rows could join. "
+                "Fit anew on all the rows, or start with partial_fit."
+            )
         problem = read_problem(*self._read(X, y, sample_weight, reset=first), allow_empty=not first)
         compressed, least = compress_problem(problem), 0.0
         if not first:
@@ -82,7 +89,7 @@ class _Exact(Linear):
             )
         l2 = alpha / compressed.backend.to_host(compressed.weight).item()
         with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
-            model = fit(compressed, fit_intercept=self.fit_intercept, l2=l2)
+            model = fit(compressed, fit_intercept=self.fit_intercept, l2=l2, bounds=self._bounds())
         self._statistics, self._least_alpha = compressed, least
         return self._present(model, squeeze=hasattr(self, "alpha"))
 
@@ -97,7 +104,7 @@ class LinearRegression(_Exact):
     ----------
     fit_intercept : bool, default True
     positive : bool, default False
-        True is not supported.
+        Keep every coefficient at zero or above.
     copy_X, tol, n_jobs
         Accepted as in scikit-learn. They change nothing, as every fit is exact.
 
@@ -107,7 +114,9 @@ class LinearRegression(_Exact):
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
     rank_ : int
+        Not with `positive`.
     singular_ : array of shape (min(n_samples, n_features),)
+        Like `rank_`, not for a sparse X that is solved by iteration.
 
     Examples
     --------
@@ -133,12 +142,15 @@ class LinearRegression(_Exact):
     @property
     def rank_(self) -> int:
         """The rank of the centred X."""
-        return int(self.model_.rank or 0)
+        if self.model_.rank is None:
+            raise AttributeError("A fit with positive=True, or by iteration, finds no rank_.")
+        return int(self.model_.rank)
 
     @property
     def singular_(self) -> Array:
         """The singular values of the centred, weighted X."""
-        compressed = self._statistics
+        if (compressed := self._statistics) is None:
+            raise AttributeError("A fit of a sparse X by iteration finds no singular_.")
         backend, X = (
             compressed.backend,
             small_problem(compressed, Objective(intercept=self.fit_intercept)).X,
@@ -157,10 +169,10 @@ class Ridge(_Exact):
     alpha : float or array of shape (n_targets,), default 1
         It is `l2 * sum(sample_weight)`.
     fit_intercept : bool, default True
-    solver : {"auto", "cholesky", "svd"}, default "auto"
-        All give the exact answer.
+    solver : str, default "auto"
+        Any of scikit-learn's names. All give the same, exact answer.
     positive : bool, default False
-        True is not supported.
+        Keep every coefficient at zero or above.
     copy_X, max_iter, tol, random_state
         Accepted as in scikit-learn. They change nothing, as every fit is exact.
 
@@ -198,12 +210,9 @@ class Ridge(_Exact):
         self.random_state = random_state
 
     def _alpha(self) -> Any:
-        if self.solver not in ("auto", "cholesky", "svd"):
-            raise ValueError(
-                f'solver={self.solver!r} is not supported: this Ridge is always exact. Use "auto".'
-            )
+        require_choice(self.solver, "solver", _SOLVERS)
         return read_alpha(self.alpha)
 
     def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
-        self.n_iter_, self.solver_ = 1, "cholesky"
+        self.n_iter_, self.solver_ = 1, "cholesky" if self.solver == "auto" else self.solver
         return super()._present(model)

@@ -5,44 +5,39 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import r2_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import check_scoring, get_scorer, r2_score
 
-from .._backends import NUMPY, Array, ArrayLike, backend_of
+from .._backends import Array, ArrayLike, backend_of, is_array
+from .._fitting.cross_validation.by_row import score_each_row
 from .._fitting.cross_validation.scores import Tuning, score_grid
+from .._fitting.fit import fit
+from .._fitting.path import fit_path
 from .._fitting.request import read_request
 from .._matrix.rows import Rows
+from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
-from ._base import Linear, read_alpha, total_weight
-from ._exact import Ridge
+from ._base import read_alpha, require_choice, total_weight
+from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
+from ._search import Search, is_routing, on_host
 
 
-class _RidgeForHost(Ridge):
-    """scikit-learn's scorers work on NumPy, so its predictions go there. X stays on its device."""
-
-    def predict(self, X: ArrayLike) -> Array:
-        return backend_of(X).to_host(super().predict(X))
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        return r2_score(y, self.predict(X), sample_weight=sample_weight)
-
-
-class RidgeCV(Linear):
-    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by a grid search.
+class RidgeCV(Search):
+    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by the mean score of folds.
 
     Parameters
     ----------
     alphas : array of shape (n_alphas,), default (0.1, 1.0, 10.0)
     fit_intercept : bool, default True
-    scoring, cv : optional
-        As for `GridSearchCV`. `scoring` needs `cv`.
+    scoring : str or callable, optional
+        As for `GridSearchCV`. By default the mean squared error, negated; or with `cv`, R².
+    cv : int, splitter or iterable of (train, test) pairs, optional
     alpha_per_target : bool, default False
-        Choose an alpha for each target. Not with `cv`.
+        Choose an alpha for each target.
     store_cv_results : bool, default False
-        True is not supported.
+        Keep `cv_results_`. Not with `cv`.
     gcv_mode
-        Accepted as in scikit-learn. They change nothing, as every fit is exact.
+        Accepted as in scikit-learn. It changes nothing, as every fit is exact.
 
     Attributes
     ----------
@@ -50,6 +45,9 @@ class RidgeCV(Linear):
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
     alpha_, best_score_ : float, or array of shape (n_targets,)
+    cv_results_ : array of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        For each row when it is left out: its weight times its squared error; or with `scoring`,
+        its prediction.
 
     Examples
     --------
@@ -76,41 +74,119 @@ class RidgeCV(Linear):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
-        refused = {
-            "store_cv_results": self.store_cv_results,
-            "scoring without cv": self.cv is None and self.scoring is not None,
-            "alpha_per_target with cv": self.cv is not None and self.alpha_per_target,
-        }
-        for setting in filter(refused.get, refused):
-            raise ValueError(f"{setting} is not supported. anylinreg.fit_cv reports every error.")
-        if X.shape[0] < 2:
-            raise ValueError("RidgeCV cannot hold out any of 1 sample. Use Ridge.")
-        alphas, total = np.atleast_1d(read_alpha(self.alphas, "alphas")), total_weight(X, weights)
+    def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
+        require_choice(self.gcv_mode, "gcv_mode", (None, "auto", "svd", "eigen"))
+        if self.store_cv_results and self.cv is not None:
+            raise ValueError("store_cv_results is for leaving out one row at a time. Use cv=None.")
+        alphas, metadata = np.atleast_1d(read_alpha(self.alphas, "alphas")), {}
+        if routed is not None:
+            metadata = dict(routed["scorer"]["score"])
+        elif weights is not None and (self.cv is None or takes_weights(self._scorer())):
+            metadata = {"sample_weight": on_host(weights)}
         if self.cv is None:
-            return self._leave_one_out(X, y, weights, alphas, total)
-        backend, grid = backend_of(X), {"alpha": alphas}
-        ridge = (Ridge if backend is NUMPY else _RidgeForHost)(fit_intercept=self.fit_intercept)
-        search = GridSearchCV(ridge, grid, cv=self.cv, scoring=self.scoring, error_score="raise")
-        options = {} if weights is None else {"sample_weight": backend.to_host(weights)}
-        search.fit(X, backend.to_host(y), **options)
-        self.alpha_, self.best_score_ = search.best_estimator_.alpha, search.best_score_
-        return self._present(search.best_estimator_.model_)
+            return self._present(self._leave_one_out(X, y, weights, alphas, metadata))
 
-    def _leave_one_out(self, X: Any, y: Any, weights: Any, alphas: Array, total: float) -> Self:
-        request = read_request(X, y, weights, self.fit_intercept, 0, 0, False, "raise")
+        X = X.tocsr() if hasattr(X, "tocsr") else X
+        splits = self._splits(X, y, routed)
+        scores = [self._score_split(X, y, weights, alphas, metadata, *split) for split in splits]
+        if not scores:
+            raise ValueError("cv gave no splits. If it is a generator, it may have been used up.")
+        l2 = self._choose(alphas, np.mean(scores, axis=0)) / total_weight(X, weights)
+        return self._present(fit(X, y, weights=weights, fit_intercept=self.fit_intercept, l2=l2))
+
+    def _consumers(self) -> dict[str, tuple[object, str]]:
+        return super()._consumers() | {"scorer": (self._scorer(), "score")}
+
+    def _scorer(self) -> Any:
+        if self.scoring is not None:
+            return check_scoring(self, self.scoring)
+        r2 = get_scorer("r2")
+        return r2.set_score_request(sample_weight=True) if is_routing() else r2
+
+    def _by_target(self, y: Array) -> bool:
+        return bool(self.alpha_per_target and y.ndim > 1)
+
+    def _choose(self, alphas: np.ndarray, scores: np.ndarray) -> Any:
+        """The first alpha with the best score; or, for scores (n_alphas, n_targets), several."""
+        best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
+        self.best_score_ = np.take_along_axis(scores, best[None], axis=0)[0]
+        self.alpha_ = alphas[best] if best.size > 1 else alphas[best].item()
+        return self.alpha_
+
+    def _leave_one_out(
+        self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray, metadata: Any
+    ) -> LinearModel:
+        options = self.fit_intercept, 0, 0, False, "raise"
+        request = read_request(X, y, weights, *options, iterative=True)
         rows, backend = request.require_single("RidgeCV"), request.backend
         # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
+        total = total_weight(X, weights)
         search = Tuning(request, "l2", alphas / total, None, fixed_sum=True)
 
         def choose(rows: Rows, objective: Objective) -> tuple[Solution, Array]:
-            _, errors, solve = score_grid(search, rows, objective)
-            scores = -backend.to_host(errors) * (total / X.shape[0])
-            scores = scores if self.alpha_per_target and y.ndim > 1 else scores.mean(axis=1)
-            best, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
-            self.alpha_ = best.item() if best.size == 1 else best
+            if self.scoring is None and not self.store_cv_results:
+                _, errors, solve = score_grid(search, rows, objective)
+                scores = -backend.to_host(errors) * (total / X.shape[0])
+                scores = scores if self._by_target(y) else scores.mean(axis=1)
+            else:
+                _, residuals, solve = score_each_row(search, rows, objective)
+                scores = self._score_rows(rows, residuals, on_host(y), weights, metadata)
+            best = self._choose(alphas, scores)
             l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.wide)
             return solve(objective.with_penalty(l2=l2)), l2
 
         solution, l2 = backend.call_opaque(choose, rows, request.objective, gradient="RidgeCV")
-        return self._present(request.with_penalty("l2", l2).model(solution))
+        return request.with_penalty("l2", l2).model(solution)
+
+    def _score_rows(
+        self, rows: Rows, residuals: np.ndarray, y: np.ndarray, weights: Array | None, metadata: Any
+    ) -> np.ndarray:
+        shape, by_target = (len(residuals), *y.shape), self._by_target(y)
+        if self.scoring is None:
+            results = residuals**2 * (1 if weights is None else on_host(weights).reshape(-1, 1))
+            scores = -results.mean(axis=1 if by_target else (1, 2))
+        else:
+            scorer, results = self._scorer(), y - residuals.reshape(shape)
+            scores = np.array(
+                [score_predictions(scorer, y, r, by_target, metadata) for r in results]
+            )
+        if self.store_cv_results:
+            results = np.moveaxis(results.reshape(shape), 0, -1)
+            self.cv_results_ = rows.backend.from_host(results, rows.dtype)
+        return scores
+
+    def _score_split(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        alphas: np.ndarray,
+        metadata: Any,
+        train: np.ndarray,
+        test: np.ndarray,
+    ) -> list[Any]:
+        """The score of each alpha, from one path."""
+        n = X.shape[0]
+        train, test = (np.arange(n)[rows] for rows in (train, test))
+        X_train, y_train, w_train = (_take(values, train) for values in (X, y, weights))
+        grid = alphas / total_weight(X_train, w_train)
+        path = fit_path(
+            X_train, y_train, weights=w_train, fit_intercept=self.fit_intercept, l2=grid
+        )
+
+        X, y, metadata = _take(X, test), on_host(_take(y, test)), for_rows(metadata, test, n)
+        scorer, by_target = self._scorer(), self._by_target(y)
+        if self.scoring is not None and not by_target:  # a scorer may look at the estimator or X
+            ridges = (RidgeForHost(a, fit_intercept=self.fit_intercept) for a in alphas.tolist())
+            return [scorer(r._present(path[i]), X, y, **metadata) for i, r in enumerate(ridges)]
+        predictions = on_host(path.predict(X))
+        if self.scoring is None and by_target:
+            return [r2_score(y, each, multioutput="raw_values", **metadata) for each in predictions]
+        return [score_predictions(scorer, y, each, by_target, metadata) for each in predictions]
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    if not is_array(values):
+        return None if values is None else values[rows]
+    backend = backend_of(values)
+    return backend.xp.take(values, backend.from_host(rows), axis=0)
