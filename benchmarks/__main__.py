@@ -18,6 +18,7 @@ SUITES = [
     "streams",
     "features",
     "interfaces",
+    "estimators",
     "transforms",
     "accuracy",
 ]
