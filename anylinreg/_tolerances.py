@@ -48,7 +48,7 @@ FAINT_METRIC = ByDtype(1e-12, 1e-6)
 
 # The pass over the rows
 
-NARROW_COLUMNS, NARROW_WORK = 32, 1 << 24
+NARROW_COLUMNS, NARROW_WORK = 8, 1 << 24
 """From so many columns and multiplications, products and not memory traffic take the time, so
 float32 data are multiplied in float32. On an accelerator, the multiplications alone decide."""
 SAMPLE_ROWS = 256
@@ -74,6 +74,9 @@ MAX_PASSES = 3
 LEAST_PADDED_ROWS, PADDED_VALUES = 256, 1 << 19
 """Where each shape is compiled, rows are padded to a power of two, up to so many values."""
 
+SHORT_FRAME_ROWS = 1 << 13
+"""Below so many rows, it is quicker to copy a frame whole than to visit each of its columns."""
+
 # Factoring
 
 REFINABLE_ERROR = 1e-4
@@ -82,6 +85,8 @@ RIDGE_ERROR = ByDtype(1e-3, 0.1)
 """The most that `MAX_REFINEMENTS` can repair. A ridge has no standard errors to ask for more."""
 SHARPEN_COLUMNS, SHARPEN_ABOVE = 12, 256
 """The cheap bound on an inverse is up to √p too high. From here, a closer one repays a product."""
+PROBES = 32
+"""Random vectors that estimate a Frobenius norm. So many miss half of it once in 100,000 times."""
 CHOLESKY_COLUMNS = 32
 """Below this, a CPU's QR of a small problem is as fast as its Cholesky factor. Up to four times as
 many, it is the quicker to compile."""

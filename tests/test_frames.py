@@ -155,3 +155,15 @@ def test_a_series_is_matched_by_name():
     with pytest.raises(ValueError, match="series 'b', but the fit was of 'a'"):
         alr.fit(data["a"], y).predict(data["b"])
     assert list(alr.data.Standardizer.fit(data["b"]).transform(data)) == ["b"]
+
+
+@pytest.mark.parametrize("n", [60, 9000])
+def test_columns_of_several_dtypes_keep_their_order_in_a_frame_of_any_length(n):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 2, (n, 7))
+    dtypes = ["float32", "int64", "bool", pd.SparseDtype(float, 0), "float32", "Int8", "int64"]
+    frame = pd.DataFrame(values, columns=list("gfedcba"))
+    frame = frame.astype(dict(zip(frame.columns, dtypes, strict=True)))
+    model = alr.fit(frame, values @ np.arange(1.0, 8))
+    assert model.feature_names == tuple("gfedcba")
+    np.testing.assert_allclose(model.coef, np.arange(1, 8), rtol=1e-12)

@@ -124,6 +124,20 @@ def test_least_squares_by_every_route(xp, name, steps):
     assert normwise(coef, exact(X, y, l2=l2, intercept=intercept)[0], X / X.max()) <= tol
 
 
+@pytest.mark.xp("numpy", "torch-cpu", "strict-x32", "cuda")
+@pytest.mark.parametrize("noise", [1e-4, 1e-6])
+def test_a_close_fit_of_many_columns_is_factored_once(xp, noise, steps):
+    rng = np.random.default_rng(0)
+    X = xp.stored(rng.normal(size=(600, 150)) + rng.normal(size=(600, 1)) / 4)
+    y = xp.stored(X @ rng.normal(size=150) + noise ** (0.5 if xp.single else 1) * np.sin(X[:, 0]))
+    model = alr.fit(xp(X), xp(y))
+    assert steps.messages == [NORMAL, "refinement"]
+    A = np.c_[np.ones(600), X]
+    sigma = np.linalg.norm(y - A @ np.linalg.lstsq(A, y)[0]) / (600 - 151) ** 0.5
+    xp.close(alr.infer(model).sigma, sigma, 1e-3 if xp.single else 1e-8)
+    xp.close(model._evidence.compressed.leftover[0, 0] * (600 / 449) ** 0.5, sigma, 1e-3)
+
+
 @pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["lasso", "descent"])
 @pytest.mark.parametrize("data", [plain, wide])
 def test_the_lasso_by_every_route(xp, data, solver, steps):

@@ -23,8 +23,9 @@ U = TypeVar("U")
 _TILE = 64
 _PANEL = 640
 _NARROW = 512
-_GROUPS = 16
-"""Blocks are summed in this many runs, whatever the thread count, so results repeat."""
+_RUNS, _SMALL_RUNS = 16, 64
+"""Blocks are summed in so many runs, whatever the thread count, so results repeat. More runs share
+the work out more evenly, but each holds its own sums."""
 
 
 class NumPy(Backend):
@@ -203,8 +204,9 @@ class NumPy(Backend):
         n = row_count(arrays)
         if n <= rows:
             return fn(*arrays)
-        narrow = max(a.shape[-1] for a in arrays if a is not None) <= _NARROW
-        span = rows * math.ceil(n / rows / _GROUPS) if narrow else math.ceil(n / 2)
+        width = max(a.shape[-1] for a in arrays if a is not None)
+        runs = _SMALL_RUNS if 4 * width <= _NARROW else _RUNS
+        span = rows * math.ceil(n / rows / runs) if width <= _NARROW else math.ceil(n / 2)
 
         def fold(start: int) -> T:
             stop = min(start + span, n)

@@ -11,6 +11,7 @@ from .._matrix.factoring import Cholesky, lifted_cholesky, triangular
 from .._tolerances import NOISE_ROUNDINGS, SHIFT_INFLATION
 from .compressed import Compressed
 from .moments import Moments, inflation, summation_noise
+from .totals import Totals
 
 
 class Goal(NamedTuple):
@@ -51,8 +52,10 @@ class Reading(NamedTuple):
     compressed: Compressed
     y_scale: Array
     failed: Array
-    """The factor or the leftover misses the goal."""
+    """The factor misses the goal."""
     off_centre: Array
+    blurred: Array | None
+    """Where the leftover misses it, having been lost to cancellation; if it has one."""
 
 
 @kernel
@@ -73,7 +76,8 @@ def factor_moments(moments: Moments, *, goal: Goal) -> Attempt:
     amplification = gram.amplification()
     found = read_factor(moments, gram, amplification, goal._replace(factor=allowed), x_scale)
     mild = amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
-    failed, recentre = found.failed & usable, (found.failed & mild | found.off_centre) & usable
+    failed = (found.failed if found.blurred is None else found.failed | found.blurred) & usable
+    recentre = (failed & mild | found.off_centre) & usable
     flags = moments.out_of_range, recentre, failed, moments.out_of_range | recentre | failed
     return Attempt(found.compressed, x_scale, found.y_scale, *flags)
 
@@ -107,15 +111,19 @@ def read_factor(
         moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
     )
     error = moments.error(amplification, inflated)
-    failed = ~(error <= goal.factor)
+    failed, blurred = ~(error <= goal.factor), None
     if doubt is not None:
-        precision = epsilon(xp.float32 if moments.totals.single else backend.wide)
-        enough = math.sqrt(goal.leftover) * leftover + NOISE_ROUNDINGS * precision * y_scale
-        failed = failed | xp.any(doubt > enough, axis=-1, keepdims=True)
+        enough = allowed_doubt(moments.totals, leftover, y_scale, goal.leftover)
+        blurred = xp.any(doubt > enough, axis=-1, keepdims=True) & moments.totals.usable
     if view.pilot is not None:  # subtracting a fit whose terms cancel rounds y by their size
         terms = view.pilot / xp.maximum(y_scale, tiniest(backend.wide)) * x_scale.mT
         terms = xp.max(backend.column_dots(terms, terms), axis=-1, keepdims=True)
         error = error + epsilon(moments.dtype) * xp.sqrt(terms)
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}
     compressed = Compressed(**vars(moments.totals), **small)
-    return Reading(compressed, y_scale, failed, inflated > goal.inflation)
+    return Reading(compressed, y_scale, failed, inflated > goal.inflation, blurred)
+
+
+def allowed_doubt(totals: Totals, leftover: Array, y_size: Array, error: float) -> Array:
+    """The root of what the leftover's square may be off by, for this relative `error`."""
+    return math.sqrt(error) * leftover + NOISE_ROUNDINGS * epsilon(totals.dtype) * y_size

@@ -1,5 +1,6 @@
 """Read pandas, Polars and Arrow data through narwhals, a column at a time."""
 
+from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from .._backends import is_array, is_dask
 from .._errors import listed
 from .._matrix.frame import SparseColumn
+from .._tolerances import SHORT_FRAME_ROWS
 from .arrays import is_null, is_plain, not_numeric, objects_as_floats
 
 
@@ -169,12 +171,31 @@ def _plain_columns(frame: Any) -> dict[Hashable, Any]:
         return {s.name: s.to_numpy() for s in native.get_columns() if s.name and s.dtype.is_float()}
     if not frame.implementation.is_pandas():
         return {}
+    if len(native) < SHORT_FRAME_ROWS:
+        return _columns_by_dtype(native)
     arrays = ((key, _without_pandas(series.values)) for key, series in native.items())
     return {
-        k: v
-        for k, v in arrays
-        if isinstance(v, np.ndarray | SparseColumn) and v.dtype.kind in "biuf"
+        k: v for k, v in arrays if isinstance(v, np.ndarray | SparseColumn) and _is_real(v.dtype)
     }
+
+
+def _columns_by_dtype(frame: Any) -> dict[Hashable, Any]:
+    """Of a pandas frame, with one call for each dtype. Each call costs as much as a small fit."""
+    places = defaultdict(list)
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        places[dtype].append(place)
+    found: dict[Hashable, Any] = {}
+    for dtype, own in places.items():
+        if _is_real(dtype):
+            some = frame if len(places) == 1 else frame.take(own, axis=1)
+            found |= zip(some.columns.tolist(), some.to_numpy().T, strict=True)
+        elif _is_real(getattr(dtype, "subtype", None)) and hasattr(dtype, "fill_value"):
+            found |= ((k, _without_pandas(v.values)) for k, v in frame.take(own, axis=1).items())
+    return found
+
+
+def _is_real(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _without_pandas(values: Any) -> Any:

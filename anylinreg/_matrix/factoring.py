@@ -1,9 +1,17 @@
 """Factor small matrices: a Gram matrix by Cholesky, and a least-squares problem to a triangle."""
 
-from functools import partial
+from functools import lru_cache, partial
+
+import numpy as np
 
 from .._backends import Array, Record, backend_of, epsilon, updated
-from .._tolerances import CHOLESKY_AMPLIFICATION, CHOLESKY_COLUMNS, SHARPEN_ABOVE, SHARPEN_COLUMNS
+from .._tolerances import (
+    CHOLESKY_AMPLIFICATION,
+    CHOLESKY_COLUMNS,
+    PROBES,
+    SHARPEN_ABOVE,
+    SHARPEN_COLUMNS,
+)
 
 Triangle = tuple[Array, Array, Array]
 """X, y, and the norms of what has already dropped out of y."""
@@ -89,9 +97,18 @@ def sharpened(basis: Array, bound: Array, diagonal: Array | None = None) -> Arra
 def _sharpen(columns: Array, diagonal: Array | None, bound: Array) -> Array:
     backend = backend_of(columns)
     columns = columns if diagonal is None else columns * backend.xp.sqrt(diagonal)
-    square = backend.square_sum(backend.inner(columns, columns))
+    size, probed = columns.shape[-1], columns
+    if size > 4 * PROBES:  # two thin products in place of a square one
+        probed = columns @ backend.from_host(_probes(size), columns.dtype)
+    square = backend.square_sum(backend.inner(columns, probed))
     norm = backend.rounding_bias * backend.xp.sqrt(square)
     return backend.xp.where(norm < bound, norm, bound)
+
+
+@lru_cache(8)
+def _probes(size: int) -> np.ndarray:
+    """A matrix times these has, on average, the same sum of squares as before."""
+    return np.random.default_rng(0).normal(size=(size, PROBES)) / PROBES**0.5
 
 
 def invert_patched(upper: Array) -> Array:

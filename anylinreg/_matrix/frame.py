@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import NUMPY, STATIC, Array, Backend, DType, Record, updated
-from .._tolerances import SPARSE_COLUMNS
+from .._tolerances import SHORT_FRAME_ROWS, SPARSE_COLUMNS
 from .matrix import Dense, stored_precision
 from .sparse import Sparse
 
@@ -63,6 +63,8 @@ class Frame(Record):
     index: Any = field(metadata=STATIC)
     like: Dense = field(metadata=STATIC)
     """An empty block, with the dtype and the facts that all blocks share."""
+    built: Dense | None = field(default=None, metadata=STATIC)
+    """All the rows."""
 
     @property
     def backend(self) -> Backend:
@@ -97,14 +99,15 @@ class Frame(Record):
         return None
 
     def compact(self) -> "Frame | Sparse":
-        """As a sparse matrix, if it has many dummies or sparse columns."""
+        """As a sparse matrix, if it has many dummies or sparse columns; or, if it is short, with
+        its rows built once for all passes."""
         is_thin = [
             part.levels is not None or isinstance(part.values, SparseColumn) for part in self.parts
         ]
         widths = [part.width for part in self.parts]
         starts, entries = np.cumsum(widths) - widths, []
         if sum(itertools.compress(widths, is_thin)) < SPARSE_COLUMNS:
-            return self
+            return updated(self, built=self.dense()) if len(self.rows) < SHORT_FRAME_ROWS else self
         from scipy.sparse import coo_array
 
         for start, (values, levels, _) in itertools.compress(
@@ -125,6 +128,8 @@ class Frame(Record):
 
     def _build(self, rows: slice | np.ndarray) -> Dense:
         """In Fortran order."""
+        if self.built is not None:
+            return updated(self.built, values=self.built.values[rows])
         pieces = [
             values[None, rows] if levels is None else _dummies(values[rows], levels)
             for values, levels, _ in self.parts

@@ -154,7 +154,8 @@ def _by_normal_equations(
     moments: Moments, objective: Objective, *, goal: Goal
 ) -> tuple[Solution, Array]:
     trial = normal_equations(moments, objective, goal=goal)
-    return trial.solution, trial.doubtful | moments.out_of_range
+    rough = trial.doubtful | moments.out_of_range
+    return trial.solution, rough if trial.blurred is None else rough | trial.blurred
 
 
 def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:

@@ -23,41 +23,42 @@ class Trial(Record):
     """(..., 1, 1): where refinement could not repair it."""
     unsure: Array
     """(..., 1, k): where it may need any more work at all."""
+    blurred: Array | None
+    """(..., 1, 1): where the size of its residuals is lost until it is refined."""
     fit: Fit
     solution: Solution
 
 
 @kernel
 def normal_equations(moments: Moments, objective: Objective, *, goal: Goal) -> Trial:
-    system, residual, doubtful = factor_normal_equations(moments, objective, goal)
+    system, residual, doubtful, blurred = factor_normal_equations(moments, objective, goal)
     ridge = system.inverse.ridge
     coef = ridge.basis @ ridge.shrunk(ridge.rotated, objective.penalty.l2)
     estimate = judge(system, coef, residual, goal.polish)
+    if blurred is not None:
+        estimate = updated(estimate, rough=estimate.rough | blurred)
     unsure = doubtful | moments.out_of_range | estimate.rough
-    return Trial(doubtful, unsure, (system, estimate), conclude(system, estimate))
+    return Trial(doubtful, unsure, blurred, (system, estimate), conclude(system, estimate))
 
 
 def factor_normal_equations(
     moments: Moments, objective: Objective, goal: Goal
-) -> tuple[System, Array, Array]:
-    """The system; the size of its residuals, or with a ridge a bound on that; and where it misses
-    the goal."""
+) -> tuple[System, Array, Array, Array | None]:
+    """The system; the size of its residuals, or with a ridge a bound on that; where the factor
+    misses the goal; and where that size does."""
     backend, totals = moments.backend, moments.totals
     xp, plain = backend.xp, moments if objective.intercept else _about_zero(moments)
     spread = xp.sqrt(plain.x_variance)
     noise, constant = column_noise(totals, spread, objective.intercept)
-    penalty = objective.penalty.resolved(spread, constant)
+    penalty, blurred = objective.penalty.resolved(spread, constant), None
 
     if penalty.l2 is None:
         gram = cholesky(moments.covariance, moments.x_variance)
         variances, amplification = gram.variances, gram.amplification(goal.sharpen)
-        totals, y_size, failed, off_centre = read_factor(moments, gram, amplification, goal, spread)
-        ridge, residual, error = (
-            RidgeBasis(gram.inverse, totals.targets),
-            totals.leftover,
-            totals.error,
-        )
-        doubtful = failed | off_centre
+        found = read_factor(moments, gram, amplification, goal, spread)
+        totals, y_size, blurred = found.compressed, found.y_scale, found.blurred
+        ridge, doubtful = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
+        residual, error = totals.leftover, totals.error
     else:
         factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
         ridge, spread, variances, amplification = factor(plain, penalty, goal)
@@ -74,7 +75,7 @@ def factor_normal_equations(
     error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0
     inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
     system = System(spread, y_size, totals, inverse, objective.intercept)
-    return system, residual, doubtful & totals.usable
+    return system, residual, doubtful & totals.usable, blurred
 
 
 def _about_zero(moments: Moments) -> Moments:

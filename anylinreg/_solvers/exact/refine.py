@@ -5,6 +5,7 @@ from dataclasses import field
 from functools import partial
 
 from ..._backends import STATIC, Array, Record, epsilon, kernel, maybe, read, updated
+from ..._compress.attempt import allowed_doubt
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Totals, best_intercept
 from ..._matrix.elementary import clamp, either, root
@@ -12,6 +13,7 @@ from ..._progress import log
 from ..._tolerances import (
     COEF_ERROR,
     COMPRESS_ERROR,
+    FACTOR_ERROR,
     MAX_REFINEMENTS,
     POLISH_AMPLIFICATION,
     POLISH_FIT,
@@ -142,12 +144,16 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
     change = inverse.apply(slope)
     if system.intercept:
         intercept = intercept - totals.x_mean[0] @ change
+    gain = backend.column_dots(slope, change)
     if square is not None:
-        residual = root(square - backend.column_dots(slope, change))
+        residual = root(square - gain)
 
     moved = backend.column_norms(change * system.spread.mT) * unit
     usable = xp.isfinite(moved) & (inverse.error < 0.5)
     rough = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(estimate.coef)
+    if square is not None and inverse.penalty.l2 is None:  # inference reads the residual
+        enough = allowed_doubt(totals, residual, system.y_size / unit, FACTOR_ERROR[totals.single])
+        rough = rough | (inverse.error * gain > enough * enough)
     new = (coef + change) * unit, intercept * unit, residual * unit
     kept = either(usable, new, (estimate.coef, estimate.intercept, estimate.residual))
     return Estimate(*kept, usable & rough, estimate.amplification)

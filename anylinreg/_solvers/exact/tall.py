@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from ..._backends import Array, Record, backend_of, leaves, maybe, surely, tree_map, updated
+from ..._backends import Array, Record, backend_of, kernel, leaves, maybe, surely, tree_map, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
 from ..._compress.factor import by_reflections, improved, out_of_range
@@ -17,6 +17,7 @@ from ..._compress.moments import Moments
 from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
 from ..._compress.wide import keep_rows
+from ..._matrix.elementary import either
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log
@@ -29,7 +30,7 @@ from ..solution import Solution
 from .adjoint import hessian_of
 from .factored import closed_form_goal, fit_factor, solve_factored
 from .normal import Trial, normal_equations
-from .refine import Fit, conclude, refine
+from .refine import Estimate, Fit, System, conclude, refine
 
 
 class Unfactored(Record):
@@ -84,6 +85,8 @@ def solve_tall(
         careful = partial(_carefully, goal=goal)
         fit = backend.apply_where(doubtful, careful, trial.fit, rows, moments, objective)
         sure, fit = fit is trial.fit, refine(fit, rows, goal.polish)
+        if trial.blurred is not None and maybe(trial.blurred):
+            fit = _with_refined_targets(*fit, trial.blurred & ~doubtful)
         solution = conclude(*fit)
 
     inverse, one_ridge = fit[0].inverse, l2 is not None and l2.shape[-1] == 1
@@ -122,6 +125,15 @@ def _confirmed(rows: Rows, moments: Moments, doubtful: Array) -> tuple[Moments, 
     """With the doubt about their range settled; and where they must be factored anew."""
     extreme = out_of_range(rows, moments.out_of_range, moments.totals)
     return updated(moments, out_of_range=extreme), doubtful | extreme
+
+
+@kernel
+def _with_refined_targets(system: System, estimate: Estimate, refined: Array) -> Fit:
+    """Where a fit was `refined`, its `Compressed` gets the same minimum and the same leftover."""
+    compressed: Any = system.totals
+    found = compressed.factor @ estimate.coef, estimate.residual
+    targets, leftover = either(refined, found, (compressed.targets, compressed.leftover))
+    return updated(system, totals=updated(compressed, targets=targets, leftover=leftover)), estimate
 
 
 def _compress(rows: Rows, moments: Moments, goal: Goal) -> Compressed:
