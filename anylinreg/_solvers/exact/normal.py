@@ -62,6 +62,8 @@ def factor_normal_equations(
     else:
         factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
         ridge, spread, variances, amplification = factor(plain, penalty, goal)
+        # A column of zeros holds no rounding for the penalty to outweigh.
+        noise = xp.where((plain.x_variance == 0) & (totals.x_mean[0] == 0), 0.0, noise)
         residual = y_size = xp.sqrt(plain.y_variance)
         error = moments.error(amplification, inflation(moments, moments.y_variance))
         if ridge.error is None:
