@@ -141,6 +141,10 @@ LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""
 
+RIDGE_ROUNDINGS = 0.25
+"""Where only a ridge determines a direction, conjugate gradients miss by less than so many
+roundings, over its share of a column's variance. They do not notice that."""
+
 WEAK_DIRECTION = 1e-3
 """A rotated pass reads the rows again only along directions with less of the largest variance."""
 

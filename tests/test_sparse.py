@@ -264,3 +264,54 @@ def test_a_ridge_on_50_000_levels_just_works():
     for refused in (lambda: alr.compress(frame, y), lambda: alr.fit(frame, y, loss=alr.Huber())):
         with pytest.raises(MemoryError, match="need no factor"):
             refused()
+
+
+def many_columns():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((900, 700), density=0.01, random_state=rng, format="csr")
+    return X, X @ rng.normal(size=(700, 2)) + rng.normal(size=(900, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "falls_short"),
+    [({"l2": 1e-3}, False), ({"l1": 1e-2}, False), ({"l2": 1e-10}, True)],
+)
+def test_iteration_comes_before_a_costly_factor(options, falls_short, caplog):
+    X, y = many_columns()
+    with caplog.at_level("DEBUG", "anylinreg"):
+        model = alr.fit(X, y, **options)
+    assert caplog.messages[0].startswith("solver: iterative, or else")
+    assert ("iteration fell short" in caplog.messages) == falls_short
+    right = alr.fit(X.toarray(), y, **options)
+    np.testing.assert_allclose(model.coef, right.coef, atol=1e-10 * abs(right.coef).max())
+    assert (model.rank, model.converged) == (right.rank, right.converged)
+
+
+@pytest.mark.parametrize("l2", [1e-6, 1e-10, 1e-20])
+def test_iteration_does_not_overlook_a_faint_ridge(l2):
+    X, y = many_columns()
+    X = sparse.hstack([X[:, :400], 3 * X[:, :400]])
+    coef = alr.fit(X, y, l2=l2).coef
+    np.testing.assert_allclose(coef[400:], 3 * coef[:400], atol=1e-10)
+
+
+def test_a_short_path_by_iteration_is_as_accurate(caplog):
+    X, y = many_columns()
+    with caplog.at_level("DEBUG", "anylinreg"):
+        path = alr.fit_path(X, y, l2=[1e-3, 1])
+    assert not caplog.messages
+    np.testing.assert_allclose(
+        path.coef, alr.fit_path(X.toarray(), y, l2=[1e-3, 1]).coef, atol=1e-10
+    )
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("n", "p", "route"), [(30, 60, "sparse kernel"), (60, 30, "normal")])
+def test_leave_one_out_of_too_many_columns(as_sparse, iterative, n, p, route, intercept):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(n, p)) * (rng.random((n, p)) < 0.3), rng.normal(size=(n, 2))
+    X[:, 0], X[:, 1] = 5 + rng.normal(size=n), 0
+    options = {"l2": [1e-3, 1], "fit_intercept": intercept, "per_target": True}
+    errors = alr.fit_cv(*as_sparse(X, y), folds="loo", **options).errors
+    assert any(f"from the {route}" in message for message in iterative.messages)
+    np.testing.assert_allclose(errors, alr.fit_cv(X, y, folds=n, **options).errors, rtol=1e-9)

@@ -23,7 +23,7 @@ from .exact.tall import solve_tall
 from .exact.wide import solve_wide
 from .iterative.centred import is_too_wide
 from .iterative.first import is_worth_trying, try_iteration
-from .iterative.solve import iterate, iterate_path, iterative_path, solve_iteratively
+from .iterative.solve import iterative_path, solve_iteratively
 from .lasso.solve import lasso_path, solve_lasso
 from .robust.huber import solve_huber
 from .robust.quantile import solve_quantile
@@ -94,7 +94,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
 
 
 def _iterate_first(solve: Callable[..., Solution], rows: Rows, objective: Objective) -> Solution:
-    return try_iteration(rows, partial(iterate, rows, objective)) or solve(rows, objective)
+    return try_iteration(rows, objective) or solve(rows, objective)
 
 
 def _is_eager(data: Data, objective: Objective) -> bool:
@@ -117,10 +117,9 @@ def solve_path(
     objective = objective.with_penalty(**{name: stacked(grid, data)})
     if rows is not None and is_too_wide(rows, objective):
         return iterative_path(rows, objective, name, grid, progress)
-    if rows is not None and is_worth_trying(rows, objective, len(grid)):
-        attempt = partial(iterate_path, rows, objective, name, grid)
-        if found := try_iteration(rows, attempt, len(grid)):
-            return found
+    worthwhile = is_worth_trying(data, objective, len(grid))
+    if rows and worthwhile and (found := try_iteration(rows, objective, (name, grid))):
+        return found
     compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
     if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)

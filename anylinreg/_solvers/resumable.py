@@ -22,7 +22,7 @@ def solve_resumably(rows: Rows, objective: Objective) -> Solution:
     if route is LASSO:
         compressed = compress_strictly(rows)
         return updated(solve_squared(compressed, objective, rows), statistics=compressed)
-    if route.gradient is ITERATIVE.gradient:
+    if route.name.startswith(ITERATIVE.name):
         return updated(solve_squared(rows, objective), statistics=None)
     if route is not NORMAL:
         return solve_squared(rows, objective)

@@ -3,10 +3,11 @@
 That at most doubles the time of a hard problem, and an easy one is many times faster.
 """
 
-from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
-from ..._backends import surely
+import numpy as np
+
+from ..._backends import backend_of, epsilon
 from ..._compress.compressed import Compressed
 from ..._matrix.rows import Rows
 from ..._matrix.sparse import Sparse
@@ -19,10 +20,12 @@ from ..._tolerances import (
     LEAST_STEPS,
     PATH_FACTORS,
     PRODUCT_COST,
+    RIDGE_ROUNDINGS,
     STEP_COST,
 )
 from ..solution import Solution
-from .centred import is_too_wide
+from .centred import Centred, centred_rows, is_too_wide
+from .solve import iterate, iterate_path, threads_for
 
 
 class _OutOfSteps(Exception):
@@ -51,18 +54,35 @@ def is_worth_trying(data: Rows | Compressed, objective: Objective, fits: int = 1
 
 
 def try_iteration(
-    rows: Rows, solve: Callable[[float, Any], Solution], fits: int = 1
+    rows: Rows, objective: Objective, path: tuple[str, np.ndarray] | None = None
 ) -> Solution | None:
-    """`solve(tolerance, bar)`, to the accuracy of a factor; or None if it does not get there."""
-    try:
-        found = solve(COEF_ERROR[rows.single], _Allowance(_steps_for_a_factor(rows, fits)))
-        assert found.converged is not None
-        if not surely(~found.converged):
-            return found
-    except _OutOfSteps:
-        pass
+    """To the accuracy of a factor, or None. A `path` is the name and the grid of a penalty."""
+    allowance = _Allowance(_steps_for_a_factor(rows, 1 if path is None else len(path[1])))
+    tolerance, found = COEF_ERROR[rows.single], None
+    with threads_for(rows), suppress(_OutOfSteps):
+        centred = centred_rows(rows, objective)
+        if _is_felt(centred, tolerance):
+            found = (
+                iterate(centred, objective, None, tolerance, allowance)
+                if path is None
+                else iterate_path(rows, objective, *path, tolerance, allowance)
+            )
+    if found is not None and np.all(rows.backend.to_host(found.converged)):
+        return found
     log.debug("iteration fell short")
     return None
+
+
+def _is_felt(rows: Centred, tolerance: float) -> bool:
+    """Whether iteration would notice the directions that a ridge alone determines."""
+    penalty, backend = rows.penalty, backend_of(rows.spread)
+    if penalty.l1 is not None and not backend.any(penalty.l1 == 0):
+        return True
+    if penalty.l2 is None:
+        return False
+    widest = backend.to_host(rows.spread / penalty.metric).max()
+    least = backend.to_host(penalty.l2).min()
+    return RIDGE_ROUNDINGS * epsilon(backend.wide) * widest**2 <= tolerance * least
 
 
 def _steps_for_a_factor(rows: Rows, fits: int) -> float:

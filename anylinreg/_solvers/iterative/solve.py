@@ -20,14 +20,9 @@ from .quadratic import Minimum, Quadratic, minimise_quadratic
 
 
 def solve_iteratively(rows: Rows, objective: Objective, progress: bool = False) -> Solution:
-    with progress_bar(progress, unit="product") as bar:
-        return iterate(rows, objective, KRYLOV_ERROR[rows.single], bar)
-
-
-def iterate(rows: Rows, objective: Objective, tolerance: float, bar: Any) -> Solution:
-    """The `bar` is told of each product with X."""
-    with threads_for(rows):
-        return _solve(centred_rows(rows, objective), objective, None, tolerance, bar)
+    with threads_for(rows), progress_bar(progress, unit="product") as bar:
+        centred = centred_rows(rows, objective)
+        return iterate(centred, objective, None, KRYLOV_ERROR[rows.single], bar)
 
 
 def iterative_path(
@@ -66,7 +61,7 @@ def along_grid(
     for i in np.argsort(-grid, kind="stable").tolist():
         strength = backend.from_host([[grid[i]]], backend.wide) if grid[i] else None
         one = objective.with_penalty(**{name: strength})
-        solution = _solve(centred, one, start if grid[i] else None, tolerance, bar)
+        solution = iterate(centred, one, start if grid[i] else None, tolerance, bar)
         start = solution.coef
         yield i, solution
 
@@ -76,9 +71,10 @@ def threads_for(rows: Rows) -> AbstractContextManager[None]:
     return rows.backend.sharing(rows.X.entries.nnz, 1)
 
 
-def _solve(
+def iterate(
     rows: Centred, objective: Objective, start: Array | None, tolerance: float, bar: Any
 ) -> Solution:
+    """The `bar` is told of each product with X."""
     backend, idle = backend_of(rows.cross), rows.spread == 0
     xp, unit = backend.xp, backend.power_of_two(rows.y_size)
     penalty = objective.penalty.untied().resolved(rows.spread, idle)
