@@ -117,7 +117,8 @@ class ElasticNet(Linear):
         model = fit_request(request)
         gap = duality_gap(request, model) / 2
         k = gap.shape[-1]
-        self.dual_gap_, self.n_iter_ = (gap[0, :], [1] * k) if k > 1 else (gap[0, 0], 1)
+        self.dual_gap_ = gap[0, :] if k > 1 else gap[0, 0]
+        self.n_iter_ = [1] * k if k > 1 else 1
         return self._present(model)
 
     @property

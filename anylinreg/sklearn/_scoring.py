@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 
 from .._backends import Array, ArrayLike
 from ._exact import Ridge
@@ -18,6 +19,9 @@ class RidgeForHost(Ridge):
 
     def predict(self, X: ArrayLike) -> Array:
         return on_host(super().predict(X))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        return r2_score(y, self.predict(X), sample_weight=sample_weight)
 
 
 class _Predicted(RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -60,7 +60,7 @@ def quick_leave_one_out(
 
 @kernel
 def _invert_moments(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Inverse, Array]:
-    system, _, doubtful = factor_normal_equations(moments, objective, goal)
+    system, _, doubtful, _ = factor_normal_equations(moments, objective, goal)
     return system.inverse, doubtful
 
 
@@ -150,7 +150,7 @@ def _errors(rows: Rows, totals: Totals, inverse: Inverse, grid: Array, *, how: _
         _block_errors, totals, rows.in_block_units(totals.weight), inverse, grid, how
     )
     blocking = Blocking(n, 1, n) if how.wide else rows.blocking(shrink=2)
-    rows = rows.for_products() if how.wary else rows
+    rows = rows if how.wide else rows.for_products()
     return (rows.map if how.by_row else rows.total)(on_block, origins, blocking)[0]
 
 

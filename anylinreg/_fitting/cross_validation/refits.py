@@ -52,7 +52,8 @@ def _near_one(
     on_block = partial(
         _near_one_in, inverse, l2, rows.in_block_units(compressed.weight), intercept, rows.single
     )
-    return rows.map(on_block, (compressed.x_mean[0] if intercept else None, None))
+    origins = compressed.x_mean[0] if intercept else None, None
+    return rows.for_products().map(on_block, origins, rows.blocking())
 
 
 def _near_one_in(
