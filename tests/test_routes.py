@@ -128,14 +128,14 @@ def test_least_squares_by_every_route(xp, name, steps):
 @pytest.mark.parametrize("noise", [1e-4, 1e-6])
 def test_a_close_fit_of_many_columns_is_factored_once(xp, noise, steps):
     rng = np.random.default_rng(0)
-    X = xp.stored(rng.normal(size=(600, 150)) + rng.normal(size=(600, 1)) / 4)
+    X = xp.stored(rng.normal(size=(1000, 150)) + rng.normal(size=(1000, 1)) / 4)
     y = xp.stored(X @ rng.normal(size=150) + noise ** (0.5 if xp.single else 1) * np.sin(X[:, 0]))
     model = alr.fit(xp(X), xp(y))
     assert steps.messages == [NORMAL, "refinement"]
-    A = np.c_[np.ones(600), X]
-    sigma = np.linalg.norm(y - A @ np.linalg.lstsq(A, y)[0]) / (600 - 151) ** 0.5
-    xp.close(alr.infer(model).sigma, sigma, 1e-3 if xp.single else 1e-8)
-    xp.close(model._evidence.compressed.leftover[0, 0] * (600 / 449) ** 0.5, sigma, 1e-3)
+    A = np.c_[np.ones(1000), X]
+    size = np.linalg.norm(y - A @ np.linalg.lstsq(A, y)[0])
+    xp.close(alr.infer(model).sigma, size / (1000 - 151) ** 0.5, 1e-3 if xp.single else 1e-8)
+    xp.close(model._evidence.compressed.leftover[0, 0], size / 1000**0.5, 1e-3)
 
 
 @pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["lasso", "descent"])
