@@ -5,6 +5,7 @@ import importlib
 import os
 import warnings
 
+from . import summary
 from .harness import Bench
 
 SUITES = [
@@ -19,6 +20,7 @@ SUITES = [
     "features",
     "interfaces",
     "transforms",
+    "growth",
     "accuracy",
 ]
 
@@ -30,7 +32,13 @@ def main():
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--only", default="", help="run only the cases whose name has this text")
+    parser.add_argument(
+        "--publish", action="store_true", help="run nothing: put the last results in the manual"
+    )
     arguments = parser.parse_args()
+    if arguments.publish:
+        summary.publish(SUITES)
+        return
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suites {sorted(unknown)}")
     if any(name.startswith("OPENBLAS_") for name in os.environ):
@@ -39,7 +47,10 @@ def main():
     warnings.simplefilter("ignore")
     for suite in arguments.suites or SUITES:
         print(f"\n## {suite}, {arguments.device}\n")
-        importlib.import_module(f"benchmarks.{suite}").run(Bench(arguments.device, arguments.only))
+        bench = Bench(arguments.device, arguments.only)
+        importlib.import_module(f"benchmarks.{suite}").run(bench)
+        if bench.cpu and not arguments.only:
+            summary.keep(suite, bench.results)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def by_hand_in_jax(size, rate):
 
 
 def mini_batches(bench, library, X, y, size):
-    name = f"{library} 5 epochs in batches of {size}"
+    name = f"200,000 × 50, 5 epochs in batches of {size}"
     if not bench.wants(name):
         return
     with bench.on(library) as move:
@@ -60,7 +60,7 @@ def mini_batches(bench, library, X, y, size):
         solver = alr.GradientDescent(0.01, batch_size=size, max_epochs=5, tol=0)
         bench.compare(
             name,
-            lambda: alr.fit(*data, solver=solver).coef,
+            {library: lambda: alr.fit(*data, solver=solver).coef},
             {"by hand": theirs},
             right=host(theirs()),
             tol=1e-10,
@@ -68,11 +68,12 @@ def mini_batches(bench, library, X, y, size):
 
 
 def run(bench):
+    bench.feature = "Gradient descent"
     X, y, coef = planted(200_000, 50)
     if bench.cpu:
         peers = {"SGDRegressor": lambda: SGDRegressor().fit(X, y).coef_}
         bench.compare(
-            "numpy 200,000 × 50, automatic",
+            "200,000 × 50, automatic",
             lambda: alr.fit(X, y, solver=alr.GradientDescent()).coef,
             peers,
             right=coef,
@@ -84,7 +85,7 @@ def run(bench):
             {"by hand": lambda: by_hand(X, y, [None] * 200, len(X), 0.01)},
         )
         bench.compare(
-            "numpy 200 fixed epochs",
+            "200,000 × 50, 200 fixed epochs",
             lambda: alr.fit(X, y, solver=fixed).coef,
             peers,
             right=peers["by hand"](),

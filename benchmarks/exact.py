@@ -3,21 +3,21 @@
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LinearRegression, Ridge
 
 import anylinreg as alr
 
-from .harness import planted, relative_error
+from .harness import planted
 
 TOL = {"float64": 1e-11, "float32": 1e-4}
 
 
 def sklearn_peers(X, y, weights=None):
-    X = X[:, None] if X.ndim == 1 else X
-    peers = {
-        "scikit-learn": lambda: LinearRegression().fit(X, y, weights).coef_,
-        "its Ridge": lambda: Ridge(1e-10, solver="cholesky").fit(X, y, weights).coef_,
-    }
+    """`LinearRegression` is many times slower than `Ridge` on large data, and is left out there."""
+    peers = {"Ridge": lambda: Ridge(1e-10, solver="cholesky").fit(X, y, weights).coef_}
+    if X.size < 10**7:
+        peers["LinearRegression"] = lambda: LinearRegression().fit(X, y, weights).coef_
     if find_spec("sklearnex"):
         from sklearnex.linear_model import LinearRegression as Intel
 
@@ -42,10 +42,11 @@ def lstsq(library):
     return jax.jit(solve), jax.jit(lambda X: X.mT @ X)
 
 
-def tall(bench, n, p, dtype, offset=0.0):
-    name = f"numpy {n:,} × {p} {dtype}" + ", off centre" * bool(offset)
-    if bench.wants(name):
-        X, y, coef = planted(n, p, dtype, offset=offset)
+def tall(bench, n, p, dtype, condition=1, offset=0.0, order="C"):
+    name = f"{n:,} × {p} {dtype}" + ", off centre" * bool(offset) + ", correlated" * (condition > 1)
+    if bench.wants(name := name + ", Fortran order" * (order == "F")):
+        X, y, coef = planted(n, p, dtype, condition=condition, offset=offset)
+        X = np.asarray(X, order=order)
         bench.compare(
             name,
             lambda: alr.fit(X, y).coef,
@@ -56,12 +57,21 @@ def tall(bench, n, p, dtype, offset=0.0):
         )
 
 
+def wide(bench):
+    """The coefficients are those of least norm."""
+    X, y, _ = planted(600, 4000)
+    X, y = X[:300].copy(), y[:300]
+    for interface, data in {"numpy": X, "pandas": pd.DataFrame(X).add_prefix("x")}.items():
+        peers = {"LinearRegression": lambda data=data: LinearRegression().fit(data, y).coef_}
+        ours = {interface: lambda data=data: alr.fit(data, y).coef}
+        bench.compare(
+            "300 × 4,000 float64", ours, peers, right=peers["LinearRegression"](), tol=1e-10
+        )
+
+
 def native(bench, library, n, p, dtype, batch=None, condition=1):
-    name = (
-        f"{library} {f'{batch:,} of ' if batch else ''}{n:,} × {p} {dtype}"
-        + f", condition {condition:.0e}" * (condition > 1)
-    )
-    if not bench.wants(name):
+    name = f"{f'{batch:,} of ' if batch else ''}{n:,} × {p} {dtype}"
+    if not bench.wants(name := name + f", condition {condition:.0e}" * (condition > 1)):
         return
     X, y, coef = planted(n * (batch or 1), p, dtype, condition=condition)
     if batch:  # each problem keeps both copies of its rows
@@ -70,47 +80,38 @@ def native(bench, library, n, p, dtype, batch=None, condition=1):
             for v in (X, y)
         )
         coef = np.tile(coef, (batch, 1))
-    with bench.on(library, dtype) as move:
-        data, peers = (move(X), move(y)), {}
-        for peer in ("torch", "jax") if library == "numpy" else (library,):
-            with bench.on(peer, dtype) as theirs:
-                (solve, gram), given = lstsq(peer), (theirs(X), theirs(y - 3))
-
-            def call(peer=peer, solve=solve, given=given):
-                with bench.on(peer, dtype):
-                    return solve(*given)
-
-            peers[f"{peer} lstsq"] = call
-        floor = (lambda: data[0].mT @ data[0]) if library == "numpy" else lambda: gram(data[0])
-        bench.compare(
-            name, lambda: alr.fit(*data).coef, peers, right=coef, tol=TOL[dtype], floor=floor
-        )
+    rivals = ("torch", "jax") if library == "numpy" else (library,)
+    bench.compare(
+        name,
+        {library: bench.within(library, lambda X, y: alr.fit(X, y).coef, X, y)},
+        {f"{peer} lstsq": bench.within(peer, lstsq(peer)[0], X, y - 3) for peer in rivals},
+        right=coef,
+        tol=TOL[dtype],
+        floor=bench.within(library, lstsq("torch" if library == "numpy" else library)[1], X),
+    )
 
 
 def hard(bench, condition):
-    """The floor here is our own time on well-conditioned data."""
-    name = (
-        f"numpy 1,000,000 × 100 float64, {f'condition {condition:.0e}' if condition else 'rank 99'}"
-    )
+    """Beside the SVD, as the normal equations lose twice as many digits here."""
+    name = f"500,000 × 80 float64, {f'condition {condition:.0e}' if condition else 'rank 79'}"
     if not bench.wants(name):
         return
-    easy = planted(10**6, 100)[:2]
-    X, y, coef = planted(10**6, 100, condition=condition or 1)
+    X, y, coef = planted(500_000, 80, condition=condition or 1)
     if not condition:
         y += coef[1] * (X[:, 0] - X[:, 1])
         X[:, 1], coef[:2] = X[:, 0], coef[:2].mean()
-    peers = {"numpy lstsq": lambda: np.linalg.lstsq(X, y - 3)[0]}
     bench.compare(
         name,
         lambda: alr.fit(X, y).coef,
-        peers,
-        right=lambda c: relative_error(coef, c),
+        {"numpy lstsq": lambda: np.linalg.lstsq(X, y - 3)[0]},
+        right=coef,
         tol=1e-11,
-        floor=lambda: alr.fit(*easy).coef,
+        floor=lambda: X.T @ X,
     )
 
 
 def run(bench):
+    bench.feature = "Least squares"
     if not bench.cpu:
         for library in bench.libraries():
             native(bench, library, 10**7, 256, "float32")
@@ -119,14 +120,19 @@ def run(bench):
             native(bench, library, 10**6, 100, "float64")
         return
     for dtype in TOL:
-        tall(bench, 10**6, 100, dtype)
-        tall(bench, 10**6, 100, dtype, offset=5.0)
-    for n, p in [(50_000, 1000), (5 * 10**6, 10), (2 * 10**7, 1), (60, 1)]:
-        tall(bench, n, p, "float64")
+        for n, p in [(900_000, 110), (4_000_000, 12)]:
+            tall(bench, n, p, dtype)
+            tall(bench, n, p, dtype, condition=30, offset=5.0)
+    tall(bench, 30_000, 1000, "float64")
+    tall(bench, 10**7, 1, "float64", offset=5.0)
+    tall(bench, 2500, 700, "float32", order="F")
+    wide(bench)
     for library in ("torch", "jax"):
         for dtype in TOL:
-            native(bench, library, 10**6, 100, dtype)
-    for library in bench.libraries():
-        native(bench, library, 100, 8, "float64", batch=20_000)
+            native(bench, library, 400_000, 100, dtype)
     for condition in (1e4, 1e6, None):
         hard(bench, condition)
+    bench.feature = "Batches and groups"
+    for library in bench.libraries():
+        native(bench, library, 100, 8, "float64", batch=20_000)
+        native(bench, library, 700, 40, "float32", batch=300, condition=30)

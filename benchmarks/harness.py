@@ -1,7 +1,9 @@
 """Timing, memory and checking for one case: our call, its peers and its floor."""
 
 import contextlib
+import dataclasses
 import functools
+import math
 import sys
 import threading
 import time
@@ -10,12 +12,42 @@ import tracemalloc
 import numpy as np
 import psutil
 
+HEADER = """\
+| Case | ours, ms | error | peak MB | peers: ms (times ours; error) | floor: ms (ours over it) |
+|---|--:|--:|--:|---|---|"""
+
+
+@dataclasses.dataclass
+class Timing:
+    seconds: float
+    error: float
+
+
+@dataclasses.dataclass
+class Result:
+    feature: str
+    case: str
+    interface: str
+    ours: Timing
+    peers: dict[str, Timing]
+
+    @property
+    def fastest(self):
+        return min(self.peers, key=lambda peer: self.peers[peer].seconds)
+
+    @property
+    def ratio(self):
+        """How many times as fast as the fastest peer we are."""
+        return self.peers[self.fastest].seconds / self.ours.seconds
+
 
 class Bench:
     def __init__(self, device, only):
         self.device, self.only = device, only
         self.cpu = device == "cpu"
-        self.started = False
+        self.feature = None
+        """The row of the summary that the next cases belong to."""
+        self.results = []
 
     def wants(self, name):
         return self.only in name
@@ -43,48 +75,60 @@ class Bench:
                     np.asarray(values, dtype), jax.devices(self.device)[0]
                 )
 
-    def compare(self, name, ours, peers, *, right, tol, floor=None):
-        """Print one row. Each call returns its answer; ours must be within `tol` of `right`.
+    def everywhere(self, call, *arrays):
+        """`call(*arrays)` on each library, as `compare` takes it."""
+        return {library: self.within(library, call, *arrays) for library in self.libraries()}
 
-        `right` is an array, or a function from an answer to its error.
+    def within(self, library, call, *arrays):
+        """`call(*arrays)` on one library. They are moved there once, when it is warmed up."""
+        moved = []
+
+        def run():
+            with self.on(library, arrays[0].dtype) as move:
+                moved.extend(() if moved else map(move, arrays))
+                return call(*moved)
+
+        return run
+
+    def compare(self, name, ours, peers, *, right, tol, floor=None):
+        """Print a row for our call, or for each in a dict of them by interface.
+
+        Each call returns its answer, and ours must be within `tol` of `right`. That is an array,
+        or a function from an answer to its error.
         """
         if not self.wants(name):
             return
-        if not self.started:
-            print(
-                "| Case | ours, ms | error | peak MB | peers: ms (times ours; error) | floor: ms "
-                "(ours over it) |"
-            )
-            print("|---|--:|--:|--:|---|---|")
-            self.started = True
+        if not self.results:
+            print(HEADER)
         error_of = right if callable(right) else functools.partial(relative_error, right)
-        seconds, answer = self.time(ours)
-        error = error_of(host(answer))
-        cells = []
-        for peer, call in peers.items():
-            theirs, answer = self.time(call)
-            ratio = f"{theirs / seconds:.{1 if theirs > seconds / 10 else 2}f}x"
-            cells.append((theirs, f"{peer} {ms(theirs)} ({ratio}; {error_of(host(answer)):.0e})"))
-        least = self.time(floor)[0] if floor else None
-        peak = f"{self.peak(ours) / 1e6:.0f}" if self.cpu else ""
-        print(
-            f"| {name} | {ms(seconds)} | {error:.0e} | {peak} | "
-            f"{', '.join(text for _, text in sorted(cells))} | "
-            + (f"{ms(least)} ({seconds / least:.2f}x) |" if floor else "|"),
-            flush=True,
-        )
-        if not error <= tol:
-            raise SystemExit(f"{name}: our error is {error:.1e}, above {tol:.0e}")
 
-    def time(self, call):
-        """The best time after a warm-up, over about a second, and the call's answer."""
-        time.sleep(0.3 * self.cpu)  # the threads of the library before must stop spinning
+        def measure(call, patience):
+            seconds, answer = self.time(call, patience)
+            return Timing(seconds, float(error_of(host(answer))))
+
+        theirs = {peer: measure(call, 4) for peer, call in peers.items()}
+        least = self.time(floor)[0] if floor else None
+        for interface, call in (ours if isinstance(ours, dict) else {"numpy": ours}).items():
+            result = Result(self.feature, name, interface, measure(call, math.inf), theirs)
+            self.results.append(result)
+            print(row(result, self.peak(call) if self.cpu else 0, least), flush=True)
+            if not result.ours.error <= tol:
+                raise SystemExit(f"{name}: our error is {result.ours.error:.1e}, above {tol:.0e}")
+
+    def time(self, call, patience=math.inf):
+        """The best time after a warm-up, over about half a second, and the call's answer.
+
+        A first call of more than `patience` seconds is not repeated.
+        """
+        time.sleep(0.2 * self.cpu)  # the threads of the library before must stop spinning
         times = []
-        while len(times) < 2 or (sum(times[1:]) < (0.7 if self.cpu else 0.2) and len(times) < 300):
+        while len(times) < 2 or (sum(times[1:]) < (0.4 if self.cpu else 0.2) and len(times) < 200):
             start = time.perf_counter()
             answer = self.finish(call())
             times.append(time.perf_counter() - start)
-        return min(times[1:]), answer
+            if times[0] > patience:
+                break
+        return min(times), answer
 
     def finish(self, answer):
         if not self.cpu and "torch" in sys.modules:
@@ -111,6 +155,24 @@ class Bench:
         return max(traced, max(sizes) - sizes[0])
 
 
+def row(result, peak, floor):
+    seconds = result.ours.seconds
+    peers = ", ".join(
+        f"{name} {ms(peer.seconds)} ({times(peer.seconds / seconds)}; {peer.error:.0e})"
+        for name, peer in sorted(result.peers.items(), key=lambda item: item[1].seconds)
+    )
+    cells = [title(result), ms(seconds), f"{result.ours.error:.0e}", f"{peak / 1e6:.0f}", peers]
+    return f"| {' | '.join(cells)} | {f'{ms(floor)} ({seconds / floor:.2f}x)' if floor else ''} |"
+
+
+def title(result):
+    return result.case + ("" if result.interface == "numpy" else f", {result.interface}")
+
+
+def times(ratio):
+    return f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 0.1 else 2}f}x"
+
+
 def host(values):
     return values.numpy(force=True) if hasattr(values, "is_cuda") else np.asarray(values)
 
@@ -120,7 +182,7 @@ def relative_error(right, answer):
 
 
 def ms(seconds):
-    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:,.0f}"
 
 
 def planted(n, p, dtype="float64", *, k=None, condition=1, offset=0.0, seed=0):

@@ -1,8 +1,7 @@
-"""A fit with its standard errors, beside statsmodels; and frames, beside arrays."""
+"""A fit with its standard errors, beside statsmodels and pyfixest."""
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import statsmodels.api as sm
 
 import anylinreg as alr
@@ -13,7 +12,8 @@ from .harness import planted
 def run(bench):
     if not bench.cpu:
         return
-    X, y, coef = planted(200_000, 50)
+    bench.feature = "Standard errors"
+    X, y, _ = planted(200_000, 50)
     design, firms = sm.add_constant(X), np.random.default_rng(0).integers(0, 5000, len(y))
     for name, ours, theirs in [
         ("standard errors", {}, {}),
@@ -37,16 +37,6 @@ def run(bench):
             right=peers["statsmodels"](),
             tol=1e-10,
         )
-    columns = {f"x{j}": column.copy() for j, column in enumerate(X.T)}
-    for name, frame in [("pandas", pd.DataFrame(columns)), ("Polars", pl.DataFrame(columns))]:
-        bench.compare(
-            f"200,000 × 50, a {name} frame (floor: the array)",
-            lambda frame=frame: alr.fit(frame, y).coef,
-            {},
-            right=coef,
-            tol=1e-11,
-            floor=lambda: alr.fit(X, y).coef,
-        )
     formulas(bench)
 
 
@@ -64,7 +54,7 @@ def formulas(bench):
     import statsmodels.formula.api as smf
 
     text = "np.log(price) ~ np.log(area) * coast + I(age**2) + town"
-    for n in (500, 30_000, 1_000_000):
+    for n in (500, 30_000, 400_000):
         frame = sales(n)
 
         def ours(frame=frame):

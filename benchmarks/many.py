@@ -10,33 +10,19 @@ import anylinreg as alr
 from .harness import planted
 
 
-def cross_validation(bench):
+def leave_one_out(bench):
+    """The peer scales its penalties a little differently, so its error is not zero."""
+    if not bench.wants(name := "10,000 × 300, 500 targets, 20 penalties, leave-one-out"):
+        return
     X, y, _ = planted(10_000, 300, k=500)
     y, grid = y + 30 * np.random.default_rng(0).normal(size=y.shape), np.geomspace(1e-4, 1e2, 20)
-
-    def himalaya():
-        from himalaya.ridge import RidgeCV
-
-        return (
-            RidgeCV(grid * 8000, fit_intercept=True, cv=5, solver_params={"local_alpha": False})
-            .fit(X, y)
-            .coef_
-        )
-
-    # The peers scale their penalties a little differently, so their errors are not zero.
-    for name, folds, peers in [
-        ("5 folds", 5, {"himalaya": himalaya}),
-        ("leave-one-out", "loo", {"RidgeCV": lambda: RidgeCV(grid * 10_000).fit(X, y).coef_.T}),
-    ]:
-        if bench.wants(name := f"10,000 × 300, 500 targets, 20 penalties, {name}"):
-            right = alr.fit(X, y, l2=alr.fit_cv(X, y, l2=grid, folds=folds).best).coef
-            bench.compare(
-                name,
-                lambda folds=folds: alr.fit_cv(X, y, l2=grid, folds=folds).model.coef,
-                peers,
-                right=right,
-                tol=1e-10,
-            )
+    bench.compare(
+        name,
+        lambda: alr.fit_cv(X, y, l2=grid, folds="loo").model.coef,
+        {"RidgeCV": lambda: RidgeCV(grid * 10_000).fit(X, y).coef_.T},
+        right=alr.fit(X, y, l2=alr.fit_cv(X, y, l2=grid, folds="loo").best).coef,
+        tol=1e-10,
+    )
 
 
 def with_polars(X, y, fit, **columns):
@@ -91,7 +77,7 @@ def groups(bench):
     peers = {"lstsq loop": loop} | with_polars(X, y, polars, label=labels)
     bench.compare(
         "1,000,000 × 5 in 10,000 groups",
-        lambda: alr.fit_groups(X, y, labels)[1].coef,
+        bench.everywhere(lambda X, y: alr.fit_groups(X, y, labels)[1].coef, X, y),
         peers,
         right=loop(),
         tol=1e-9,
@@ -153,7 +139,7 @@ def stocks(bench):
 def wide(bench):
     from sklearn.linear_model import Ridge
 
-    if bench.wants(name := "2,000 × 20,000 (320 MB), ridge"):
+    if bench.wants(name := "2,000 × 20,000"):
         X, y, _ = planted(4000, 20_000)
         X, y = X[:2000].copy(), y[:2000]
         peers = {"Ridge": lambda: Ridge(2000.0).fit(X, y).coef_}
@@ -165,26 +151,18 @@ def wide(bench):
             tol=1e-10,
             floor=lambda: X @ X.T,
         )
-        right = alr.fit(X, y, l2=alr.fit_cv(X, y, l2=[1, 1e3]).best).coef
-        bench.compare(
-            f"{name}, 5 folds",
-            lambda: alr.fit_cv(X, y, l2=[1, 1e3]).model.coef,
-            {},
-            right=right,
-            tol=1e-10,
-        )
-    if bench.wants(name := "1,000 × 100, 50,000 targets (400 MB), 5 folds"):
-        X, y, coef = planted(1000, 100, k=50_000)
-        bench.compare(
-            name, lambda: alr.fit_cv(X, y, l2=[0, 1e-3, 1, 10]).model.coef, {}, right=coef, tol=1e-2
-        )
 
 
 def run(bench):
-    if bench.cpu:
-        cross_validation(bench)
-        groups(bench)
-        for n, p, window in ((100_000, 5, 250), (100_000, 5, 25_000), (30_000, 19, 250)):
-            rolling(bench, n, p, window)
-        stocks(bench)
-        wide(bench)
+    if not bench.cpu:
+        return
+    bench.feature = "Ridge cross-validation"
+    leave_one_out(bench)
+    bench.feature = "Batches and groups"
+    groups(bench)
+    bench.feature = "Rolling windows"
+    for n, p, window in ((100_000, 5, 250), (100_000, 5, 25_000), (30_000, 19, 250)):
+        rolling(bench, n, p, window)
+    stocks(bench)
+    bench.feature = "Ridge"
+    wide(bench)

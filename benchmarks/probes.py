@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import Ridge
 
 import anylinreg as alr
 
@@ -38,20 +38,19 @@ def himalaya(backend, X, y):
 
 def searches(bench):
     """The peers scale their penalties a little differently, so their errors are not zero."""
-    for n, p, k, folds in [(3000, 768, 2000, 5), (1000, 4000, 2000, 5), (350, 4500, 1, "loo")]:
-        for spectrum, decay in SPECTRA.items():
-            dtype = "float64" if folds == "loo" else "float32"
-            if not bench.wants(
-                name := f"{n:,} × {p:,}, {k:,} targets, folds={folds}, {dtype}, {spectrum}"
-            ):
-                continue
-            X, y = activations(n, p, k, decay, dtype)
-            search = partial(alr.fit_cv, X, y, l2=GRID, folds=folds, per_target=True)
-            peers = {f"himalaya on {xp}": partial(himalaya, xp, X, y) for xp in ("numpy", "torch")}
-            if folds == "loo":
-                peers = {"RidgeCV": lambda X=X, y=y: RidgeCV(GRID * len(X)).fit(X, y).coef_.T}
-            right = alr.fit(X.astype(float), y, l2=search().best).coef
-            bench.compare(name, lambda s=search: s().model.coef, peers, right=right, tol=1e-4)
+    shapes = [
+        (3000, 768, 1000, "decaying"),
+        (6000, 200, 300, "Gaussian"),
+        (1000, 4000, 1000, "decaying"),
+    ]
+    for n, p, k, spectrum in shapes:
+        if not bench.wants(name := f"{n:,} × {p:,} float32, {k:,} targets, 5 folds, {spectrum}"):
+            continue
+        X, y = activations(n, p, k, SPECTRA[spectrum])
+        search = partial(alr.fit_cv, X, y, l2=GRID, per_target=True)
+        peers = {f"himalaya on {xp}": partial(himalaya, xp, X, y) for xp in ("numpy", "torch")}
+        right = alr.fit(X.astype(float), y, l2=search().best).coef
+        bench.compare(name, lambda s=search: s().model.coef, peers, right=right, tol=1e-4)
 
 
 def layers(bench):
@@ -63,9 +62,6 @@ def layers(bench):
             zip(*(activations(3072, 768, 10, decay, seed=i) for i in range(7)), strict=True),
         )
         peers = {
-            "our loop": lambda X=X, y=y: [
-                alr.fit(*layer, l2=0.01).coef for layer in zip(X, y, strict=True)
-            ],
             "Ridge in a loop": lambda X=X, y=y: [
                 Ridge(30.72).fit(*layer).coef_.T for layer in zip(X, y, strict=True)
             ],
@@ -91,6 +87,9 @@ def non_negative(bench):
 
 
 def run(bench):
+    bench.feature = "Ridge cross-validation"
     searches(bench)
+    bench.feature = "Batches and groups"
     layers(bench)
+    bench.feature = "Lasso and bounds"
     non_negative(bench)

@@ -60,15 +60,14 @@ def error_of_ridge(X, y, coef):
 def designs(bench):
     cases = {
         "TF-IDF, 50,000 × 100,000": partial(text, 50_000, 100_000, 1),
-        "the same, 20 targets": partial(text, 50_000, 100_000, 20),
+        "TF-IDF, 20,000 × 40,000, 20 targets": partial(text, 20_000, 40_000, 20),
         "one-hot, 500,000 × 60,000, and three raw columns": partial(one_hot, 500_000),
-        "one-hot, 10,000,000 rows": partial(one_hot, 10_000_000),
     }
     for name, make in cases.items():
         if not bench.wants(name):
             continue
         X, y = make()
-        tolerances = {"Ridge": 1e-4, "Ridge, tol=1e-10": 1e-10} if len(y) < 10**6 else {}
+        tolerances = {"Ridge": 1e-4, "Ridge, tol=1e-10": 1e-10}
         peers = {
             peer: lambda tol=tol, X=X, y=y: Ridge(tol=tol).fit(X, y).coef_.T
             for peer, tol in tolerances.items()
@@ -76,9 +75,9 @@ def designs(bench):
         ours = lambda X=X, y=y: alr.fit(X, y, l2=1 / len(y)).coef  # noqa: E731
         bench.compare(name, ours, peers, right=partial(error_of_ridge, X, y), tol=1e-8)
 
-    for alpha in (1e-4, 1e-5):
-        if bench.wants(name := f"lasso of that TF-IDF, alpha={alpha}"):
-            X, y = text(50_000, 100_000, 1)
+    for alpha in (1e-4, 2e-5):
+        if bench.wants(name := f"TF-IDF, 20,000 × 40,000, lasso, alpha={alpha}"):
+            X, y = text(20_000, 40_000, 1)
             lassos = {
                 "Lasso": Lasso(alpha),
                 "Lasso, tol=1e-10": Lasso(alpha, tol=1e-10, max_iter=10**5),
@@ -117,13 +116,12 @@ def panels(bench):
     cases = {
         "worker": (100_000, (1, 0), three[:1]),
         "worker, year": (100_000, (1, 0), three[:2]),
-        "and firm, drawn anew each year": (100_000, (1, 0), three),
-        "5% move each year, to any firm": (100_000, (0.05, 0), three),
-        "5% move, to one of the nearest six firms": (100_000, (0.05, 3), three),
-        "5% move to any firm, 10,000,000 rows": (1_000_000, (0.05, 0), three),
+        "worker, year, and a new firm each year": (100_000, (1, 0), three),
+        "worker, year, firm; 5% move to any firm": (100_000, (0.05, 0), three),
+        "worker, year, firm; 5% move to a near one": (100_000, (0.05, 3), three),
     }
     for name, (workers, moves, names) in cases.items():
-        if not bench.wants(name := f"effects: {name}"):
+        if not bench.wants(name := f"1,000,000 rows: {name}"):
             continue
         data, formula = panel(workers, moves), f"y ~ {' + '.join(features)} | {' + '.join(names)}"
 
@@ -138,9 +136,11 @@ def panels(bench):
         right = theirs(pyfixest.LsmrDemeaner(fixef_atol=1e-12, fixef_btol=1e-12))
         if not moves[1]:  # its default takes minutes on the chain of firms
             peers["pyfixest"] = partial(theirs, pyfixest.MapDemeaner())
-        bench.compare(name, ours, peers if workers < 10**6 else {}, right=right, tol=1e-9)
+        bench.compare(name, ours, peers, right=right, tol=1e-9)
 
 
 def run(bench):
+    bench.feature = "Sparse matrices"
     designs(bench)
+    bench.feature = "Fixed effects"
     panels(bench)

@@ -10,7 +10,7 @@ import numpy as np
 
 import anylinreg as alr
 
-from .harness import ms, planted
+from .harness import ms
 
 
 def ridge_by_hand(xp, X, y, l2=0.1):
@@ -82,8 +82,8 @@ def run(bench):
         calls = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         print(f"| {name} | {' | '.join(f'{ms(s)} | {count}' for s, count in calls)} |", flush=True)
     print()
+    bench.feature = "Differentiating a fit"
     training_steps(bench)
-    tall(bench)
 
 
 def training_steps(bench):
@@ -104,7 +104,7 @@ def training_steps(bench):
             right = peers["by hand"]().numpy(force=True)
             name = f"training step, {' × '.join(map(str, shape))}"
             bench.compare(
-                f"{name}, torch", functools.partial(step, ridge), peers, right=right, tol=1e-4
+                name, {"torch": functools.partial(step, ridge)}, peers, right=right, tol=1e-4
             )
         with bench.on("jax", "float32") as move:
             X, y = map(move, data)
@@ -114,29 +114,7 @@ def training_steps(bench):
             )
             peers = {"by hand": lambda f=theirs, X=X, y=y: f(X, y)}
             bench.compare(
-                f"{name}, jax", lambda f=ours, X=X, y=y: f(X, y), peers, right=right, tol=1e-4
-            )
-
-
-def tall(bench):
-    import jax
-    from sklearn.linear_model import Ridge
-
-    gram = jax.jit(lambda X: X.T @ X)
-    for condition, offset in [(1, 0), (1, 3), (10, 0), (300, 3)]:
-        name = f"700,000 × 90, jax float32, condition {condition}, offset {offset}"
-        if not bench.wants(name):
-            continue
-        *data, coef = planted(700_000, 90, "float32", condition=condition, offset=offset)
-        with bench.on("jax", "float32") as move:
-            X, y = map(move, data)
-            bench.compare(
-                name,
-                lambda X=X, y=y: alr.fit(X, y).coef,
-                {"Ridge": lambda data=data: Ridge(1e-9).fit(*data).coef_},
-                right=coef,
-                tol=1e-4,
-                floor=lambda X=X: gram(X),
+                name, {"jax": functools.partial(ours, X, y)}, peers, right=right, tol=1e-4
             )
 
 
