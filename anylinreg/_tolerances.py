@@ -151,8 +151,9 @@ below the second, it is factored. Well-connected panels take about ten."""
 
 # The lasso
 
-FIRST_RECRUITS = 12.0
-"""How many columns may join an empty active set. Later it at most doubles in a round."""
+SPARE_COLUMNS = 48, 0.6
+"""A working set has room for so many columns to join, and for this share of its active ones. Less
+makes a second set likely, and more makes each step dearer."""
 WEAK_GRAM = 1e-2
 """If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
 FIRM_RIDGE = 1e-4
@@ -160,6 +161,15 @@ FIRM_RIDGE = 1e-4
 PATH_LANES, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
+SHARED_LANES = 8
+"""So many values of l1 share a factorisation. With more, their active sets differ too much."""
+SPRINT_CURVATURE = 0.02
+"""The least eigenvalue of the correlation matrix on which gradient steps are tried first."""
+SPRINT_PACE = 100.0, 0.62
+"""They give up unless the gradient stays below the first of these times its start, shrinking by
+the second in each step. That allows about 70 steps, which cost as much as the Newton steps."""
+SPRINT_VALUES = 12_000
+"""How many coefficients take those steps together: they then stay in a CPU's cache."""
 
 # Descent
 

@@ -1,7 +1,7 @@
 """Small functions of arrays that every library can take from the standard."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -97,15 +97,6 @@ def pick_rows(array: Array, rows: Array) -> Array:
         rows = rows + xp.reshape(n * backend.arange(math.prod(batch)), (*batch, 1, 1))
     picked = backend.take_rows(xp.reshape(array, (-1, m)), xp.reshape(rows, (-1,)))
     return xp.reshape(picked, (*rows.shape, m))
-
-
-def picker(index: Array, width: int) -> Callable[[Array], Array]:
-    """A quicker `take_along_axis` on the last axis, for several arrays of this `width`."""
-    backend, lead = backend_of(index), index.shape[:-1]
-    xp = backend.xp
-    starts = xp.reshape(width * backend.arange(math.prod(lead)), (*lead, 1))
-    flat = xp.reshape(starts + index, (-1,))
-    return lambda values: xp.reshape(xp.take(xp.reshape(values, (-1,)), flat), index.shape)
 
 
 def transposed(matrix: Array) -> Array:

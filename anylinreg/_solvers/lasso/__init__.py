@@ -1,1 +1,1 @@
-"""The lasso and the elastic net: the active set, its linear solves, and paths."""
+"""The lasso and the elastic net: working sets, the active set, its linear solves, and paths."""
