@@ -66,6 +66,16 @@ def test_an_elastic_net_path_on_wide_data(form):
     same(*(m.ElasticNetCV(**options).fit(x, y, W[:40]) for m in (ours, theirs)), PATH, rtol=1e-4)
 
 
+def test_an_elastic_net_path_on_correlated_columns_down_to_no_penalty():
+    x, y = problem(200, 30)
+    x = x + 3 * x[:, 3:4]
+    alphas = np.r_[np.geomspace(10, 1e-3, 20), 0]
+    mine = ours.ElasticNetCV(alphas=alphas, cv=[(np.arange(150), np.arange(150, 200))]).fit(x, y)
+    fits = (ours.ElasticNet(alpha).fit(x[:150], y[:150]) for alpha in alphas)
+    right = [np.mean((each.predict(x[150:]) - y[150:]) ** 2) for each in fits]
+    np.testing.assert_allclose(mine.mse_path_, right, rtol=1e-7)
+
+
 def test_a_constant_target_has_the_least_alpha():
     same(
         *(m.LassoCV(alphas=3).fit(X, np.full(60, 5.0)) for m in (ours, theirs)),

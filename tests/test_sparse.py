@@ -290,9 +290,9 @@ def test_iteration_comes_before_a_costly_factor(options, falls_short, caplog):
 @pytest.mark.parametrize("l2", [1e-6, 1e-10, 1e-20])
 def test_iteration_does_not_overlook_a_faint_ridge(l2):
     X, y = many_columns()
-    X = sparse.hstack([X[:, :400], 3 * X[:, :400]])
+    X = sparse.hstack([X[:, :400], 2 * X[:, :400]])
     coef = alr.fit(X, y, l2=l2).coef
-    np.testing.assert_allclose(coef[400:], 3 * coef[:400], atol=1e-10)
+    np.testing.assert_allclose(coef[400:], 2 * coef[:400], atol=1e-10)
 
 
 def test_a_short_path_by_iteration_is_as_accurate(caplog):

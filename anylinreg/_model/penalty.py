@@ -33,8 +33,8 @@ class Penalty:
     """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
     l1_metric: Array = None
     """Those of l1."""
-    l2_per_l1: float = field(default=0.0, metadata=STATIC)
-    """On a path of l1 with no `l2` of its own, the l2 that each unit of l1 brings with it."""
+    tied: bool = field(default=False, metadata=STATIC)
+    """Whether `l1` counts in units of `l2`, so that a path of l2 moves both."""
 
     @property
     def kinked(self) -> bool:
@@ -42,10 +42,10 @@ class Penalty:
         return self.l1 is not None or self.bounds is not None
 
     def untied(self) -> "Penalty":
-        """With the l2 that its l1 brings."""
-        if not self.l2_per_l1 or self.l1 is None:
+        """With `l1` in its own units."""
+        if not self.tied:
             return self
-        return updated(self, l2=self.l2_per_l1 * self.l1, l2_per_l1=0.0)
+        return updated(self, l1=None if self.l2 is None else self.l1 * self.l2, tied=False)
 
     def resolved(self, spread: Array, constant: Array) -> "Penalty":
         """With the metrics that these columns give it, unless it has them."""
@@ -85,13 +85,13 @@ class Penalty:
         backend, shrink = backend_of(x_shrink), x_shrink.mT
         whole = self.resolved(x_shrink[..., :1, :], x_shrink[..., :1, :] == 0)
         metric, l1_metric = (each.mT * shrink for each in (whole.metric, whole.l1_metric))
-        l1 = None if self.l1 is None else self.l1 * l1_metric / y_unit
+        l1 = self.untied().l1
+        l1 = None if l1 is None else l1 * l1_metric / y_unit
         metric = metric if self.weights is None else backend.xp.where(l1_metric == 0, 0.0, metric)
         bounds = tree_map(
             lambda b: backend.xp.where(shrink == 0, 0.0, b / y_unit / shrink), self.bounds
         )
-        l2 = self.untied().l2
-        return Penalty(l1, None if l2 is None else l2 * metric * metric, bounds=bounds)
+        return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric, bounds=bounds)
 
     def reach(self, name: str) -> Array:
         """(..., 1, p): what gives a column a metric of 1 for "l1" or "l2"; 0 if it is free."""

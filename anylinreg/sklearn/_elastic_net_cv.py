@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backends import Array, ArrayLike
+from .._backends import Array, ArrayLike, Backend
 from .._fitting.cross_validation.by_fold import Folds, read_folds
 from .._fitting.cross_validation.splits import Splits, read_splits
 from .._fitting.duality import duality_gap
@@ -51,7 +51,8 @@ class _PathSearch(Search):
         ratios = self._ratios()
         folds = read_folds(request, splits, rows, objective)
         grids = np.array([self._grid(folds.heaviest, ratio) for ratio in ratios])
-        errors = np.array(list(map(partial(_path_errors, folds, objective), grids, ratios)))
+        score = partial(_path_errors, rows.backend, folds, objective)
+        errors = np.array(list(map(score, grids, ratios)))
         ratio, place = np.unravel_index(np.nanmean(errors, axis=-1).argmin(), grids.shape)
         self.alpha_, self._best_ratio = grids[ratio, place], ratios[ratio]
         self.alphas_ = grids if len(ratios) > 1 and self._count() else grids[0]
@@ -90,13 +91,16 @@ class _PathSearch(Search):
 
 
 def _path_errors(
-    folds: Folds, objective: Objective, alphas: np.ndarray, ratio: float
+    backend: Backend, folds: Folds, objective: Objective, alphas: np.ndarray, ratio: float
 ) -> np.ndarray:
     """(n_alphas, n_folds)."""
     l1, l2 = penalties(1, ratio)
-    if not l1:
-        return folds.errors(objective, "l2", alphas)[..., 0].T
-    return folds.errors(objective.with_penalty(l2_per_l1=l2 / l1), "l1", l1 * alphas)[..., 0].T
+    if l1 and l2:
+        objective = objective.with_penalty(
+            l1=backend.from_host([[l1 / l2]], backend.wide), tied=True
+        )
+    name, unit = ("l2", l2) if l2 else ("l1", l1)
+    return folds.errors(objective, name, unit * alphas)[..., 0].T
 
 
 class LassoCV(_PathSearch):

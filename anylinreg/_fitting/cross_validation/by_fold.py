@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, kernel, surely
+from ..._backends import Array, kernel
 from ..._compress.compressed import Compressed
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
@@ -16,7 +16,7 @@ from ..._solvers.iterative.solve import solve_iteratively
 from ..._solvers.small import small_problem
 from ..._solvers.solution import Solution
 from ..request import Request
-from .folds import held_out_errors, train_and_test, union
+from .folds import errors_by_split, union
 from .iterative import squares_of_split
 from .scores import checked_sparse_rows, held_out_weight
 from .splits import Splits, compress_parts, unstacked
@@ -61,12 +61,10 @@ def _cross(compressed: Compressed, objective: Objective) -> Array:
 def _by_factors(
     parts: list[Compressed], splits: Splits, objective: Objective, name: str, grid: np.ndarray
 ) -> np.ndarray:
-    errors = np.full((splits.size, len(grid), parts[0].targets.shape[-1]), np.nan)
-    for split, (train, held) in enumerate(train_and_test(parts, splits)):
-        if surely(held.weight > 0):
-            found = held_out_errors(train, held, objective, name, grid)
-            errors[split] = held.backend.to_host(found)
-    return errors
+    to_host, each = parts[0].backend.to_host, errors_by_split(parts, splits, objective, name, grid)
+    return np.stack(
+        [np.where(to_host(weight) > 0, to_host(found), np.nan) for found, weight in each]
+    )
 
 
 def _by_iteration(

@@ -7,6 +7,7 @@ lasso, each training set is merged from the factors of its parts.
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ from ..._solvers.exact.inverse import invert
 from ..._solvers.exact.normal import factor_normal_equations
 from ..._solvers.exact.ridge import Found, by_band
 from ..._solvers.solution import Solution
-from ..._tolerances import SCORING_ERROR
+from ..._tolerances import ABREAST_FOLD_VALUES, SCORING_ERROR
 from ..report import warn_if_unconverged
 from .held_out import errors_on
-from .splits import Splits
+from .splits import Splits, stacked
 
 
 def quick_errors(
@@ -79,14 +80,30 @@ def careful_errors(
 ) -> Array:
     """The summed squared errors, (..., g, k)."""
     errors = 0.0
-    for train, held in train_and_test(parts, splits):
-        if surely(held.weight > 0):
-            errors = errors + held_out_errors(train, held, objective, name, grid) * held.weight
+    for found, weight in errors_by_split(parts, splits, objective, name, grid):
+        errors = errors + (found * weight if surely(weight > 0) else 0.0)
         bar.update(1)
     return errors
 
 
-def train_and_test(
+def errors_by_split(
+    parts: Sequence[Compressed], splits: Splits, objective: Objective, name: str, grid: np.ndarray
+) -> Iterator[Pair]:
+    """For each in order, the mean squared error on its test set, (..., g, k), and their weight."""
+    sets, (*batch, _, p) = _train_and_test(parts, splits), parts[0].factor.shape
+    # On a small lasso Python takes most of the time, so several splits share each step.
+    kinked = name == "l1" or objective.penalty.kinked
+    count = max(1, ABREAST_FOLD_VALUES // (p * (p + parts[0].targets.shape[-1])))
+    while some := list(islice(sets, count if kinked and not batch else 1)):
+        if len(some) == 1:
+            yield held_out_errors(*some[0], objective, name, grid), some[0][1].weight
+            continue
+        train, held = (stacked(*each) for each in zip(*some, strict=True))
+        errors = held_out_errors(train, held, objective, name, grid)
+        yield from ((errors[i, ...], held.weight[i, ...]) for i in range(len(some)))
+
+
+def _train_and_test(
     parts: Sequence[Compressed], splits: Splits
 ) -> Iterator[tuple[Compressed, Compressed]]:
     """The two sets of each split, in order."""

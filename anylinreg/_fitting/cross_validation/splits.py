@@ -134,7 +134,7 @@ def compress_parts(rows: Rows, parts: list[np.ndarray]) -> Compressed:
     copies = len(parts) * sizes.max() / rows.sizes[0]
     if 8 * rows.values * copies > backend.batch_bytes:
         with rows.sharing():
-            return _stacked(*(compress_strictly(rows_of(rows, part)) for part in parts))
+            return stacked(*(compress_strictly(rows_of(rows, part)) for part in parts))
     index = np.array([np.resize(part, sizes.max()) for part in parts])
     even = sizes.min() == sizes.max()
     return compress_strictly(
@@ -149,7 +149,7 @@ def unstacked(stack: Compressed) -> list[Compressed]:
 
 
 @kernel
-def _stacked(*parts: Compressed) -> Compressed:
+def stacked(*parts: Compressed) -> Compressed:
     """The factors of wide parts get rows of zeros, to be of one shape."""
     size = max(part.factor.shape[-2] for part in parts)
     padded = (
