@@ -151,17 +151,19 @@ below the second, it is factored. Well-connected panels take about ten."""
 
 # The lasso
 
-SPARE_COLUMNS = 48, 0.6
+SPARE_COLUMNS = 64, 0.4
 """A working set has room for so many columns to join, and for this share of its active ones. Less
 makes a second set likely, and more makes each step dearer."""
 WEAK_GRAM = 1e-2
 """If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+RIDGE_ROWS = 512
+"""Up to so many active columns, that SVD can afford a row of the ridge for each."""
 FIRM_RIDGE = 1e-4
 """On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
 PATH_LANES, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
-SHARED_LANES = 8
+SHARED_LANES = 10
 """So many values of l1 share a factorisation. With more, their active sets differ too much."""
 SPRINT_CURVATURE = 0.02
 """The least eigenvalue of the correlation matrix on which gradient steps are tried first."""

@@ -10,11 +10,13 @@ A coefficient is held at a bound as it is at zero, and joins when its gradient p
 
 from functools import partial
 
-from ..._backends import Array, Record, backend_of, kernel, read, updated
-from ..._matrix.elementary import count_true, pick_rows
+import numpy as np
+
+from ..._backends import Array, Record, backend_of, kernel, read, tree_map, updated
+from ..._matrix.elementary import count_true, joined, pick_rows
 from ..._tolerances import FIRM_RIDGE, WEAK_GRAM
 from .lanes import Lanes, along, each_times
-from .newton import by_svd, by_woodbury, newton_step
+from .newton import by_svd, by_woodbury, newton_step, on_active
 from .optimality import State, Survey, is_optimal, survey
 from .tableau import Tableau, gram_lift, sweep
 
@@ -29,7 +31,7 @@ class _Round(Record):
     pull: Array
     """On the active set, and 0 outside it."""
     changes: Array
-    """The most columns by which a moving lane differs from the tableau's base; -1 if none moves."""
+    """By how many columns each lane differs from the tableau's base; -1 if it does not move."""
 
 
 def descend(lanes: Lanes, state: State, base_size: int, careful: bool) -> State:
@@ -38,13 +40,32 @@ def descend(lanes: Lanes, state: State, base_size: int, careful: bool) -> State:
     by_rows = lanes.l2 is not None and p > (2 * m + 1) * state.coef.shape[-2] ** 0.5
     tableau = None if careful or by_rows else sweep(lanes, state.signs, size=base_size)
 
-    def advance(last: _Round) -> _Round:
-        known = None if tableau is None or backend.padded(1) >= p else read(last.changes)
-        size = p if known is None else min(p, backend.padded(max(1, int(known))))
-        return _round(lanes, tableau, last, size=size, careful=careful)
+    first, advance = (
+        _begin(lanes, tableau, state, careful=careful),
+        partial(_advance, lanes, tableau, careful),
+    )
+    return backend.loop(_moves, advance, first, lanes.most_rounds).state
 
-    first, limit = _begin(lanes, tableau, state, careful=careful), lanes.most_rounds
-    return backend.loop(lambda last: last.changes >= 0, advance, first, limit).state
+
+@kernel
+def _moves(last: _Round) -> Array:
+    return last.changes >= 0
+
+
+def _advance(lanes: Lanes, tableau: Tableau | None, careful: bool, last: _Round) -> _Round:
+    """A round that is no larger than the moving lanes need, as far as that can be seen."""
+    backend, p = lanes.backend, lanes.columns.shape[-2]
+    changes = read(last.changes)
+    if changes is None:
+        return _round(lanes, tableau, last, size=p, careful=careful)
+    size = min(p, backend.padded(max(1, int(changes.max()))))
+    # The lanes of heavier penalties are nearer to the start, and finish first.
+    finished = int(np.argmax(changes.reshape(-1, changes.shape[-2]).max(axis=0) >= 0))
+    if backend.compiles or not finished:
+        return _round(lanes, tableau, last, size=size, careful=careful)
+    l1, rest = tree_map(lambda v: v[..., finished:, :], (lanes.l1, last))
+    rest = _round(updated(lanes, l1=l1), tableau, rest, size=size, careful=careful)
+    return joined([tree_map(lambda v: v[..., :finished, :], last), rest], -2)
 
 
 @kernel
@@ -59,10 +80,10 @@ def _round(
     """Take a step, judge where it leads, and recruit."""
     xp, state, moving = lanes.backend.xp, last.state, last.state.moving(careful)
     if careful:
-        lift, solve = 0.0, partial(by_svd, lanes, state.rounding)
+        lift, solve = 0.0, partial(on_active, partial(by_svd, state.rounding), lanes, size)
     elif tableau is None:
         lift = 16 * gram_lift(lanes.columns)
-        solve = partial(by_woodbury, lanes, lift)
+        solve = partial(on_active, partial(by_woodbury, lift), lanes, size)
     else:
         lift, solve = tableau.lift, partial(tableau.solve, size)
     step, amplification = newton_step(solve, (state.signs != 0) & moving, last.pull)
@@ -77,7 +98,7 @@ def _round(
         state.patience - lanes.backend.cast(moving, step.dtype),
     )
     state = updated(state, running=running, weak=state.weak | weak, patience=patience)
-    return _recruit(lanes, tableau, state, seen, share >= _FAIR, careful)
+    return _recruit(lanes, tableau, state, seen, whole if careful else share >= _FAIR, careful)
 
 
 def _follow(lanes: Lanes, state: State, pull: Array, step: Array) -> tuple[State, Array]:
@@ -133,7 +154,7 @@ def _recruit(
     active = signs != 0
     changes = count_true(active if tableau is None else tableau.changes(active), axis=-1)
     pull = xp.where(active & moving, seen.pull, 0.0)
-    return _Round(updated(state, signs=signs), pull, xp.max(xp.where(moving, changes, -1)))
+    return _Round(updated(state, signs=signs), pull, xp.where(moving, changes, -1))
 
 
 def _room(lanes: Lanes, signs: Array) -> Array:
@@ -144,7 +165,7 @@ def _room(lanes: Lanes, signs: Array) -> Array:
     if lanes.l2 is not None:
         firm = xp.max(lanes.l2, axis=-1, keepdims=True) > FIRM_RIDGE
         gap = xp.where(firm, xp.inf, xp.abs(m - count))
-    return 1 + gap / 3
+    return 1 + gap / 2.5
 
 
 def _ration(excess: Array, room: Array, joining: Array) -> Array:

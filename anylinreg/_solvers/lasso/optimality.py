@@ -70,6 +70,7 @@ def is_optimal(lanes: Lanes, state: State, seen: Survey, trusted: Array) -> Arra
     close = trusted & (left * state.amplification <= lanes.tolerance * reach)
     nearest = xp.max(seen.excess, axis=-1, keepdims=True)
     close = close & (nearest < -left * xp.sqrt(state.amplification))
-    at_rounding = left <= 4 * norms(lanes.backend.cast(active, left.dtype)) * state.rounding
-    exact = norms(state.residual) <= epsilon(left.dtype) * (1 + reach)
-    return close | at_rounding | exact | ~xp.isfinite(left + state.rounding)
+    rounding, noise = state.rounding, epsilon(left.dtype) * (1 + reach)
+    rounding = xp.where(norms(state.residual) <= noise, noise, rounding)  # y is fitted exactly
+    at_rounding = left <= 4 * norms(lanes.backend.cast(active, left.dtype)) * rounding
+    return close | at_rounding | ~xp.isfinite(left + rounding)
