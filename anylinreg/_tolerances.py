@@ -24,7 +24,7 @@ DESCENT_ERROR = ByDtype(1e-10, 1e-6)
 """The default `tol` of a descent, for which each digit costs as much as the last."""
 SCORING_ERROR = ByDtype(1e-9, 5e-5)
 """Of a fit that is only scored, as in cross-validation."""
-ABREAST_FOLD_VALUES = 50_000
+ABREAST_FOLD_VALUES = 500_000
 """The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
 SAFE_LEVERAGE = 0.99
 """Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
