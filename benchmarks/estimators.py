@@ -49,7 +49,7 @@ DATA = {
 
 
 def estimators(X, y):
-    """Names, options, and whether scikit-learn finishes within about a minute."""
+    """Names, options, and whether the case takes only seconds."""
     n, p = X.shape
     alpha = 0.02 * abs(X.T @ (y - y.mean())).max() / n
     yield "LinearRegression", {}, p < n
@@ -57,12 +57,12 @@ def estimators(X, y):
     yield "Ridge", {}, True
     yield "Ridge", {"positive": True}, True
     yield "RidgeCV", {}, p <= 2000
-    yield "RidgeCV", {"scoring": "r2"}, p <= 2000
+    yield "RidgeCV", {"scoring": "r2"}, p <= 500
     yield "RidgeCV", {"cv": 5}, True
     yield "Lasso", {"alpha": alpha}, True
     yield "ElasticNet", {"alpha": alpha}, True
-    yield "LassoCV", {}, p <= 2000
-    yield "ElasticNetCV", {}, p <= 2000
+    yield "LassoCV", {}, p <= 500
+    yield "ElasticNetCV", {}, p <= 200
     yield "QuantileRegressor", {"alpha": alpha / 10}, n <= 5000 and p <= 130
 
 
@@ -104,6 +104,7 @@ def compare(bench, case, name, options, X, y):
 def run(bench):
     if not bench.cpu:
         return
+    bench.feature = "scikit-learn's estimators"
     for label, make in DATA.items():
         X, y = make()
         for name, options, feasible in estimators(X, y):
