@@ -151,11 +151,15 @@ below the second, it is factored. Well-connected panels take about ten."""
 
 # The lasso
 
+FIRST_RECRUITS = 12.0
+"""How many columns may join an empty active set. Later it at most doubles in a round."""
 SPARE_COLUMNS = 64, 0.4
 """A working set has room for so many columns to join, and for this share of its active ones. Less
 makes a second set likely, and more makes each step dearer."""
 WEAK_GRAM = 1e-2
 """If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+MASKED_COLUMNS = 48
+"""Among so few columns, masking those that a solve is not on is quicker than gathering the rest."""
 RIDGE_ROWS = 512
 """Up to so many active columns, that SVD can afford a row of the ridge for each."""
 FIRM_RIDGE = 1e-4

@@ -13,17 +13,13 @@ from functools import partial
 import numpy as np
 
 from ..._backends import Array, Record, backend_of, kernel, read, tree_map, updated
-from ..._matrix.elementary import count_true, joined, pick_rows
-from ..._tolerances import FIRM_RIDGE, WEAK_GRAM
-from .lanes import Lanes, along, each_times
-from .newton import by_svd, by_woodbury, newton_step, on_active
+from ..._matrix.elementary import count_true, joined
+from ..._tolerances import FIRM_RIDGE, FIRST_RECRUITS, WEAK_GRAM
+from .lanes import Lanes
+from .newton import Solver, by_gram, by_svd, by_woodbury, newton_step, on_active
 from .optimality import State, Survey, is_optimal, survey
 from .tableau import Tableau, gram_lift, sweep
-
-_FAIR = 0.4
-"""A share of a Newton step after which columns may join."""
-_TRIALS = [[0.0], [_FAIR], [1.0]]
-"""The shares of a step to try. None stops short of the first wall."""
+from .walls import FAIR, follow
 
 
 class _Round(Record):
@@ -36,29 +32,32 @@ class _Round(Record):
 
 def descend(lanes: Lanes, state: State, base_size: int, careful: bool) -> State:
     """Rounds, until no lane moves. The last lanes start with at most `base_size` columns."""
-    backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
-    by_rows = lanes.l2 is not None and p > (2 * m + 1) * state.coef.shape[-2] ** 0.5
-    tableau = None if careful or by_rows else sweep(lanes, state.signs, size=base_size)
-
-    first, advance = (
-        _begin(lanes, tableau, state, careful=careful),
-        partial(_advance, lanes, tableau, careful),
-    )
-    return backend.loop(_moves, advance, first, lanes.most_rounds).state
+    tableau, last = _begin(lanes, state, base_size=base_size, careful=careful)
+    while (changes := read(last.changes)) is not None:
+        if changes.max(initial=-1) < 0:
+            return last.state
+        last = _least_round(lanes, tableau, last, changes, careful)
+    # Under a trace, each round is as large as any could be.
+    advance = partial(_round, lanes, tableau, size=lanes.columns.shape[-2], careful=careful)
+    return lanes.backend.loop(lambda r: r.changes >= 0, advance, last, lanes.most_rounds).state
 
 
 @kernel
-def _moves(last: _Round) -> Array:
-    return last.changes >= 0
+def _begin(
+    lanes: Lanes, state: State, *, base_size: int, careful: bool
+) -> tuple[Tableau | None, _Round]:
+    p, m = lanes.columns.shape[-2:]
+    wide = p > (2 * m + 1) * state.coef.shape[-2] ** 0.5  # so their Gram matrix would not pay
+    tableau = None if careful or wide else sweep(lanes, state.signs, base_size)
+    return tableau, _recruit(lanes, tableau, state, survey(lanes, state), state.running, careful)
 
 
-def _advance(lanes: Lanes, tableau: Tableau | None, careful: bool, last: _Round) -> _Round:
-    """A round that is no larger than the moving lanes need, as far as that can be seen."""
-    backend, p = lanes.backend, lanes.columns.shape[-2]
-    changes = read(last.changes)
-    if changes is None:
-        return _round(lanes, tableau, last, size=p, careful=careful)
-    size = min(p, backend.padded(max(1, int(changes.max()))))
+def _least_round(
+    lanes: Lanes, tableau: Tableau | None, last: _Round, changes: np.ndarray, careful: bool
+) -> _Round:
+    """A round that is no larger than the moving lanes need."""
+    backend = lanes.backend
+    size = min(lanes.columns.shape[-2], backend.padded(max(1, int(changes.max()))))
     # The lanes of heavier penalties are nearer to the start, and finish first.
     finished = int(np.argmax(changes.reshape(-1, changes.shape[-2]).max(axis=0) >= 0))
     if backend.compiles or not finished:
@@ -69,74 +68,42 @@ def _advance(lanes: Lanes, tableau: Tableau | None, careful: bool, last: _Round)
 
 
 @kernel
-def _begin(lanes: Lanes, tableau: Tableau | None, state: State, *, careful: bool) -> _Round:
-    return _recruit(lanes, tableau, state, survey(lanes, state), state.running, careful)
-
-
-@kernel
 def _round(
     lanes: Lanes, tableau: Tableau | None, last: _Round, *, size: int, careful: bool
 ) -> _Round:
     """Take a step, judge where it leads, and recruit."""
-    xp, state, moving = lanes.backend.xp, last.state, last.state.moving(careful)
-    if careful:
-        lift, solve = 0.0, partial(on_active, partial(by_svd, state.rounding), lanes, size)
-    elif tableau is None:
-        lift = 16 * gram_lift(lanes.columns)
-        solve = partial(on_active, partial(by_woodbury, lift), lanes, size)
-    else:
-        lift, solve = tableau.lift, partial(tableau.solve, size)
+    backend, state, moving = lanes.backend, last.state, last.changes >= 0
+    xp, (solve, lift) = backend.xp, _solver(lanes, tableau, state, size, careful)
     step, amplification = newton_step(solve, (state.signs != 0) & moving, last.pull)
-    state, share = _follow(lanes, state, last.pull, xp.where(moving, step, 0.0))
-    state = updated(state, amplification=xp.where(moving, amplification, state.amplification))
-
+    state, share = follow(lanes, state, last.pull, xp.where(moving, step, 0.0))
+    state = updated(
+        state,
+        amplification=xp.where(moving, amplification, state.amplification),
+        patience=state.patience - backend.cast(moving, step.dtype),
+    )
     seen, whole = survey(lanes, state), moving & (share > 1)
-    weak = whole & (amplification * lift > WEAK_GRAM)
+    state = backend.unless_none(whole, partial(_judge, lanes, seen, whole, lift), state)
+    return _recruit(lanes, tableau, state, seen, whole if careful else share >= FAIR, careful)
+
+
+def _solver(
+    lanes: Lanes, tableau: Tableau | None, state: State, size: int, careful: bool
+) -> tuple[Solver, Array | float]:
+    """With the lift that it adds to the Hessian."""
+    if tableau is not None:
+        return partial(tableau.solve, size), tableau.lift
+    if careful:
+        return partial(on_active, partial(by_svd, state.rounding), lanes, size), 0.0
+    direct = lanes.l2 is None or size <= 2 * lanes.columns.shape[-1] + 1
+    lift = gram_lift(lanes.columns.dtype, size) * (1 if direct else 16)
+    return partial(on_active, partial(by_gram if direct else by_woodbury, lift), lanes, size), lift
+
+
+def _judge(lanes: Lanes, seen: Survey, whole: Array, lift: Array | float, state: State) -> State:
+    """The lanes that took a whole step may be done, or may need more care."""
+    weak = whole & (state.amplification * lift > WEAK_GRAM)
     done = whole & is_optimal(lanes, state, seen, ~weak)
-    running, patience = (
-        state.running & ~done,
-        state.patience - lanes.backend.cast(moving, step.dtype),
-    )
-    state = updated(state, running=running, weak=state.weak | weak, patience=patience)
-    return _recruit(lanes, tableau, state, seen, whole if careful else share >= _FAIR, careful)
-
-
-def _follow(lanes: Lanes, state: State, pull: Array, step: Array) -> tuple[State, Array]:
-    """Move along a step, and say by what share of it; that is infinite if no wall is in the way.
-
-    Going as far as the first wall is sure to help. Going further, with each coefficient held once
-    it reaches its own, often helps more.
-    """
-    backend, (walls, crossing) = lanes.backend, _walls(lanes, state, step)
-    xp, dot, gaps = backend.xp, backend.xp.linalg.vecdot, walls - state.coef
-    wall_at = xp.where(crossing, gaps / step, xp.inf)
-    first = xp.min(wall_at, axis=-1, keepdims=True)
-    shares = xp.maximum(
-        xp.where(first < 1, first, 1.0)[..., None], backend.from_host(_TRIALS, step.dtype)
-    )
-    moves = xp.where(
-        wall_at[..., None, :] <= shares, gaps[..., None, :], shares * step[..., None, :]
-    )
-    fits = each_times(moves, lanes.columns)
-    gains = dot(moves, pull[..., None, :]) - dot(fits, fits) / 2
-    if lanes.l2 is not None:
-        gains = gains - dot(moves, lanes.l2[..., None, :] * moves) / 2
-    best = xp.argmax(gains, axis=-1, keepdims=True)
-    share, fit = along(shares[..., 0], best), pick_rows(fits, best[..., None])[..., 0, 0, :]
-    held = wall_at <= share
-    coef, signs = xp.where(held, walls, state.coef + share * step), xp.where(held, 0.0, state.signs)
-    moved = updated(state, coef=coef, residual=state.residual - fit, signs=signs)
-    return moved, xp.where(first < xp.inf, share, xp.inf)
-
-
-def _walls(lanes: Lanes, state: State, step: Array) -> tuple[Array, Array]:
-    """The zero or bound ahead of each coefficient, and whether the step would cross it."""
-    xp, outwards = lanes.backend.xp, state.signs * lanes.l1
-    if lanes.bounds is None:
-        return 0.0, (state.coef + step) * outwards < 0
-    walls = xp.where(step > 0, lanes.bounds[1], lanes.bounds[0])
-    walls = xp.where((step * outwards < 0) & (walls * state.signs < 0), 0.0, walls)
-    return walls, xp.abs(step) > xp.abs(walls - state.coef)
+    return updated(state, running=state.running & ~done, weak=state.weak | weak)
 
 
 def _recruit(
@@ -146,7 +113,7 @@ def _recruit(
     backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
     xp, moving = backend.xp, state.moving(careful)
     joining = seen.joining & (ready & moving)
-    if p > m:
+    if p > min(m, FIRST_RECRUITS):
         room = _room(lanes, state.signs)
         crowded = backend.cast(count_true(joining, axis=-1), room.dtype) > room
         joining = backend.unless_none(crowded, partial(_ration, seen.excess, room), joining)
@@ -158,14 +125,17 @@ def _recruit(
 
 
 def _room(lanes: Lanes, signs: Array) -> Array:
-    """A set nears the number of rows slowly: there it turns singular."""
-    xp, m = lanes.backend.xp, lanes.columns.shape[-1]
+    """A set at most doubles, and nears the number of rows slowly: there it turns singular."""
+    xp, (p, m) = lanes.backend.xp, lanes.columns.shape[-2:]
     count = xp.sum(xp.abs(signs), axis=-1, keepdims=True)
+    room = xp.where(count > FIRST_RECRUITS, count, FIRST_RECRUITS)
+    if m >= p:
+        return room
     gap = xp.where(count < m, m - count, 0.0)
     if lanes.l2 is not None:
         firm = xp.max(lanes.l2, axis=-1, keepdims=True) > FIRM_RIDGE
         gap = xp.where(firm, xp.inf, xp.abs(m - count))
-    return 1 + gap / 2.5
+    return xp.minimum(room, 1 + gap / 2.5)
 
 
 def _ration(excess: Array, room: Array, joining: Array) -> Array:

@@ -38,6 +38,13 @@ def on_active(
     return spread(found.mT, active[..., None, :], 0.0)
 
 
+def by_gram(lift: float, columns: Array, l2: Array | None, active: Array, sides: Array) -> Array:
+    backend = backend_of(columns)
+    added = lift if l2 is None else backend.xp.maximum(l2, lift)
+    identity = backend.eye(columns.shape[-2], columns.dtype)
+    return backend.linear_solve(columns @ columns.mT + identity * added, sides)
+
+
 def by_woodbury(lift: float, columns: Array, l2: Array, active: Array, sides: Array) -> Array:
     """On the side of the rows, for an elastic net that has far more columns."""
     backend = backend_of(columns)

@@ -9,8 +9,9 @@ and `H x = g` reads `T (g_B, x_N) = (-x_B, g_N)`. The system of any other set th
 only as large as its difference from the base. Neighbours on a path differ in few columns.
 """
 
-from ..._backends import Array, Record, backend_of, epsilon, kernel
+from ..._backends import Array, DType, Record, backend_of, epsilon
 from ..._matrix.elementary import pick_rows
+from ..._tolerances import MASKED_COLUMNS
 from .lanes import Lanes, along, each_times, flagged_first, spread
 
 
@@ -39,17 +40,16 @@ class Tableau(Record):
         return xp.where(active[..., None, :], found, 0.0)
 
 
-def gram_lift(columns: Array) -> float:
-    """About the rounding of their Gram matrix."""
-    return epsilon(columns.dtype) * (8 + 2 * columns.shape[-2])
+def gram_lift(dtype: DType, size: int) -> float:
+    """About the rounding of the Gram matrix of so many columns."""
+    return epsilon(dtype) * (8 + 2 * size)
 
 
-@kernel
-def sweep(lanes: Lanes, signs: Array, *, size: int) -> Tableau:
+def sweep(lanes: Lanes, signs: Array, size: int) -> Tableau:
     """The base is the active set of the last lane, which has at most `size` columns."""
-    backend, columns, lift = lanes.backend, lanes.columns, gram_lift(lanes.columns)
+    backend, columns = lanes.backend, lanes.columns
     xp, p = backend.xp, columns.shape[-2]
-    gram = columns @ columns.mT
+    gram, lift = columns @ columns.mT, gram_lift(columns.dtype, p)
     added = lift if lanes.l2 is None else xp.maximum(lanes.l2, lift)
     hessian = backend.with_diagonal(gram, backend.diagonal(gram) + added)
     if not size:
@@ -76,7 +76,7 @@ def _solve_on(matrix: Array, chosen: Array, sides: Array, size: int) -> Array:
     """For each lane, solve the system of its chosen rows and columns, which are at most `size`."""
     backend, flags = backend_of(sides), chosen[..., None, :]
     xp = backend.xp
-    if size == chosen.shape[-1]:
+    if chosen.shape[-1] <= max(size, MASKED_COLUMNS):
         block = _masked(matrix[..., None, :, :], chosen)
         return backend.linear_solve(block, xp.where(flags, sides, 0.0).mT).mT
     index = flagged_first(chosen)[..., :size]

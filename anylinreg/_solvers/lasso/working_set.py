@@ -8,7 +8,7 @@ from functools import partial
 
 from ..._backends import Array, Record, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, pick_rows, within
-from ..._tolerances import SPARE_COLUMNS
+from ..._tolerances import MASKED_COLUMNS, SPARE_COLUMNS
 from .active_set import descend
 from .lanes import Lanes, along, signs_of, times
 from .optimality import State, Survey, is_optimal, survey
@@ -31,12 +31,13 @@ def minimise(lanes: Lanes, start: Array) -> tuple[Array, Array]:
     patience = screen.state.patience
     for careful in (False, True):
         screen = updated(screen, state=updated(screen.state, patience=patience))
-        moving, advance = partial(_moving, careful), partial(_advance, lanes, careful)
+        moving, advance = partial(_moving, careful=careful), partial(_advance, lanes, careful)
         screen = lanes.backend.loop(moving, advance, screen, lanes.most_rounds)
     return screen.state.coef, ~screen.state.running
 
 
-def _moving(careful: bool, screen: _Screen) -> Array:
+@kernel
+def _moving(screen: _Screen, *, careful: bool) -> Array:
     return screen.state.moving(careful)
 
 
@@ -50,13 +51,17 @@ def _advance(lanes: Lanes, careful: bool, screen: _Screen) -> _Screen:
 
 def _sizes(lanes: Lanes, screen: _Screen) -> tuple[int, int]:
     """Of the base of the tableau, and of the working set."""
-    padded, counts = lanes.backend.padded, read(screen.counts)
+    backend, (p, m), counts = lanes.backend, lanes.columns.shape[-2:], read(screen.counts)
     if counts is None:
         return 0, lanes.capacity
+    if lanes.l1.shape[-2] == 1 and 8 * p * m <= backend.block_bytes:
+        return 0, p  # one lane shares nothing, and a product with all columns is cheap
     (base, active, joining), (least, share) = map(int, counts), SPARE_COLUMNS
-    size = padded(active + least + min(int(share * active), 3 * joining))
-    size = min(size, lanes.columns.shape[-2])
-    return base and min(padded(base), size), size
+    size = backend.padded(max(active, 1) + least + min(int(share * active), 3 * joining))
+    size = min(size, p)
+    return min(backend.padded(base), size) if size > max(
+        MASKED_COLUMNS, backend.padded(1)
+    ) else 0, size
 
 
 @kernel
