@@ -145,6 +145,12 @@ def test_alpha_per_target_with_cv_is_a_search_for_each(scoring):
         np.testing.assert_allclose(getattr(mine, name), [getattr(peer, name) for peer in peers])
 
 
+@pytest.mark.parametrize("alphas", [ALPHAS[1:], np.geomspace(0.01, 1000, 9)])
+def test_folds_of_a_sparse_ridge(alphas):
+    mine = ours.RidgeCV(alphas, cv=3).fit(sparse.coo_array(X), Y)
+    same(mine, theirs.RidgeCV(alphas, cv=3).fit(X, Y), ["alpha_", "best_score_", "coef_"])
+
+
 def test_a_scorer_sees_the_estimator_and_may_take_no_weights():
     def scorer(ridge, x, y):
         return ridge.score(x, y) - abs(ridge.coef_).sum() / ridge.alpha

@@ -17,6 +17,7 @@ from .._matrix.rows import Rows
 from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
+from .._tolerances import PATH_FACTORS
 from ._base import read_alpha, require_choice, total_weight
 from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
 from ._search import Search, is_routing, on_host
@@ -165,24 +166,31 @@ class RidgeCV(Search):
         train: np.ndarray,
         test: np.ndarray,
     ) -> list[Any]:
-        """The score of each alpha, from one path."""
+        """The score of each alpha."""
         n = X.shape[0]
         train, test = (np.arange(n)[rows] for rows in (train, test))
-        X_train, y_train, w_train = (_take(values, train) for values in (X, y, weights))
-        grid = alphas / total_weight(X_train, w_train)
-        path = fit_path(
-            X_train, y_train, weights=w_train, fit_intercept=self.fit_intercept, l2=grid
-        )
-
+        models = self._fit_each(_take(X, train), _take(y, train), _take(weights, train), alphas)
         X, y, metadata = _take(X, test), on_host(_take(y, test)), for_rows(metadata, test, n)
         scorer, by_target = self._scorer(), self._by_target(y)
         if self.scoring is not None and not by_target:  # a scorer may look at the estimator or X
             ridges = (RidgeForHost(a, fit_intercept=self.fit_intercept) for a in alphas.tolist())
-            return [scorer(r._present(path[i]), X, y, **metadata) for i, r in enumerate(ridges)]
-        predictions = on_host(path.predict(X))
+            fitted = map(RidgeForHost._present, ridges, models)
+            return [scorer(ridge, X, y, **metadata) for ridge in fitted]
+        predictions = (on_host(model.predict(X)) for model in models)
         if self.scoring is None and by_target:
             return [r2_score(y, each, multioutput="raw_values", **metadata) for each in predictions]
         return [score_predictions(scorer, y, each, by_target, metadata) for each in predictions]
+
+    def _fit_each(
+        self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray
+    ) -> list[LinearModel]:
+        grid = alphas / total_weight(X, weights)
+        options: dict[str, Any] = {"weights": weights, "fit_intercept": self.fit_intercept}
+        # A path factors X without a penalty, which is slow for the dependent columns of dummies.
+        if hasattr(X, "tocsr") and len(grid) <= PATH_FACTORS:
+            return [fit(X, y, l2=l2, **options) for l2 in grid]
+        path = fit_path(X, y, l2=grid, **options)
+        return [path[i] for i in range(len(grid))]
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:
