@@ -176,6 +176,8 @@ BLOWN = 1e8
 """A loss this many times the one at the start will not come back."""
 RESTART_RISE = 1e-5
 """In mini-batches, momentum restarts if the objective rises by this share. Less may be rounding."""
+FLAT_LOSS = 0.125
+"""If a loss has less than this share of its bound on the curvature, the stop allows for that."""
 LASSO_CURVATURE = 1e-4
 """The share of the largest curvature that the columns kept by l1 are hoped to have. It is checked
 before a stop."""

@@ -178,3 +178,19 @@ def test_loss_tol_is_in_the_units_of_the_loss_and_stops_each_target():
 def test_loss_tol_does_not_hide_running_out_of_epochs():
     with pytest.warns(alr.ConvergenceWarning, match="3 epochs"):
         alr.fit(*problem(), solver=GradientDescent(loss_tol=1e-9, max_epochs=3))
+
+
+@pytest.mark.xp("numpy", "torch-cpu-float32", "jax-cpux32")
+@pytest.mark.parametrize("scale", [1e2, 1e4, 1e5, 1e6, 1e12])
+def test_a_loss_that_is_flat_far_out_does_not_pass_for_converged(xp, scale, recwarn):
+    """With y in large units, each step of Huber(1) is below the rounding of y."""
+    X, y, _ = alr.data.simulate(200, coef=[3, -2], intercept=7)
+    X, y, loss = xp.stored(X), xp.stored(y * scale), alr.Huber(1.0)
+    model = alr.fit(
+        xp(X), xp(y), loss=loss, solver=alr.GradientDescent(max_epochs=6000 if scale < 1e6 else 500)
+    )
+    assert model.converged or scale > 1e2
+    if model.converged:
+        xp.close(model.coef, alr.fit(X, y, loss=loss).coef, max(xp.tol, 1e-8))
+    else:
+        assert recwarn.pop(alr.ConvergenceWarning)

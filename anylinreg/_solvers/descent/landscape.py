@@ -65,5 +65,17 @@ class Landscape(Record):
             value = value + self.penalty.value(self.settled(point))
         return value if self.offset is None else value + self.offset
 
+    def bend(self, residual: Array, loss: AnyLoss) -> Array:
+        """How curved the loss is between 0 and the residuals, as a share of its bound.
+
+        A mean of roots is swayed neither by a few outliers nor by the few rows on the line.
+        """
+        backend, bound = backend_of(residual), (loss.curvature or 2.0) * abs(residual)
+        xp, slope = backend.xp, abs(loss.derivative(residual))
+        roots = xp.sqrt(xp.where(slope < bound, slope / backend.safe_divisor(bound), 1.0))
+        if self.weights is not None:
+            roots = roots * self.weights
+        return (xp.sum(roots, axis=-2, keepdims=True) / self.count) ** 2
+
     def settled(self, point: Array) -> Array:
         return point if self.settle is None else self.settle[0] @ (self.settle[1] @ point)

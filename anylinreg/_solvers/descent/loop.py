@@ -50,7 +50,8 @@ def epoch(plan: Plan, last: State) -> State:
     moved, memory = plan.rule.update(point, direction, last.memory, here)
 
     # Stop. A problem that has stopped stays put, while the rest of its batch goes on.
-    verdict = plan.stop.check(last.verdict, point, direction, value, last.value)
+    bend = None if loss._quadratic else partial(landscape.bend, residual, loss)
+    verdict = plan.stop.check(last.verdict, point, direction, (value, last.value), bend)
     next_point = landscape.backend.xp.where(verdict.running, moved, point)
     return State(point, value, gradient, loss, next_point, memory, verdict)
 

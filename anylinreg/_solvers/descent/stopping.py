@@ -1,11 +1,16 @@
 """When a descent stops: at the minimum, on a flat loss, when it blows up, or out of epochs."""
 
+from collections.abc import Callable
 from dataclasses import field
 from functools import partial
 
 from ..._backends import STATIC, Array, Record, backend_of, epsilon, updated
+from ..._tolerances import FLAT_LOSS
 from .curvature import flattest_in_play
 from .landscape import Landscape
+
+Bend = Callable[[], Array] | None
+"""Gives the curvature of the loss at the residuals, as a share of its bound. None if that is 1."""
 
 
 class Gauge(Record):
@@ -57,13 +62,14 @@ class Stop(Record):
         return Verdict(zero == 0, zero != 0, zero != 0, zero, zero + 1, before)
 
     def check(
-        self, last: Verdict, point: Array, gradient: Array, value: Array, last_value: Array
+        self, last: Verdict, point: Array, gradient: Array, values: tuple[Array, Array], bend: Bend
     ) -> Verdict:
-        backend = self.backend
+        """`values` are the objective at this point and at the one before."""
+        (value, last_value), backend = values, self.backend
         epoch = last.epoch + backend.cast(backend.xp.any(last.running), last.epoch.dtype)
         verdict = updated(last, epoch=epoch, running=last.running & (value <= self.ceiling))
         if self.gauge is not None:
-            verdict = self._near_the_minimum(self.gauge, verdict, point, gradient)
+            verdict = self._near_the_minimum(self.gauge, verdict, point, gradient, bend)
         running, flat = verdict.running, verdict.flat
         if self.loss_tol is not None:
             flat = flat | (running & (abs(value - last_value) < self.loss_tol) & (epoch > 0))
@@ -71,7 +77,7 @@ class Stop(Record):
         return updated(verdict, running=running & (epoch < self.max_epochs), flat=flat)
 
     def _near_the_minimum(
-        self, gauge: Gauge, verdict: Verdict, point: Array, gradient: Array
+        self, gauge: Gauge, verdict: Verdict, point: Array, gradient: Array, bend: Bend
     ) -> Verdict:
         """Converged means close to the minimum, or as close as rounding lets the steps get."""
         backend, eps = self.backend, epsilon(point.dtype)
@@ -81,12 +87,19 @@ class Stop(Record):
         coef = (point / gauge.scale)[..., : -1 if gauge.intercept else None, :]
         slope, allowed = _norm(standard * gauge.scale), gauge.tol * gauge.curvature * _norm(coef)
         rounding = eps * _norm(point) + self.floor * xp.max(gauge.rate, axis=-2, keepdims=True)
-        still = _norm(gradient * gauge.rate) <= 8 * rounding
-        verdict = updated(verdict, stalled=verdict.stalled + backend.cast(still, point.dtype))
+        step = _norm(gradient * gauge.rate)
+        still = backend.cast(step <= 8 * rounding, point.dtype)
+        verdict = updated(verdict, stalled=verdict.stalled + still)
 
-        converged = verdict.converged | (
-            verdict.running & _is_close(gauge, verdict, slope, allowed)
-        )
+        def at_true_curvature(close: Array) -> Array:
+            """Both tests took the loss to be as curved as its bound. Far out, it may be flat."""
+            share = bend()  # type: ignore[misc]
+            near = (slope * verdict.flatness <= allowed * share) | (step <= 8 * rounding * share)
+            return close & (near | (share >= FLAT_LOSS))
+
+        close = verdict.running & _is_close(gauge, verdict, slope, allowed)
+        close = close if bend is None else backend.when(close, at_true_curvature, close)
+        converged = verdict.converged | close
         verdict = updated(verdict, converged=converged, running=verdict.running & ~converged)
         if gauge.standard is None:
             return verdict
