@@ -306,3 +306,16 @@ def test_a_target_that_is_all_nan_is_named():
                 fit(*data, *more, missing="drop")
     with pytest.raises(ValueError, match="y in column 1 is NaN in every row"):
         alr.fit(frame["area"].to_numpy(), frame[["price", "rent"]].to_numpy(), missing="drop")
+
+
+def test_a_dot_leaves_out_the_columns_that_options_name():
+    x = np.sin(np.arange(40.0))
+    data = pd.DataFrame({"x": x, "day": np.arange(40), "shop": np.arange(40) % 2, "y": 3 * x})
+    by_shop = data.drop(columns="day")
+    models = [
+        alr.fit_rolling("y ~ .", data, 10, times="day", groups="shop"),
+        alr.fit_groups("y ~ .", data, ["shop"])[1],
+        alr.fit("y ~ .", by_shop, absorb="shop"),
+        alr.fit_path("y ~ .", by_shop, l2=[0, 1], absorb="shop"),
+    ]
+    assert [model.feature_names for model in models] == [("x",), ("x", "day"), ("x",), ("x",)]

@@ -12,7 +12,7 @@ from .._inputs.formulas.factors import read_variables
 from .._inputs.formulas.parsing import Factor, parse
 from .._inputs.frames import column_names_of, column_of
 from .._inputs.options import require_flag
-from .._inputs.problem import Problem
+from .._inputs.problem import Problem, names_in
 from .._matrix.batches import with_batch
 from .._model.anchor import Anchor
 from .._model.effects import Absorbed, Category
@@ -22,20 +22,20 @@ from .within import Within, demeaned
 
 
 def fit_absorbed(
-    read: Callable[[Any], Request],
+    read: Callable[..., Request],
     solve: Callable[[Request], LinearModel],
     X: Any,
     y: Any,
     absorb: Any,
     fit_intercept: Any,
 ) -> LinearModel:
-    """`read(X)` checks the rest of the call, with an intercept, and `solve` fits it."""
+    """`read` checks the rest of the call, with an intercept, and `solve` fits it."""
     if isinstance(X, str):
         given = [Given(name, column_of(y, name), True) for name in after_bar(X, y)]
         given += [] if absorb is None else split_absorbed(y, absorb, drop=False)[1]
     else:
         X, given = split_absorbed(X, absorb)
-    request = read(X)  # the effects hold the constant either way
+    request = read(X, reserved=names_in(y, absorb))  # the effects hold the constant either way
     rows, backend = request.require_single("absorb"), request.backend
     request.require_values("absorb")
     if not request.objective.loss._quadratic:

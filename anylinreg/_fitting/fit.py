@@ -116,9 +116,9 @@ def fit(
     iterative = solver is not None or type(loss) not in (Huber, Quantile)
     if absorb is not None or (isinstance(X, str) and after_bar(X, y)):
 
-        def read(X: Any) -> Request:
+        def read(X: Any, **more: Any) -> Request:
             return read_request(
-                X, y, weights, True, *options, loss=loss, iterative=True, absorbs=True
+                X, y, weights, True, *options, loss=loss, iterative=True, absorbs=True, **more
             )
 
         return fit_absorbed(

@@ -13,7 +13,7 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
 from .._inputs.labels import Padded, by_column, factorize, padded_groups
 from .._inputs.options import Missing
-from .._inputs.problem import named_columns
+from .._inputs.problem import named_columns, names_in
 from .._matrix.elementary import gather
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
@@ -78,10 +78,9 @@ def fit_groups(
     >>> print(labels, model.coef)
     ['a' 'b'] [ 2. -1.]
     """
+    options, reserved = (scale_penalty, missing, penalty_weights, bounds), names_in(y, groups)
     X, (groups,) = named_columns(X, y, groups=groups)
-    request = read_request(
-        X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
-    )
+    request = read_request(X, y, weights, fit_intercept, 0, 0, *options, reserved=reserved)
     rows = request.require_single("fit_groups")
     backend, (_, p, k) = rows.backend, rows.sizes
     labels = factorize(groups, "groups", rows, pandas_index(X, y))

@@ -79,10 +79,9 @@ def fit_path(
 
     absorbs = absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
 
-    def read(X: Any, intercept: bool = True) -> Request:
-        return read_request(
-            X, y, weights, intercept, *options, share=not absorbs, iterative=True, absorbs=absorbs
-        )
+    def read(X: Any, intercept: Any = True, **more: Any) -> Request:
+        more |= {"share": not absorbs, "iterative": True, "absorbs": absorbs}
+        return read_request(X, y, weights, intercept, *options, **more)
 
     solve = partial(_fit_path, name=name, grid=grid, progress=progress)
     return (

@@ -1,5 +1,6 @@
 """What a caller asked for, checked: the way into every kind of fit, and the way back out."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -171,6 +172,7 @@ def read_request(
     share: bool = False,
     iterative: bool = False,
     absorbs: bool = False,
+    reserved: Sequence[str] = (),
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
     `iterative`, a sparse X needs no room for a factor."""
@@ -182,7 +184,9 @@ def read_request(
         layout, like, p = data.layout, data.targets, data.factor.shape[-1]
         missing = "drop" if missing == "drop" else data.missing
     else:
-        data, layout = read_problem(X, y, weights, missing, intercept=intercept, share=share)
+        data, layout = read_problem(
+            X, y, weights, missing, intercept=intercept, share=share, reserved=reserved
+        )
         like, p = data.y.values, data.X.shape[-1]
         if missing == "drop":
             require_no_empty_target(like, layout)

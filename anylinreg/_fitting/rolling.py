@@ -17,7 +17,7 @@ from .._inputs.frames import pandas_index
 from .._inputs.labels import Labels, by_column, factorize, name_of, read_column
 from .._inputs.layout import Layout
 from .._inputs.options import Missing
-from .._inputs.problem import named_columns
+from .._inputs.problem import named_columns, names_in
 from .._inputs.windows import Windows, read_times, read_windows
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
@@ -96,10 +96,12 @@ def fit_rolling(
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=5, times=[0, 1, 8, 9]).coef
     array([nan,  1., nan,  5.])
     """
-    X, (times, groups) = named_columns(X, y, times=times, groups=groups)
-    request = read_request(
-        X, y, weights, fit_intercept, 0, 0, scale_penalty, missing, penalty_weights, bounds
+    options, reserved = (
+        (scale_penalty, missing, penalty_weights, bounds),
+        names_in(y, times, groups),
     )
+    X, (times, groups) = named_columns(X, y, times=times, groups=groups)
+    request = read_request(X, y, weights, fit_intercept, 0, 0, *options, reserved=reserved)
     rows = request.require_single("fit_rolling")
     n, p, _ = rows.sizes
     request = request.for_each_of(n, l1, l2)
@@ -124,8 +126,9 @@ def fit_rolling(
     names, columns = zip(*named, *ends, strict=True)
     origin = Origin("window", names, columns)
     if not evidence and keeps_evidence(rows, n):
-        kept = copy.deepcopy(tree_map(rows.backend.detach, rows))  # the caller may change its own
-        refit = Refit(partial(_with_factors, kept, request.objective, windows, request.layout))
+        given = tree_map(rows.backend.detach, (rows, request.objective))
+        kept = copy.deepcopy(given)  # the caller may change its own
+        refit = Refit(partial(_with_factors, *kept, windows, request.layout))
         origin = Origin("window", names, columns, refit, np.arange(n))
     return updated(model, _origin=origin)
 

@@ -1,5 +1,6 @@
 """A caller's inputs, checked and in canonical shapes."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,18 +37,20 @@ def read_problem(
     allow_empty: bool = False,
     all_levels: bool = False,
     share: bool = False,
+    reserved: Sequence[Hashable] = (),
 ) -> Problem:
     """Check everything but the values of X and y, which show in the results of a pass.
 
     `fitted` is the layout of a model whose columns and levels these data must match.
     With `all_levels`, categories keep levels that do not occur, since later rows may have them.
     With `share`, X and the weights keep their leading axes of size 1: see `unshared`.
+    The dot of a formula does not stand for the `reserved` columns.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
     x_table = y_table = w_table = formula = None
     if not (is_array(X) and is_array(y) and weights is None):
-        reserved = [weights] if isinstance(weights, str) else []
+        reserved = [*reserved, weights] if isinstance(weights, str) else reserved
         X, (weights,) = named_columns(X, y, fitted, weights=weights)
         w_table, home = read_table(weights, "weights"), home_of(X, y, weights) or home
         if isinstance(X, str) or (fitted and fitted.formula and y is None):
@@ -137,21 +140,30 @@ def named_columns(
     frame, found = y if isinstance(X, str) else X, []
     taken: list[Any] = []
     for option, value in options.items():
-        names = (
-            [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []
-        )
-        columns = column_names_of(frame) if names and isinstance(names[0], str) else []
-        if isinstance(value, str) and value not in columns:
+        names = names_in(frame, value)
+        if isinstance(value, str) and not names:
+            columns = column_names_of(frame)
             has = f"its columns are {listed(columns, 30)}" if columns else "X is not a frame"
             raise ValueError(
                 f"{option}={value!r} is not a column: {has}. Pass a name, or a value for each row."
             )
-        if columns and len(names) <= len(columns) and all(name in columns for name in names):
+        if names:
             series = [column_of(frame, name) for name in names]
-            value, taken = series if series[1:] else series[0], taken + list(names)
+            value, taken = series if series[1:] else series[0], taken + names
         found.append(value)
     by_name = isinstance(X, str) or (fitted is not None and fitted.features is not None)
     return without_columns(X, list(dict.fromkeys(taken))) if taken and not by_name else X, found
+
+
+def names_in(frame: Any, *options: Any) -> list[str]:
+    """The columns that some options name. A list may also hold a label for each row."""
+    found: list[str] = []
+    for value in options:
+        names = value if isinstance(value, list | tuple) else [value]
+        columns = column_names_of(frame) if names and isinstance(names[0], str) else []
+        if len(names) <= len(columns) and all(name in columns for name in names):
+            found += names
+    return found
 
 
 def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empty: bool) -> bool:
