@@ -22,6 +22,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-case", action="store_true", help="run every test on JAX with x64 too (slow)"
+    )
+
+
 def pytest_configure(config):
     config.addinivalue_line(
         "markers", "xp(*words): run on the cases whose name has one of these words"
@@ -40,14 +46,25 @@ def pytest_generate_tests(metafunc):
         names = [
             name for name in CASES() if not marker or any(word in name for word in marker.args)
         ]
-        if metafunc.module.__name__ != "test_accuracy":
-            # Their route is torch's, at JAX's compile time.
-            names = [name for name in names if name not in ("jax-cpu-float32", "jax-cuda-float32")]
+        if not metafunc.config.getoption("--every-case"):
+            names = [name for name in names if _is_needed(name, metafunc.module.__name__, marker)]
         # One worker runs all the tests of a JAX case, so that no program is compiled twice.
         cases = [
             pytest.param(n, marks=[pytest.mark.xdist_group(n)] * n.startswith("jax")) for n in names
         ]
         metafunc.parametrize("xp", cases, indirect=True, scope="module")
+
+
+def _is_needed(case, module, marker):
+    """JAX with x64 takes torch's routes through the shims of JAX without, at JAX's compile time."""
+    if case == "jax-cpu-float64":
+        return bool(marker) or module in (
+            "test_accuracy",
+            "test_routes",
+            "test_jax",
+            "test_transforms",
+        )
+    return case not in ("jax-cpu-float32", "jax-cuda-float32") or module == "test_accuracy"
 
 
 @pytest.fixture(scope="module")

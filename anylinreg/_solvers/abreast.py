@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .._backends import Array, backend_of, epsilon, tiniest, tree_map, updated
-from .._compress.attempt import Goal
+from .._compress.attempt import Goal, allowed_doubt
 from .._compress.compressed import Compressed
 from .._compress.moments import summation_noise
 from .._compress.totals import best_intercept, totals_of, weight_sums
@@ -173,8 +173,7 @@ def solve_abreast(
     rough = ~(amplification <= enough)
 
     doubt = xp.sqrt(noise * (squares[p:, :] + _dots(x_variance, coef * coef)))
-    allowed = math.sqrt(goal.leftover) * leftover + NOISE_ROUNDINGS * epsilon(rows.dtype) * y_size
-    rough |= ~xp.all(doubt <= allowed, axis=0)
+    rough |= ~xp.all(doubt <= allowed_doubt(totals, leftover, y_size, goal.leftover), axis=0)
     if backend.any(faint):
         small = tiniest(wide) / epsilon(wide) ** 2
         rough |= xp.any(xp.maximum(squares, xp.abs(shifts) * small**0.6) < small, axis=0)

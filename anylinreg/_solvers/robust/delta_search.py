@@ -7,6 +7,7 @@ ever. Secants inside a bracket do neither.
 
 from ..._backends import Array, Record, backend_of
 from ..._compress.totals import Line
+from ..._matrix.elementary import within
 from .newton import advance
 
 _GROWTH = 3
@@ -51,7 +52,7 @@ def next_trial(
     secant = delta + error * xp.where(fall > 0, 1 / fall, xp.inf)
     stride = xp.maximum(_ratio(delta, last.delta) ** _GROWTH, _ratio(delta, wanted))
     stride = xp.clip(stride, None, _LONGEST)
-    trial = xp.minimum(xp.maximum(secant, delta / stride), delta * stride)
+    trial = within(secant, delta / stride, delta * stride)
     trial = xp.where(begun & (error != 0), xp.maximum(trial, floor), wanted)
     outside = (trial < low) | (trial > high)
     trial = xp.where(outside, xp.sqrt(low) * xp.sqrt(high), trial)
