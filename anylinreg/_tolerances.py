@@ -143,6 +143,9 @@ LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""
 
+DEPENDENT_FACTORS = 16
+"""Dependent columns, such as a full set of dummies, cost so many factors. They need two SVDs."""
+
 RIDGE_ROUNDINGS = 0.25
 """Where only a ridge determines a direction, conjugate gradients miss by less than so many
 roundings, over its share of a column's variance. They do not notice that."""

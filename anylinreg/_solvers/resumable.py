@@ -8,17 +8,23 @@ from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .._model.penalty import Objective
 from .._tolerances import FACTOR_ERROR
 from .choose import ITERATIVE, LASSO, NORMAL, choose, solve_squared
 from .exact.tall import Unfactored, solve_tall
+from .iterative.centred import is_too_wide
+from .iterative.first import try_least_norm
 from .solution import Solution
 
 
 def solve_resumably(rows: Rows, objective: Objective) -> Solution:
     """The `statistics` of the solution are a `Compressed`, or `Unfactored`; or None for a sparse X
     that is solved by iteration."""
-    route = choose(rows, objective)
+    route, penalty = choose(rows, objective), objective.penalty
+    plain = isinstance(rows.X, Sparse) and penalty.l2 is None and not penalty.kinked
+    if plain and not is_too_wide(rows, objective) and (found := try_least_norm(rows, objective)):
+        return found
     if route is LASSO:
         compressed = compress_strictly(rows)
         return updated(solve_squared(compressed, objective, rows), statistics=compressed)

@@ -72,9 +72,15 @@ def threads_for(rows: Rows) -> AbstractContextManager[None]:
 
 
 def iterate(
-    rows: Centred, objective: Objective, start: Array | None, tolerance: float, bar: Any
+    rows: Centred,
+    objective: Objective,
+    start: Array | None,
+    tolerance: float,
+    bar: Any,
+    standardize: bool = True,
 ) -> Solution:
-    """The `bar` is told of each product with X."""
+    """The `bar` is told of each product with X. Unless it may `standardize` the columns, this takes
+    more steps, and finds the coefficients of least norm in the caller's units."""
     backend, idle = backend_of(rows.cross), rows.spread == 0
     xp, unit = backend.xp, backend.power_of_two(rows.y_size)
     penalty = objective.penalty.untied().resolved(rows.spread, idle)
@@ -83,7 +89,7 @@ def iterate(
     diagonal = rows.spread.mT**2 + (
         0.0 if penalty.l2 is None else penalty.ridge(xp.ones_like(rows.spread.mT))
     )
-    shrink = xp.where(idle.mT, 0.0, diagonal**-0.5)
+    shrink = xp.where(idle.mT, 0.0, (diagonal if standardize else xp.max(diagonal)) ** -0.5)
     scaled = penalty.in_units(shrink.mT, unit)
     scaled = updated(scaled, l1=None if scaled.l1 is None else scaled.l1 / 2)
     problem = Quadratic(rows, shrink, shrink * rows.cross / unit, scaled, bar)
