@@ -208,14 +208,14 @@ def test_partial_fit_does_not_leave_the_result_to_rounding():
 
 
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
-@pytest.mark.parametrize(("unit", "iterates"), [(1, True), (1e9, False)])
+@pytest.mark.parametrize(("unit", "iterates"), [(1, True), (1e12, False), (1e-12, False)])
 def test_sparse_dummies_get_the_least_norm_with_or_without_a_factor(unit, iterates):
     from scipy import sparse
 
     rng = np.random.default_rng(0)
-    codes = [(size ** rng.random(3000) - 1).astype(int) for size in (150, 20, 3)]
+    codes = [(size * rng.random(3000) ** 1.3).astype(int) for size in (150, 20, 3)]
     blocks = [np.eye(code.max() + 1)[code] for code in codes]
-    X = np.hstack([*blocks, unit * rng.normal(size=(3000, 1)) + 5])
+    X = np.hstack([*blocks, unit * (rng.normal(size=(3000, 1)) + 5)])
     y = X[:, :-1] @ rng.normal(size=X.shape[1] - 1) + X[:, -1] / unit + rng.normal(size=3000)
     weights = rng.uniform(0.5, 2, 3000)
     line, right = (ours.LinearRegression().fit(v, y, weights) for v in (sparse.csr_array(X), X))

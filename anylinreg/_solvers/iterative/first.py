@@ -26,6 +26,7 @@ from ..._tolerances import (
     PRODUCT_COST,
     RIDGE_ROUNDINGS,
     STEP_COST,
+    UNSEEN_CURVATURE,
 )
 from ..solution import Solution
 from .centred import Centred, centred_rows, is_too_wide
@@ -77,8 +78,10 @@ def try_iteration(
 def try_least_norm(rows: Rows, objective: Objective) -> Solution | None:
     """Least squares of a sparse X, for a caller that needs neither a rank nor a factor; or None."""
 
-    def solve(centred: Centred, allowance: _Allowance) -> Solution:
-        tolerance = KRYLOV_ERROR[rows.single]
+    def solve(centred: Centred, allowance: _Allowance) -> Solution | None:
+        tolerance, spread = KRYLOV_ERROR[rows.single], rows.backend.to_host(centred.spread)
+        if ((spread > 0) & (spread < UNSEEN_CURVATURE * spread.max())).any():
+            return None  # the stop would not notice so narrow a column
         return iterate(centred, objective, None, tolerance, allowance, standardize=False)
 
     steps = min(DEPENDENT_FACTORS * _steps_for_a_factor(rows, 1), KRYLOV_STEPS / 10)
