@@ -23,7 +23,7 @@ from ._model.model import History, LinearModel
 from ._model.storage import load, save
 from ._solvers.descent.settings import GradientDescent
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Compressed",
