@@ -1,5 +1,8 @@
 """Lasso, Huber and quantile fits. The error is the objective's excess over the best one found."""
 
+import importlib.util
+import warnings
+
 import numpy as np
 import statsmodels.api as sm
 from sklearn import linear_model
@@ -23,9 +26,83 @@ def compare(bench, name, ours, peers, objective, tol=1e-10):
         bench.compare(name, ours, peers, right=lambda found: objective(found) / best - 1, tol=tol)
 
 
+def sparse_truth(n, p, used, correlation):
+    """Centred data in which `used` columns matter, and scikit-learn's default grid for them."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, p)) * (1 - correlation) ** 0.5
+    X += rng.normal(size=(n, 1)) * correlation**0.5
+    y = X[:, :used] @ rng.normal(size=used)
+    y += rng.normal(size=n) * y.std() / 3
+    X, y = X - X.mean(axis=0), y - y.mean()
+    return X, y, abs(X.T @ y).max() / n * np.geomspace(1, 1e-3, 100)
+
+
+def lasso_path(bench, name, X, y, alphas):
+    """The error is that of the worst penalty."""
+
+    def ours():
+        return alr.fit_path(X, y, l1=2 * alphas).coef
+
+    def objectives(coef):
+        return np.mean((y - coef @ X.T) ** 2, axis=1) + 2 * alphas * abs(coef).sum(axis=1)
+
+    by_column = np.asfortranarray(X)
+    peers = {"lasso_path": lambda: linear_model.lasso_path(by_column, y, alphas=alphas)[1].T}
+    if importlib.util.find_spec("adelie"):
+        import adelie
+
+        options = {"lmda_path": alphas, "early_exit": False, "progress_bar": False}
+        peers["adelie"] = lambda: adelie.grpnet(
+            by_column, adelie.glm.gaussian(y), **options
+        ).betas.toarray()
+    least = np.min([objectives(call()) for call in (ours, *peers.values())], axis=0)
+    bench.compare(name, ours, peers, right=lambda b: max(objectives(b) / least - 1), tol=1e-10)
+
+
+def lasso_cv(bench, name, X, y, alphas):
+    """The error is that of the least held-out error, against a fit of each training set."""
+
+    def ours():
+        return alr.fit_cv(X, y, l1=2 * alphas).errors.min()
+
+    def theirs():
+        return linear_model.LassoCV(alphas=alphas).fit(X, y).mse_path_.mean(axis=1).min()
+
+    best, errors = alr.fit_cv(X, y, l1=2 * alphas).best, []
+    for held in np.split(np.arange(len(y)), 5):
+        model = alr.fit(np.delete(X, held, axis=0), np.delete(y, held), l1=best)
+        errors.append(alr.mse(y[held], model.predict(X[held])))
+    bench.compare(name, ours, {"LassoCV": theirs}, right=np.mean(errors), tol=1e-10)
+
+
+def one_lasso(bench, name, X, y, alphas):
+    alpha = alphas[0] / 20
+    compare(
+        bench,
+        name,
+        lambda: line(alr.fit(X, y, l1=2 * alpha)),
+        {"Lasso": lambda: line(linear_model.Lasso(alpha).fit(X, y))},
+        lambda b: np.mean((y - b[0] - X @ b[1:]) ** 2) + 2 * alpha * abs(b[1:]).sum(),
+    )
+
+
+LASSO_CASES = [  # rows, columns, the columns that matter, and the correlation of any two
+    ("lasso path", lasso_path, [(8000, 330, 30, 0), (8000, 330, 330, 0.5), (400, 5000, 20, 0)]),
+    ("lasso path", lasso_path, [(200, 2000, 100, 0.3), (1000, 20_000, 50, 0)]),
+    ("lasso, 5 folds", lasso_cv, [(5000, 100, 10, 0), (5000, 100, 50, 0.5), (200, 2000, 10, 0)]),
+    ("one lasso", one_lasso, [(300, 10, 5, 0), (5000, 100, 10, 0.5), (5000, 1000, 100, 0)]),
+]
+
+
 def run(bench):
     if not bench.cpu:
         return
+    for title, case, shapes in LASSO_CASES:
+        for n, p, used, correlation in shapes:
+            if bench.wants(name := f"{title}, {n:,} × {p:,}, {used} used, r = {correlation}"):
+                with warnings.catch_warnings(action="ignore"):  # the peers run out of iterations
+                    case(bench, name, *sparse_truth(n, p, used, correlation))
+
     rng = np.random.default_rng(0)
     X, y, _ = planted(200_000, 50)
     design, y = sm.add_constant(X), y - X[:, 25:] @ alr.fit(X[:, 25:], y).coef

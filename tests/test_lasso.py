@@ -144,3 +144,75 @@ def test_a_strong_common_factor_hides_no_column(xp, hardness):
     for model in (alr.fit(xp(X), xp(y), l1=0.01), alr.fit_path(xp(X), xp(y), l1=[1, 0.01])[1]):
         assert xp.host(model.converged)
         xp.close(model.coef, [0.9901, -0.99825, 0.00814], 1e-4)
+
+
+def path_violation(X, y, coef, l1, l2=0.0, factors=1.0, bounds=(-np.inf, np.inf)):
+    """The steepest way down from any fit of a path, (g, p), relative to the slopes at zero."""
+    X, y, price = X - X.mean(0), y - y.mean(), np.reshape(l1, (-1, 1)) * factors
+    pull = 2 * (y - coef @ X.T) @ X / len(y) - 2 * np.reshape(l2, (-1, 1)) * factors * coef
+    up = np.where(coef < bounds[1], pull - np.where(coef >= 0, price, -price), 0)
+    down = np.where(coef > bounds[0], -pull - np.where(coef <= 0, price, -price), 0)
+    return max(up.max(), down.max()) / abs(X.T @ y / len(y)).max()
+
+
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (-0.2, 0.5)], ids=["free", "bounded"])
+@pytest.mark.parametrize("l2", [0, 0.1])
+@pytest.mark.parametrize(
+    ("n", "p", "correlation"),
+    [(900, 130, 0), (900, 130, 0.9), (60, 400, 0.3)],
+    ids=["gradient steps", "tableau", "screened"],
+)
+@pytest.mark.xp("numpy", "cuda")
+def test_every_fit_of_a_long_path_is_optimal(xp, n, p, correlation, l2, bounds):
+    X, y, _ = alr.data.simulate(n, p, intercept=np.zeros(2), correlation=correlation)
+    X, y, grid = xp.stored(X + 3), xp.stored(y), np.geomspace(1e-3, 10, 47)
+    path = alr.fit_path(xp(X), xp(y), l1=grid, l2=l2, bounds=bounds).to(np)
+    coef, bounds = path.coef.astype(float), xp.stored(np.array(bounds))
+    assert path.converged.all()
+    for j in range(2):
+        violation = path_violation(X, y[:, j], coef[..., j], grid, l2, bounds=bounds)
+        assert violation < (1e-5 if xp.single else 1e-11)
+
+
+def test_a_screened_path(xp):
+    X, y = map(xp.stored, alr.data.simulate(30, 300)[:2])
+    grid = np.geomspace(0.5, 10, 12)
+    coef = xp.host(alr.fit_path(xp(X), xp(y), l1=grid).coef).astype(float)
+    assert path_violation(X, y, coef, grid) < (1e-4 if xp.single else 1e-11)
+
+
+def test_the_active_set_goes_on_where_gradient_steps_give_up(caplog):
+    X, y, _ = alr.data.simulate(330, 200)
+    grid = np.geomspace(1e-4, 1e3, 120)
+    with caplog.at_level("DEBUG", "anylinreg"):
+        coef = alr.fit_path(X, y, l1=grid).coef
+    assert "gradient steps gave up" in caplog.text
+    assert path_violation(X, y, coef, grid) < 1e-11
+
+
+@pytest.mark.parametrize("shape", [(200, 8), (8, 200)], ids=["tall", "wide"])
+def test_the_heaviest_penalty_that_matters_keeps_no_column(shape):
+    X, y, _ = alr.data.simulate(*shape)
+    heaviest = 2 * abs((X - X.mean(0)).T @ (y - y.mean())).max() / len(y)
+    path = alr.fit_path(X, y, l1=heaviest * np.array([1 + 1e-13, 1 - 1e-9]))
+    assert np.count_nonzero(path.coef, axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("shape", [(100, 30), (12, 120), (12, 900)])
+def test_a_ridge_beside_dependent_columns_that_are_not_penalised(shape):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+        X[:, 3:6] = X[:, :3] * [1, -1, 2]
+        factors, l2 = 1.0 * (np.arange(shape[1]) > 5), [1e-6, 1e-2, 10]
+        path = alr.fit_path(X, y, l1=1e-4, l2=l2, penalty_weights=factors)
+        assert path_violation(X, y, path.coef, 1e-4, l2, factors) < 1e-9
+
+
+def test_an_exact_fit_by_free_columns_leaves_no_other_at_a_bound():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(10, 80)), 3 * rng.normal(size=10)
+        factors, grid, bounds = 1.0 * (np.arange(80) > 24), [1, 1e-3, 1e-6], (-0.4, 0.4)
+        coef = alr.fit_path(X, y, l1=grid, penalty_weights=factors, bounds=bounds).coef
+        assert path_violation(X, y, coef, grid, 0, factors, bounds) < 1e-9
