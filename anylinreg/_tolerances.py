@@ -167,8 +167,9 @@ FIRM_RIDGE = 1e-4
 PATH_LANES, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
-SHARED_LANES = 10
-"""So many values of l1 share a factorisation. With more, their active sets differ too much."""
+SHARED_SPAN = 3.0, 2.0
+"""Values of l1 within this factor share a factorisation, on tall data and on wide. Further apart,
+their active sets differ too much."""
 SPRINT_CURVATURE = 0.02
 """The least eigenvalue of the correlation matrix on which gradient steps are tried first."""
 SPRINT_PACE = 100.0, 0.62

@@ -14,7 +14,7 @@ from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tre
 from ..._matrix.elementary import clamp
 from ..._model.penalty import Penalty
 from ..._progress import log
-from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_LANES, SPRINT_VALUES
+from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_SPAN, SPRINT_VALUES
 from .lanes import Lanes
 from .sprint import firm_gram, sprint
 from .working_set import minimise
@@ -49,7 +49,7 @@ def walk(lanes: Lanes, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Ru
     """
     backend, size = lanes.backend, max(map(len, grid.values()), default=1)
     done, last = 0, None
-    for method in (methods := _methods(lanes, units, "l1" in grid)):
+    for method in (methods := _methods(lanes, units, grid.get("l1"))):
         width = math.ceil((size - done) / math.ceil((size - done) / method.width))
         while done < size:
             some = np.minimum(done + np.arange(width), size - 1)
@@ -64,23 +64,28 @@ def walk(lanes: Lanes, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Ru
             return
 
 
-def _methods(lanes: Lanes, units: Units, by_l1: bool) -> list[_Method]:
-    """In the order to try them. The last does not give up."""
+def _methods(lanes: Lanes, units: Units, l1: np.ndarray | None) -> list[_Method]:
+    """In the order to try them, for this grid of l1 if there is one. The last does not give up."""
     backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
-    targets = math.prod(lanes.y.shape[:-1])
+    targets, values = math.prod(lanes.y.shape[:-1]), m * lanes.capacity
     eager = not any(map(backend.is_traced, leaves((lanes, units))))
     # On a small problem Python takes most of the time, so more penalties share each step.
-    width = min(PATH_LANES, round(PATH_WORK / (targets * m * lanes.capacity * p) ** 0.5))
-    values = m * lanes.capacity
-    # A trace hides how many columns the lanes have between them.
-    shared = (
-        by_l1 and eager and (8 * targets * values <= backend.batch_bytes or not backend.compiles)
-    )
-    newton = _Method(minimise, max(width, SHARED_LANES if shared else 1), shared, values)
+    width = max(1, round(PATH_WORK / (targets * values * p) ** 0.5))
+    # A trace hides how many columns the lanes have between them. A compiled loop of blocks is one.
+    shared = eager and (8 * targets * values <= backend.batch_bytes or not backend.compiles)
+    if l1 is not None and shared:
+        width = max(width, _neighbours(l1, SHARED_SPAN[p > m]))
+    newton = _Method(minimise, min(width, PATH_LANES), shared and l1 is not None, values)
     if not eager or (gram := firm_gram(lanes)) is None:
         return [newton]
     width = max(1, SPRINT_VALUES // (targets * p)) if backend.on_host else PATH_LANES
-    return [_Method(partial(sprint, gram), width, by_l1, 8 * p), newton]
+    return [_Method(partial(sprint, gram), width, l1 is not None, 8 * p), newton]
+
+
+def _neighbours(grid: np.ndarray, span: float) -> int:
+    """How many values of a descending grid typically lie within this factor."""
+    values = grid.ravel()
+    return int(np.median(np.searchsorted(-values, -values / span, "right") - np.arange(len(grid))))
 
 
 @kernel
