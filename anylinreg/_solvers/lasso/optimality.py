@@ -70,7 +70,17 @@ def is_optimal(lanes: Lanes, state: State, seen: Survey, trusted: Array) -> Arra
     close = trusted & (left * state.amplification <= lanes.tolerance * reach)
     nearest = xp.max(seen.excess, axis=-1, keepdims=True)
     close = close & (nearest < -left * xp.sqrt(state.amplification))
-    rounding, noise = state.rounding, epsilon(left.dtype) * (1 + reach)
-    rounding = xp.where(norms(state.residual) <= noise, noise, rounding)  # y is fitted exactly
-    at_rounding = left <= 4 * norms(lanes.backend.cast(active, left.dtype)) * rounding
-    return close | at_rounding | ~xp.isfinite(left + rounding)
+    floor = _least_pull(state, reach) * 4 * norms(lanes.backend.cast(active, left.dtype))
+    return close | (left <= floor) | ~xp.isfinite(left + floor)
+
+
+def _least_pull(state: State, reach: Array) -> Array:
+    """Below this, steps do not lower an entry of the gradient.
+
+    Its rounding drives a step, which is rounded in turn. That counts up to what the rounding of the
+    coefficients does, which is also all that is left once y is fitted exactly.
+    """
+    xp, eps = state.backend.xp, epsilon(reach.dtype)
+    rounding, most = state.rounding, eps * (1 + reach)
+    driven = xp.minimum(eps * state.amplification * rounding, most)
+    return xp.where(norms(state.residual) <= most, most, xp.maximum(rounding, driven))
