@@ -216,3 +216,13 @@ def test_an_exact_fit_by_free_columns_leaves_no_other_at_a_bound():
         factors, grid, bounds = 1.0 * (np.arange(80) > 24), [1, 1e-3, 1e-6], (-0.4, 0.4)
         coef = alr.fit_path(X, y, l1=grid, penalty_weights=factors, bounds=bounds).coef
         assert path_violation(X, y, coef, grid, 0, factors, bounds) < 1e-9
+
+
+def test_tied_dummies_converge():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = np.eye(150)[rng.integers(0, 150, 120)]
+        y, l2 = rng.integers(-2, 3, (120, 3)) + 5.0, np.geomspace(1e-8, 0.07, 6)
+        path = alr.fit_path(X, y, l1=0.02, l2=l2)
+        assert path.converged.all()
+        assert path_violation(X, y[:, 0], path.coef[..., 0], 0.02, l2) < 1e-11

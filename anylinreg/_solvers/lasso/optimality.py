@@ -70,7 +70,9 @@ def is_optimal(lanes: Lanes, state: State, seen: Survey, trusted: Array) -> Arra
     close = trusted & (left * state.amplification <= lanes.tolerance * reach)
     nearest = xp.max(seen.excess, axis=-1, keepdims=True)
     close = close & (nearest < -left * xp.sqrt(state.amplification))
-    floor = _least_pull(state, reach) * 4 * norms(lanes.backend.cast(active, left.dtype))
+    # Where values repeat, as in dummies, the rounding of a long sum leans one way.
+    terms = 4 * norms(lanes.backend.cast(active, left.dtype)) + 2 * lanes.y.shape[-1] ** 0.5
+    floor = terms * _least_pull(state, reach)
     return close | (left <= floor) | ~xp.isfinite(left + floor)
 
 
