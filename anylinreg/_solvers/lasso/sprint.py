@@ -9,7 +9,7 @@ from functools import partial
 
 from ..._backends import Array, Record, backend_of, epsilon, kernel, maybe, updated
 from ..._matrix.elementary import clamp, within
-from ..._tolerances import SPRINT_CURVATURE, SPRINT_PACE
+from ..._tolerances import SPRINT_CURVATURE, SPRINT_OVERLAP, SPRINT_PACE
 from .lanes import Lanes, norms, times
 
 _STEPS = 3
@@ -40,7 +40,8 @@ def _gram(columns: Array) -> tuple[Array, Array]:
     backend, gram = backend_of(columns), columns @ columns.mT
     lowered = backend.xp.full_like(gram[..., :1, :], 1 - SPRINT_CURVATURE)
     factor = backend.cholesky(backend.with_diagonal(gram * 1, lowered))
-    return gram, backend.xp.isnan(backend.diagonal(factor))
+    tangled = backend.column_dots(gram, gram) > SPRINT_OVERLAP
+    return gram, tangled | backend.xp.isnan(backend.diagonal(factor))
 
 
 @kernel
