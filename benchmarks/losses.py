@@ -1,7 +1,6 @@
 """Lasso, Huber and quantile fits. The error is the objective's excess over the best one found."""
 
 import importlib.util
-import warnings
 
 import numpy as np
 import statsmodels.api as sm
@@ -86,6 +85,7 @@ def one_lasso(bench, name, X, y, alphas):
     )
 
 
+PATHS = "Lasso paths and cross-validation"
 LASSO_CASES = [  # rows, columns, the columns that matter, and the correlation of any two
     ("lasso path", lasso_path, [(8000, 330, 30, 0), (8000, 330, 330, 0.5), (400, 5000, 20, 0)]),
     ("lasso path", lasso_path, [(200, 2000, 100, 0.3), (1000, 20_000, 50, 0)]),
@@ -100,12 +100,13 @@ def run(bench):
     for title, case, shapes in LASSO_CASES:
         for n, p, used, correlation in shapes:
             if bench.wants(name := f"{title}, {n:,} × {p:,}, {used} used, r = {correlation}"):
-                with warnings.catch_warnings(action="ignore"):  # the peers run out of iterations
-                    case(bench, name, *sparse_truth(n, p, used, correlation))
+                bench.feature = "Lasso and bounds" if case is one_lasso else PATHS
+                case(bench, name, *sparse_truth(n, p, used, correlation))
 
     rng = np.random.default_rng(0)
     X, y, _ = planted(200_000, 50)
     design, y = sm.add_constant(X), y - X[:, 25:] @ alr.fit(X[:, 25:], y).coef
+    bench.feature = "Lasso and bounds"
     peers = {"Lasso": lambda: line(linear_model.Lasso(0.05, precompute=True).fit(X, y))}
     compare(
         bench,
@@ -115,7 +116,8 @@ def run(bench):
         lambda b: np.mean((y - design @ b) ** 2) + 0.1 * abs(b[1:]).sum(),
     )
 
-    if bench.wants(name := "lasso, 100 penalties, 5 folds"):
+    bench.feature = PATHS
+    if bench.wants(name := "lasso, 5 folds, 200,000 × 50"):
         grid = np.geomspace(4e-3, 4, 100)
         right = (
             linear_model.LassoCV(alphas=grid / 2, tol=1e-12).fit(X, y).mse_path_.mean(axis=1)[::-1]
@@ -127,12 +129,10 @@ def run(bench):
         }
         bench.compare(name, lambda: alr.fit_cv(X, y, l1=grid).errors, peers, right=right, tol=1e-8)
 
-    if bench.wants(name := "Huber, 200,000 × 50 (error: from statsmodels)"):
+    bench.feature = "Huber and quantile"
+    if bench.wants(name := "Huber, 200,000 × 50"):
         y = y + 20 * (rng.random(len(y)) < 0.05)
-        peers = {
-            "HuberRegressor": lambda: line(linear_model.HuberRegressor().fit(X, y)),
-            "RLM": lambda: sm.RLM(y, design).fit().params,
-        }
+        peers = {"HuberRegressor": lambda: line(linear_model.HuberRegressor().fit(X, y))}
         bench.compare(
             name,
             lambda: line(alr.fit(X, y, loss=alr.Huber())),
@@ -155,4 +155,21 @@ def run(bench):
         lambda: line(alr.fit(features, target, loss=alr.Quantile())),
         peers,
         lambda b: abs(target - small @ b).mean(),
+    )
+    for q in (0.5, 0.99):
+        if bench.wants(name := f"quantile {q}, 1,000,000 × 10"):
+            many_rows(bench, name, q)
+
+
+def many_rows(bench, name, q):
+    """The floor is our Huber fit. The error is the excess of the share of rows below the line."""
+    X = planted(10**6, 10, condition=10, offset=2.0)[0]
+    y = X.sum(axis=1) + np.random.default_rng(0).standard_t(3, len(X))
+    bench.compare(
+        name,
+        lambda: line(alr.fit(X, y, loss=alr.Quantile(q))),
+        {},
+        right=lambda b: abs(np.mean(y < b[0] + X @ b[1:]) - q),
+        tol=11e-6,
+        floor=lambda: alr.fit(X, y, loss=alr.Huber()),
     )
