@@ -226,3 +226,13 @@ def test_tied_dummies_converge():
         path = alr.fit_path(X, y, l1=0.02, l2=l2)
         assert path.converged.all()
         assert path_violation(X, y[:, 0], path.coef[..., 0], 0.02, l2) < 1e-11
+
+
+@pytest.mark.parametrize("shape", [(50, 6), (5, 6)])
+def test_the_first_of_some_copies_takes_their_whole_coefficient(xp, shape):
+    """Unless a copy is broader, and so cheaper."""
+    X, y, _ = alr.data.simulate(*shape)
+    X, y = xp.stored(np.round(X * 64) / 64), xp.stored(y)
+    right = alr.fit(X * [1, 1, 1, 1, 1, 2], y, l1=0.05).coef
+    copies = np.c_[X, X[:, :2], 1 - X[:, 0], 2 * X[:, 5]]
+    xp.close(alr.fit(xp(copies), xp(y), l1=0.05).coef, np.r_[right[:5], 0, 0, 0, 0, right[5]])

@@ -55,6 +55,12 @@ def norms(rows: Array) -> Array:
     return xp.sqrt(xp.linalg.vecdot(rows, rows))[..., None]
 
 
+def patternless(rows: Array) -> Array:
+    """A fixed vector as long as a row, which no data are likely to resemble."""
+    backend = backend_of(rows)
+    return backend.xp.cos(backend.cast(backend.arange(rows.shape[-1]), rows.dtype) ** 2)
+
+
 def signs_of(values: Array) -> Array:
     return values / backend_of(values).safe_divisor(abs(values))  # `sign` fails under torch.vmap
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..._backends import Array, backend_of, epsilon
 from ..._matrix.elementary import clamp, pick_rows, svd
 from ..._tolerances import NOISE_ROUNDINGS, RIDGE_ROWS
-from .lanes import Lanes, along, flagged_first, norms, spread
+from .lanes import Lanes, along, flagged_first, norms, patternless, spread
 
 Solver = Callable[[Array, Array], Array]
 """From which columns are active and some right sides as rows, to H⁻¹ sides on those columns."""
@@ -18,9 +18,7 @@ Solver = Callable[[Array, Array], Array]
 
 def newton_step(solve: Solver, active: Array, pull: Array) -> tuple[Array, Array]:
     """H⁻¹ pull, and about the norm of H⁻¹, which a second side with no pattern to it finds."""
-    backend = backend_of(pull)
-    xp = backend.xp
-    probe = xp.cos(backend.cast(backend.arange(pull.shape[-1]), pull.dtype) ** 2)
+    xp, probe = backend_of(pull).xp, patternless(pull)
     sides = xp.concat([pull[..., None, :], xp.where(active, probe, 0.0)[..., None, :]], axis=-2)
     found = solve(active, sides)
     return found[..., 0, :], 4 * norms(found[..., 1, :])

@@ -1,14 +1,16 @@
 """Fits with l1 or bounds: from the caller's units to lanes, and back."""
 
+from functools import partial
+
 import numpy as np
 
-from ..._backends import Array, kernel, read, tiniest, tree_map, updated
+from ..._backends import Array, backend_of, kernel, read, tiniest, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.precise_sums import PreciseSums
 from ..._compress.totals import Totals, best_intercept
 from ..._matrix.elementary import either, gather, transposed
-from ..._matrix.rows import Rows
+from ..._matrix.rows import Arrays, Rows
 from ..._model.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import ITERATION_ERROR, ITERATION_FACTOR_ERROR
@@ -17,6 +19,7 @@ from ..exact.path import ridge_path
 from ..exact.residuals import Source
 from ..small import small_problem
 from ..solution import Solution, solution_of
+from .copies import copies
 from .lanes import Lanes
 from .walk import Run, Units, walk
 
@@ -59,9 +62,18 @@ def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, Units]:
     shrink = backend.xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
     y_unit = backend.power_of_two(backend.column_norms(problem.y))
     columns, tolerance = transposed(problem.X * shrink), ITERATION_ERROR[compressed.single]
-    columns = columns[..., None, :, :]
-    lanes = Lanes(columns, (problem.y / y_unit).mT, None, None, None, tolerance)
+    if problem.penalty.l2 is None and problem.penalty.bounds is None and columns.shape[-2] > 1:
+        repeated = copies(columns, problem.penalty.l1_metric * shrink)
+        columns, shrink = backend.unless_none(
+            repeated, partial(_without, repeated), (columns, shrink)
+        )
+    lanes = Lanes(columns[..., None, :, :], (problem.y / y_unit).mT, None, None, None, tolerance)
     return lanes, Units(shrink, y_unit, problem.y_size(), problem.penalty)
+
+
+def _without(repeated: Array, posed: Arrays) -> Arrays:
+    xp, (columns, shrink) = backend_of(repeated).xp, posed
+    return xp.where(repeated.mT, 0.0, columns), xp.where(repeated, 0.0, shrink)
 
 
 @kernel
