@@ -30,6 +30,8 @@ for _record in RECORDS:
 
 
 _DIRECT = {
+    "all": torch.all,
+    "any": torch.any,
     "clip": torch.clamp,
     "concat": torch.concat,
     "isfinite": lambda values: values.abs() < math.inf,
@@ -110,6 +112,9 @@ class Torch(Backend):
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
 
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if array.dtype is dtype else array.to(dtype)
+
     def adopt(self, array: Array) -> Array:
         return array if array.layout == torch.strided else array.to_dense()
 
@@ -183,7 +188,7 @@ class Torch(Backend):
         return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square()  # writes no copy
 
     def column_norms(self, matrix: Array) -> Array:
-        if self.on_host or matrix.shape[-2] == 1:
+        if matrix.shape[-2] <= 1 or (self.on_host and matrix.numel() > 256):
             return super().column_norms(matrix)
         norms = functools.partial(torch.linalg.vector_norm, dim=-2, keepdim=True)
         largest = norms(matrix, math.inf).clamp_min(tiniest(matrix.dtype))
@@ -194,6 +199,9 @@ class Torch(Backend):
             return super().with_diagonal(matrix, row)
         matrix.diagonal(0, -2, -1).copy_(row[..., 0, :])
         return matrix
+
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal(0, -2, -1).unsqueeze(-2)
 
     def less_outer(self, matrix: Array, a: Array, b: Array) -> Array:
         return torch.addcmul(matrix, a.mT, b, value=-1)
