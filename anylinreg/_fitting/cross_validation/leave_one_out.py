@@ -133,9 +133,11 @@ def _block_errors(
         through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.wide)
         gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
 
-    errors = []
-    for i in range(grid.shape[0]):
-        extra = ridge.extra(grid[i] if how.fixed_sum else grid[i] * (1 - share.mT)).mT
+    errors, count = [], grid.shape[0]
+    step = max(1, backend.block_bytes // (64 * Q.shape[0] * (Q.shape[1] + k)))  # penalties at once
+    for i in range(0, count, step):
+        l2 = grid[i : min(i + step, count), None, None]
+        extra = ridge.extra(l2 if how.fixed_sum else l2 * (1 - share.mT)).mT
         lost = extra / (1 + extra)
         if weights is None:
             held_out, lifted = Q @ (lost.mT * rotated), squares @ lost.mT
@@ -144,4 +146,4 @@ def _block_errors(
         held_out += residual
         held_out *= held_out
         errors.append(backend.inner(share / (gap + share * lifted) ** 2, held_out))
-    return (xp.stack(errors),)
+    return (xp.concat(errors, axis=0),)
