@@ -26,6 +26,8 @@ def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -
             )
     if not table.columns:
         raise ValueError(f"{name} has no columns. Select at least one.")
+    if table.is_series and isinstance(series := table.columns[0].values, np.ndarray):
+        return series
     matrix = frame([Part(column.values) for column in table.columns]).dense().values
     return matrix[:, 0] if table.is_series else matrix
 

@@ -61,6 +61,9 @@ def read_table(
         return None
     import narwhals as nw
 
+    if nw.dependencies.is_pandas_series(data) and name != "X" and _is_plain_series(data):
+        column = Column(None if data.name == "" else data.name, data.to_numpy())
+        return Table([column], True, data.index)
     try:
         frame = wrapped(data)
     except nw.exceptions.DuplicateError as error:
@@ -162,6 +165,11 @@ def without_columns(data: Any, names: Sequence[Hashable]) -> Any:
 def pandas_index(*data: Any) -> Any:
     """The index of the first of these that has one."""
     return next((d.index for d in data if hasattr(d, "iloc")), None)
+
+
+def _is_plain_series(series: Any) -> bool:
+    """Whether one of pandas needs no conversion. Wrapping it would cost half of a small fit."""
+    return _is_real(series.dtype) and series.dtype != np.float16
 
 
 def _plain_columns(frame: Any) -> dict[Hashable, Any]:
