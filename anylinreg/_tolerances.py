@@ -38,7 +38,7 @@ WINDOW_ERROR = ByDtype(1e-10, 1e-4)
 """Of the running sums of a window, which are not refined. It left errors up to 5e-12."""
 WINDOW_LEFTOVER_ERROR = ByDtype(1e-7, 1e-2)
 """Of a window's residual sum of squares. Short windows often fit closely by chance."""
-NOISE_ROUNDINGS = 64
+NOISE_ROUNDINGS = 64.0
 """How many roundings of its spread a column may have gathered. Less than that has no rank."""
 PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
 """If rounding moves a ridge's solution by less, directions without rank need not be dropped."""
@@ -66,7 +66,7 @@ PILOT_ROWS = ByDtype(128, 32)
 products. Narrow ones have more to gain from it."""
 PILOT_RIDGE = 1024
 """The least ridge of that fit, in roundings, which keeps its Gram matrix positive definite."""
-SHIFT_INFLATION = 16
+SHIFT_INFLATION = 16.0
 """A shift that inflates the squares by more than this is worth a second pass from the mean."""
 MAX_PASSES = 3
 """Of each kind, after the first. A rotation gains half the digits of the float."""
@@ -111,7 +111,7 @@ REFINE_COLUMNS, REFINE_COLUMNS_PER_TARGET = 200, 12
 """Beyond so many columns, a pass to refine costs less than float64 products would."""
 POLISH_VALUES = 1 << 13
 """Up to this many values in X and y, the last digits of a float64 fit cost almost nothing."""
-POLISH_FIT, POLISH_AMPLIFICATION = 30, 500
+POLISH_FIT, POLISH_AMPLIFICATION = 30.0, 500.0
 """Those digits are at stake if y is so many times its residuals, or X so collinear."""
 PATH_COPIES = 32
 """The most columns of y that one pass over the rows refines for a path."""

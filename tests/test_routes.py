@@ -7,6 +7,7 @@ run. So a threshold cannot move without this file's knowing.
 import itertools
 import logging
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -118,10 +119,35 @@ def test_least_squares_by_every_route(xp, name, steps):
         expected = expected + WHERE_PRECISION_IS_SHORT.get(name, [])
     elif name in ("collinear", "wide, faint ridge"):
         expected = expected[:1]
+    if xp.name == "numpy" and name != "huge":  # so few rows get no further pass
+        expected = ["QR decomposition" if step.endswith(" pass") else step for step in expected]
     assert set(expected) <= set(steps.messages)
     l2, intercept = options.get("l2", 1e-200), options.get("fit_intercept", True)
     tol = max(xp.tol, 1e-8) if "solver" in options else xp.tol
     assert normwise(coef, exact(X, y, l2=l2, intercept=intercept)[0], X / X.max()) <= tol
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("collinear", "rotated pass"), ("close fit", "recentred pass")],
+)
+def test_more_rows_of_numpy_get_further_passes(name, step, steps):
+    data, (solve, _), _ = ROUTES[name]
+    X, y = data(types.SimpleNamespace(single=False))
+    coef = solve(np.tile(X, (50, 1)), np.tile(y, 50)).coef
+    assert step in steps.messages
+    assert normwise(coef, exact(X, y)[0], X / X.max()) <= 1e-11
+
+
+@pytest.mark.parametrize("n", [37, 101, 333])
+def test_constants_stay_exact_in_a_qr_decomposition(n, steps):
+    X, y = conditioned(1e4, n=n, p=3)
+    X = np.c_[np.round(X * 1e7).astype(int), np.full(n, 2019)]
+    with pytest.warns(alr.RankWarning, match="column 3 is constant"):
+        model = alr.fit(X, np.c_[y, np.full(n, 0.3)])
+    assert "QR decomposition" in steps.messages
+    assert not model.coef[:, 1].any()
+    assert normwise(model.coef[:3, 0], exact(X[:, :3], y)[0], X[:, :3]) <= 1e-11
 
 
 @pytest.mark.xp("numpy", "torch-cpu", "strict-x32", "cuda")

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import field, fields
 from typing import Any, ClassVar, ParamSpec, TypeVar, dataclass_transform
 
@@ -21,40 +21,50 @@ T = TypeVar("T")
 
 NUMPY = NumPy()
 _NUMPY_TYPES = (np.ndarray, np.generic)
-_KNOWN: dict[tuple[Any, Any], Backend] = {}
+_KNOWN: dict[type, dict[Any, Backend]] = {}
+"""By the type of an array and then by its device, for every library but NumPy and JAX."""
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Record:
-    """A `record` whose first field is an array, or a record of this kind."""
+    """A `record` whose first field is an array, or a record of this kind.
+
+    One that callers get to hold must be `frozen`.
+    """
 
     _first: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
-        cls._first = fields(record(cls))[0].name  # type: ignore[arg-type]
+    def __init_subclass__(cls, frozen: bool = False) -> None:
+        cls._first = fields(record(cls, frozen))[0].name  # type: ignore[arg-type]
 
     @property
     def backend(self) -> Backend:
         first = getattr(self, self._first)
+        if type(first) is np.ndarray:
+            return NUMPY
         return first.backend if isinstance(first, Record) else backend_of(first)
 
 
 def is_array(obj: object) -> bool:
     """Whether `obj` is an array of a library that follows the standard."""
-    return isinstance(obj, _NUMPY_TYPES) or (compat.is_array_api_obj(obj) and not is_dask(obj))
+    if isinstance(obj, _NUMPY_TYPES) or type(obj) in _KNOWN:
+        return True
+    return compat.is_array_api_obj(obj) and not is_dask(obj)
 
 
 def backend_of(array: Array) -> Backend:
     """The backend that holds an array."""
     if isinstance(array, _NUMPY_TYPES):
         return NUMPY
-    if not compat.is_torch_array(array) and compat.is_jax_array(array):  # torch's test is quicker
+    known = _KNOWN.get(type(array), {})
+    if not known and compat.is_jax_array(array):
         return _shims("jax").jax_backend(array)
     device = array.device
-    key = (type(array), device if isinstance(device, Hashable) else str(device))
-    if key not in _KNOWN:
-        _KNOWN[key] = backend_for(compat.array_namespace(array), device)
-    return _KNOWN[key]
+    key = device if device.__hash__ else str(device)
+    if (backend := known.get(key)) is None:
+        backend = backend_for(compat.array_namespace(array), device)
+        _KNOWN[type(array)] = known | {key: backend}
+    return backend
 
 
 @functools.cache

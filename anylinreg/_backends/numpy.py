@@ -23,6 +23,8 @@ U = TypeVar("U")
 _TILE = 64
 _PANEL = 640
 _NARROW = 512
+_TINY = 256
+"""On so few values, the number of calls decides the time."""
 _RUNS, _SMALL_RUNS = 16, 64
 """Blocks are summed in so many runs, whatever the thread count, so results repeat. More runs share
 the work out more evenly, but each holds its own sums."""
@@ -31,6 +33,7 @@ the work out more evenly, but each holds its own sums."""
 class NumPy(Backend):
     leaf_rows = None
     rounding_bias = 1.25  # its BLAS sums in short panels
+    qr_values = 1 << 13
     wide = np.dtype(np.float64)
     index = np.dtype(np.int64)
 
@@ -43,9 +46,10 @@ class NumPy(Backend):
             "any": np.logical_or,
             "all": np.logical_and,
         }
-        direct = {
+        direct: dict[str, Callable[..., Array]] = {
             name: functools.partial(ufunc.reduce, axis=None) for name, ufunc in reductions.items()
         }
+        direct["clip"] = lambda values, *limits, **named: values.clip(*limits, **named)
         namespace = vars(np) | direct | {"float32": np.dtype(np.float32)}
         super().__init__(SimpleNamespace(**namespace), "cpu")
 
@@ -83,17 +87,22 @@ class NumPy(Backend):
         return np.asarray(array)
 
     def any(self, flags: Array) -> bool:
-        return bool(np.count_nonzero(flags))
+        return bool(flags if flags.size == 1 else np.count_nonzero(flags))
+
+    unless_none = Backend.when
+
+    def detached(self, tree: T) -> T:
+        return tree
 
     def safe_divisor(self, values: Array) -> Array:
-        return values + (values == 0)
+        return values + np.logical_not(values)
 
     def power_of_two(self, sizes: Array) -> Array:
         return np.ldexp(0.5, np.maximum(np.frexp(sizes)[1], -1000))
 
     def inner(self, a: Array, b: Array) -> Array:
-        gram = a is b and a.ndim == 2 and a.flags.c_contiguous
-        if gram and a.itemsize == 8 and 48 <= a.shape[1] <= 256:
+        broad_gram = a is b and a.ndim == 2 and 48 <= a.shape[1] <= 256
+        if broad_gram and a.itemsize == 8 and a.flags.c_contiguous:
             # OpenBLAS cuts a longer Gram matrix into panels whose strides collide in the cache.
             pieces = (a[start : start + _PANEL] for start in range(0, len(a), _PANEL))
             return functools.reduce(operator.iadd, (piece.T @ piece for piece in pieces))
@@ -108,25 +117,34 @@ class NumPy(Backend):
         return self.inner(thin[0], block), self.inner(thin[1], block)  # the block is in cache
 
     def with_diagonal(self, matrix: Array, row: Array) -> Array:
-        if matrix.shape[:-2] != row.shape[:-2]:
+        if matrix.ndim == row.ndim == 2:
+            matrix.flat[:: len(matrix) + 1] = row
+        elif matrix.shape[:-2] == row.shape[:-2]:
+            np.einsum("...ii->...i", matrix)[...] = row[..., 0, :]
+        else:
             return super().with_diagonal(matrix, row)
-        np.einsum("...ii->...i", matrix)[...] = row[..., 0, :]
         return matrix
 
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == b.shape[-1] == 1 and a.ndim == 2:
             return self.inner(a, b)
+        if a.size <= _TINY and b.size <= _TINY:
+            return np.vecdot(a.mT, b.mT)[..., None, :]
         return np.einsum("...nk,...nk->...k", a, b)[..., None, :]
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)[..., None, :]
 
     def square_sum(self, matrix: Array) -> Array:
+        if matrix.ndim == 2 and matrix.size <= _TINY:
+            return np.array(np.vdot(matrix, matrix), ndmin=2)
         return np.einsum("...nk,...nk->...", matrix, matrix)[..., None, None]
 
     def column_norms(self, matrix: Array) -> Array:
         if matrix.shape[-2] == 1:
             return np.abs(matrix)
+        if matrix.size <= _TINY:
+            return np.hypot.reduce(matrix, axis=-2, keepdims=True)
         norms = np.sqrt(self.column_dots(matrix, matrix))
         doubtful = ~(norms > 1e-140) | np.isinf(norms)  # squares may have left the range
         if self.any(doubtful):
@@ -169,9 +187,7 @@ class NumPy(Backend):
 
     cholesky = staticmethod(numpy_triangular.cholesky)
     invert_upper = staticmethod(numpy_triangular.invert_upper)
-
-    def qr_r(self, matrix: Array) -> Array:
-        return np.linalg.qr(matrix, mode="r")
+    qr_r = staticmethod(numpy_triangular.qr_r)
 
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         if rows.ndim > 2:

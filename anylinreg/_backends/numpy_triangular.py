@@ -1,18 +1,19 @@
-"""Cholesky factors and triangular inverses on NumPy, for large matrices and for long stacks."""
+"""Triangular factors and inverses on NumPy, for small and large matrices and for long stacks."""
 
-import math
+import functools
 
 import numpy as np
 
+# The routines behind np.linalg, whose checks take four times as long as a small factorisation.
+from numpy.linalg._umath_linalg import cholesky_lo, inv
+
+from .types import Array
+
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The upper factor, or NaN. In a long stack, only the matrices that fail are NaN."""
+    """The upper factor, or NaN for each matrix that has none."""
     if matrix.ndim == 2 or not _many_and_tiny(matrix):
-        try:
-            return np.linalg.cholesky(matrix).mT
-        except np.linalg.LinAlgError:
-            if matrix.size < 8 * matrix.shape[-1] ** 2:
-                return matrix * math.nan
+        return cholesky_lo(matrix, signature="d->d").astype(matrix.dtype, copy=False).mT
     given = _stack_last(matrix)
     upper = np.zeros_like(given)
     for j in range(len(given)):
@@ -35,13 +36,26 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
             out[j, rest] = _row_times(given[j, rest], out[rest, rest]) * -out[j, j]
         return _stack_first(out)
     if p <= (40 if matrix.ndim == 2 else 16):
-        return np.linalg.inv(matrix)
+        return inv(matrix, signature="d->d").astype(matrix.dtype, copy=False)
     h = p // 2
     out = np.zeros_like(matrix)
     out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h])
     out[..., h:, h:] = bottom = invert_upper(matrix[..., h:, h:])
     out[..., :h, h:] = -(top @ matrix[..., :h, h:]) @ bottom
     return out
+
+
+def qr_r(matrix: Array) -> Array:
+    if matrix.shape[-1] > 64:
+        return np.linalg.qr(matrix, mode="r")
+    packed = np.linalg.qr(matrix, mode="raw")[0].mT[..., : matrix.shape[-1], :]
+    return np.where(_upper_part(*packed.shape[-2:]), packed, 0)
+
+
+@functools.lru_cache
+def _upper_part(rows: int, columns: int) -> np.ndarray:
+    """Kept, since making this mask costs more than a small QR decomposition."""
+    return np.arange(rows)[:, None] <= np.arange(columns)
 
 
 def _many_and_tiny(stack: np.ndarray) -> bool:

@@ -19,12 +19,15 @@ _CHILDREN: dict[type, tuple[str, ...]] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def record(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass, and a pytree in the libraries that have them."""
+def record(cls: type[T], frozen: bool = True) -> type[T]:
+    """Make `cls` a frozen dataclass, and a pytree in the libraries that have them.
+
+    If it is not `frozen`, only the type checker refuses a change. It is then far quicker to make.
+    """
     made: Any = cls
     # Arrays have no plain equality, so by default records have none.
     if "__dataclass_fields__" not in vars(cls):
-        made = dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        made = dataclass(frozen=frozen, eq=False, init="__init__" not in vars(cls))(cls)
     RECORDS[made] = frozenset(f.name for f in fields(made) if f.metadata.get("static"))
     _CHILDREN[made] = tuple(sorted(f.name for f in fields(made) if f.name not in RECORDS[made]))
     return made
@@ -54,7 +57,7 @@ def unflatten(description: Any, children: Iterable[Any]) -> Any:
 def updated(obj: T, **changes: Any) -> T:
     """A copy of a record with some fields changed, without running `__init__`."""
     new = object.__new__(type(obj))
-    vars(new).update(vars(obj), **changes)
+    new.__dict__.update(obj.__dict__, **changes)
     return new
 
 

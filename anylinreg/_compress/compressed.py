@@ -24,7 +24,7 @@ from .._matrix.precision import Pair, add_pairs, moved_pair, two_sum
 from .totals import Totals
 
 
-class Compressed(Totals):
+class Compressed(Totals, frozen=True):
     """All that least squares needs to know about some rows, in a size free of their number.
 
     `compress` and `compress_stream` make one. You can pass it to `fit`, `fit_path` and `score` in

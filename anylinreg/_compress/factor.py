@@ -12,6 +12,7 @@ from functools import partial
 from .._backends import Array, leaves, maybe, updated
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
+from .._matrix.sparse import Sparse
 from .._progress import log
 from .._tolerances import (
     COMPRESS_ERROR,
@@ -66,21 +67,28 @@ def improved(rows: Rows, attempt: Attempt, goal: Goal) -> Compressed:
     return rows.backend.apply_where(flags, again, attempt.compressed, rows, attempt)
 
 
-def by_reflections(rows: Rows) -> bool:
-    """Whether a QR decomposition takes the place of further passes.
+def by_reflections(rows: Rows, totals: Totals, extreme: Array) -> Compressed | None:
+    """A QR decomposition, if it takes the place of further passes. It copies the rows.
 
-    A trace must compile all that it may need, and this is far less. It copies the rows, though.
+    It takes fewer calls, which decide the time of a small problem. That starts from the `totals` of
+    a pass, unless some values are `extreme`. A trace must compile all that it may need, and this is
+    far less.
     """
     backend = rows.backend
+    if rows.values <= backend.qr_values and not (isinstance(rows.X, Sparse) or maybe(extreme)):
+        log.debug("QR decomposition")
+        return keep_rows(rows, (totals.x_mean[0], totals.y_mean[0]))
     small = 8 * rows.values <= backend.batch_bytes * math.prod(rows.batch)
     whole = backend.shards(rows.y.values, guess=True) == 1
-    return small and whole and any(map(backend.is_traced, leaves(rows)))
+    return (
+        keep_rows(rows) if small and whole and any(map(backend.is_traced, leaves(rows))) else None
+    )
 
 
 def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Compressed:
     backend = rows.backend
-    if by_reflections(rows):
-        return keep_rows(rows)
+    if (reflected := by_reflections(rows, last.compressed, last.rescale)) is not None:
+        return reflected
     recentre, rotate = (partial(_next_pass, rows, goal, rotate=turn) for turn in (False, True))
     last = backend.when(last.rescale, partial(_rescaled_pass, rows, goal), last)
     last = backend.loop(lambda last: last.recentre, recentre, last, MAX_PASSES)

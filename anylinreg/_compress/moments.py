@@ -110,7 +110,7 @@ def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -
     x, y = means[..., :p], means[..., p:]
     covariance, cross = backend.less_outer(xx / weight, x, x), backend.less_outer(xy / weight, x, y)
 
-    poison = 0 * xp.sum(squares, axis=-1, keepdims=True)  # 0, or NaN
+    poison = 0.0 * xp.sum(squares, axis=-1, keepdims=True)  # 0, or NaN
     variances = squares - means * means
     if view.rotation is not None:  # null directions hold only rounding; a floor keeps them apart
         variances = variances + joined([epsilon(wide) ** 2 + p * noise * x * x, 0 * y], -1)

@@ -16,7 +16,7 @@ Line = tuple[Array, Array]
 """A coef (..., p, k) and an intercept (..., 1, k)."""
 
 
-class Totals(Record):
+class Totals(Record, frozen=True):
     """In the widest float."""
 
     weight: Array
@@ -64,7 +64,7 @@ def totals_of(rows: Rows, x_mean: Pair, y_mean: Pair, weights: Sequence[Array]) 
         count = two_sum(backend.cast(n - n % 4096, wide), backend.cast(n % 4096, wide))
     else:
         n = rows.sizes[0]
-        high = float(np.float32(n)) if wide == backend.xp.float32 else n
+        high = float(np.float32(n)) if wide == backend.xp.float32 else float(n)
         weight, log_weight = zero + high, zero
         count = weight, zero if n == high else zero + (n - high)
     if rows.weight_unit is not None:

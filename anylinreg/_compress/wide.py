@@ -17,13 +17,17 @@ def is_wide(rows: Rows) -> bool:
 
 
 @kernel
-def keep_rows(rows: Rows) -> Compressed:
-    """Centred rows are dependent. A Householder reflection folds the first into the rest."""
+def keep_rows(rows: Rows, means: Arrays | None = None) -> Compressed:
+    """Centred rows are dependent. A Householder reflection folds the first into the rest.
+
+    They are read once less if the `means` of X and y are roughly known.
+    """
     backend, n = rows.backend, rows.sizes[0]
     xp, blocking = backend.xp, rows.blocking(tall=False)
-    x_shift, y_shift, weight = _means(rows, (None, None), blocking)
+    x_shift, y_shift, *_ = means or _means(rows, (None, None), blocking)
     shifts = x_shift, y_shift
-    offsets = _means(rows, shifts, blocking)[:2]
+    x_offset, y_offset, weight = _means(rows, shifts, blocking)
+    offsets = x_offset, y_offset
     head = rows.take(slice(1)).load(shifts)
     first = xp.sqrt(head.weights_or_ones() / backend.safe_divisor(weight))
     pivots = tree_map(
@@ -34,8 +38,8 @@ def keep_rows(rows: Rows) -> Compressed:
     X, y = (v[..., 1:, :] if n > 1 else xp.zeros_like(v) for v in (X, y))
     factor, targets, leftover = triangular(X, y, xp.zeros_like(y_shift))
     poison = 0 * xp.sum(0 * xp.concat(offsets, axis=-1), axis=-1, keepdims=True)  # 0, or NaN
-    means = two_sum(x_shift, offsets[0]), two_sum(y_shift, offsets[1] + poison)
-    totals = totals_of(rows, *means, weight_sums(weights))
+    x_mean, y_mean = two_sum(x_shift, x_offset), two_sum(y_shift, y_offset + poison)
+    totals = totals_of(rows, x_mean, y_mean, weight_sums(weights))
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": totals.eps}
     return Compressed(**vars(totals), **small)
 

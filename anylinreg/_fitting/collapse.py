@@ -34,7 +34,7 @@ def warn_if_collapsed(request: Request, model: LinearModel, descended: bool) -> 
     if backend.is_traced(model.coef):
         return
     errors = _Errors(_ROUNDING[rows.single], _DESCENT_ERROR[rows.single] if descended else 0.0)
-    fit = tree_map(backend.detach, (rows, model._line, vars(model.loss)["delta"]))
+    fit = backend.detached((rows, model._line, vars(model.loss)["delta"]))
     if not surely(backend.call(partial(_is_small, errors=errors), *fit)):
         return
     collapsed = backend.to_host(backend.call(partial(_has_collapsed, errors=errors), *fit))

@@ -150,7 +150,7 @@ class Request(NamedTuple):
 def _plain_numbers(l1: Any, l2: Any) -> dict[str, float]:
     plain = {}
     for name, value in (("l1", l1), ("l2", l2)):
-        if isinstance(value, int | float | np.generic):
+        if isinstance(value, (int, float, np.generic)):
             plain[name] = float(value)
     return plain
 

@@ -34,6 +34,8 @@ def home_of(*inputs: Any) -> Backend | None:
 
 def as_array(values: Any, name: str, home: Backend | None = None) -> Array:
     """`values` as an array of real numbers. Lists join `home`, or else become NumPy."""
+    if type(values) is np.ndarray and values.dtype.kind == "f":
+        return values
     if isinstance(values, list | tuple) and values and isinstance(values[0], np.ma.MaskedArray):
         values = np.ma.stack(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):

@@ -15,7 +15,7 @@ Missing = Literal["raise", "drop"]
 
 
 def require_flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
@@ -23,7 +23,7 @@ def require_flag(value: Any, name: str) -> bool:
 def read_strength(value: Any, name: str, y: Array, target_axis: bool = True) -> Array | None:
     """A number, or an array that broadcasts against the intercept, in canonical shape on the
     device of y. None if it is zero."""
-    if isinstance(value, int | float) and value == 0:
+    if isinstance(value, (int, float)) and value == 0:
         return None
     if value is None or isinstance(value, str):
         raise TypeError(

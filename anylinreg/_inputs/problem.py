@@ -77,7 +77,8 @@ def read_problem(
     weights = None if weights is None else numeric(weights, w_table, "weights", home)
     matrix = None if x_table or type(X) is np.ndarray else as_sparse(X)
     X = matrix.like.values if matrix else None if x_table else as_array(X, "X", home)
-    require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
+    if not (type(X) is type(y) is np.ndarray and weights is None):
+        require_together(X=np.empty(0) if X is None else X, y=y, weights=weights)
 
     shape = x_table.shape if x_table else tuple((matrix or X).shape)
     target_axis = _check_shapes((shape[0], 1) if formula else shape, tuple(y.shape), allow_empty)
@@ -123,6 +124,8 @@ def _with_all_problems(
 
 def read_features(X: Any, fitted: Layout) -> Table | None:
     """The columns that a model needs, if X is a frame or a series."""
+    if is_array(X):
+        return None
     if fitted.formula is not None and column_names_of(X):
         return read_formula(fitted.formula, X, None, drop=True, targets=False).X
     features = fitted.features or ()
@@ -157,25 +160,30 @@ def named_columns(
 def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empty: bool) -> bool:
     """Whether y has a target axis. Axes are counted, and never guessed from their sizes."""
     lead = x_shape if len(x_shape) == 1 else x_shape[:-1]
-    got = f"X has shape {x_shape} and y has shape {y_shape}"
+
+    def got() -> str:
+        return f"X has shape {x_shape} and y has shape {y_shape}"
+
     if not x_shape or len(y_shape) not in (len(lead), len(lead) + 1):
-        raise ValueError(f"{got}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
+        raise ValueError(f"{got()}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
     if x_shape[-1] == 0 and len(x_shape) > 1:
         raise ValueError(f"X has no columns: its shape is {x_shape}. Select at least one feature.")
     if lead[:-1] and any(
         a != b and 1 not in (a, b) for a, b in zip(lead[:-1], y_shape, strict=False)
     ):
-        raise ValueError(f"{got}. Give both the same leading axes, or an axis of size 1 to share.")
+        raise ValueError(
+            f"{got()}. Give both the same leading axes, or an axis of size 1 to share."
+        )
     if y_shape[len(lead) - 1] != lead[-1]:
         raise ValueError(
-            f"X has {counted(lead[-1], 'row')} but y has {y_shape[len(lead) - 1]}: {got}. "
+            f"X has {counted(lead[-1], 'row')} but y has {y_shape[len(lead) - 1]}: {got()}. "
             "Give both one row for each observation."
         )
     if lead[-1] == 0 and not allow_empty:
         raise ValueError("X and y have no rows. Check the filter or split that made them.")
     if 0 in lead[:-1] or 0 in y_shape[: len(lead) - 1] + y_shape[len(lead) :]:
         raise ValueError(
-            f"{got}: there is nothing to fit. Pass at least one problem and one target."
+            f"{got()}: there is nothing to fit. Pass at least one problem and one target."
         )
     return len(y_shape) > len(lead)
 

@@ -39,7 +39,7 @@ class Cholesky(Record):
         """
         xp = self.backend.xp
         factors = self.variances * self.diagonal
-        bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2 - factors.shape[-1])
+        bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2.0 - factors.shape[-1])
         sharpen = sharpen and factors.shape[-1] >= SHARPEN_COLUMNS
         return sharpened(self.inverse, bound, self.diagonal) if sharpen else bound
 
@@ -52,13 +52,18 @@ def cholesky(gram: Array, diagonal: Array | None = None) -> Cholesky:
     """
     backend = backend_of(gram)
     diagonal = backend.diagonal(gram) * 1 if diagonal is None else diagonal
-    absent = backend.cast(diagonal == 0, diagonal.dtype)
+    zeros = diagonal == 0.0
+    absent = backend.cast(zeros, diagonal.dtype)
     upper = backend.cholesky(backend.with_diagonal(gram, diagonal + absent))
-    inverse = backend.invert_upper(upper)
-    pivots = backend.diagonal(upper)
-    inverse = backend.with_diagonal(inverse, backend.diagonal(inverse) - absent)
-    rows, upper = inverse.mT, backend.with_diagonal(upper, pivots - absent)
+    both = upper, backend.invert_upper(upper)
+    upper, inverse = backend.unless_none(zeros, partial(_less_diagonal, absent), both)
+    rows = inverse.mT
     return Cholesky(upper, inverse, diagonal, backend.column_dots(rows, rows))
+
+
+def _less_diagonal(row: Array, matrices: tuple[Array, ...]) -> tuple[Array, ...]:
+    backend = backend_of(row)
+    return tuple(backend.with_diagonal(m, backend.diagonal(m) - row) for m in matrices)
 
 
 def lifted_cholesky(gram: Array, diagonal: Array) -> Cholesky:
@@ -114,7 +119,7 @@ def _probes(size: int) -> np.ndarray:
 def invert_patched(upper: Array) -> Array:
     """The inverse, with 1 in place of each zero on the diagonal."""
     backend = backend_of(upper)
-    zeros = backend.diagonal(upper) == 0
+    zeros = backend.diagonal(upper) == 0.0
     return backend.invert_upper(backend.unless_none(zeros, _patch, upper))
 
 

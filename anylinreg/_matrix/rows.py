@@ -103,14 +103,14 @@ class Rows(Record):
     @property
     def sizes(self) -> tuple[int, int, int]:
         """n, p and k."""
-        *_, n, k = self.y.values.shape
-        return n, self.X.shape[-1], k
+        shape = self.y.values.shape
+        return shape[-2], self.X.shape[-1], shape[-1]
 
     @property
     def values(self) -> int:
         """How many numbers X and y hold."""
-        *lead, k = self.y.values.shape
-        return math.prod(lead) * (self.X.shape[-1] + k)
+        shape = self.y.values.shape
+        return math.prod(shape[:-1]) * (self.X.shape[-1] + shape[-1])
 
     @property
     def deletes(self) -> bool:
@@ -208,8 +208,10 @@ class Rows(Record):
         blocking: Blocking | None = None,
     ) -> T:
         """Join `fn(block)`, an array with a row for each row or a tuple of those."""
-        on_block = partial(self._on_block, fn, origins, None)
         rows = (blocking or self.blocking()).rows
+        if self.sizes[0] <= rows:
+            return fn(self.load(origins))
+        on_block = partial(self._on_block, fn, origins, None)
         return self.backend.map_rows(on_block, (self.X, self.y, self.weights), rows)
 
     def fold(

@@ -4,11 +4,11 @@ Far from the origin, `X @ coef` and the intercept are both huge, and their sum k
 `(X - x) @ coef + y` is the same line, and keeps them all.
 """
 
-from .._backends import Array, Backend, DType, Record, backend_of, epsilon, kernel, tree_map
+from .._backends import Array, Backend, DType, Record, backend_of, epsilon, kernel
 from .._compress.totals import Line
 from .._matrix.precision import Pair, moved_pair, two_sum
 
-_FAR = 32
+_FAR = 32.0
 """By how much `X @ coef` may outweigh y before centring X is worth its time."""
 _ROUNDINGS = 16
 """How many roundings a line may pass from its anchor. Further off, it has been edited."""
@@ -50,10 +50,10 @@ def from_anchor(line: Line, anchor: Anchor | None, dtype: DType) -> tuple[Array 
     """
     backend = backend_of(line[0])
     xp, wide = backend.xp, backend.wide
-    coef, intercept = (backend.cast(part, wide) for part in line)
+    coef, intercept = backend.cast(line[0], wide), backend.cast(line[1], wide)
     if anchor is None:
         return None, None, intercept
-    (x_high, x_low), (y, y_low) = tree_map(backend.detach, (anchor.x, anchor.y))
+    (x_high, x_low), (y, y_low) = backend.detached((anchor.x, anchor.y))
     x = backend.cast(backend.cast(x_high, dtype), wide)
     precise = y_low + ((x - x_high) - x_low) @ backend.detach(coef)
     # `coef` and `intercept` define the model. The anchor only lends the digits that they lack,

@@ -24,6 +24,8 @@ class Arrays:
     """How many leaves a Gram matrix may sum at once, where it blocks its own sums."""
     rounding_bias = 4.0
     """How much worse the rounding of a product can be where values repeat, and it leans one way."""
+    qr_values = 0
+    """Up to so many values in X and y, a QR decomposition is quicker than a further pass."""
     size_growth = 1.3
     """The ratio between the sizes that uneven problems are padded to."""
     on_host = True

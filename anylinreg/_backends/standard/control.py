@@ -86,6 +86,10 @@ class Control(Arrays):
         """The size to use for at least `size` items, where each new size must be compiled."""
         return size
 
+    def detached(self, tree: T) -> T:
+        """`detach`, for each array of some records or tuples."""
+        return tree_map(self.detach, tree)
+
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         """Run `fn` at full precision, with overflow and NaN passing in silence."""
         with np.errstate(all="ignore"):

@@ -86,20 +86,23 @@ def _quickly(
         return problem, _wide_inverse(problem, found), doubtful
     scale = backend.safe_divisor(problem.spread)
     X, y = problem.X / scale, problem.y
-    inverse, zeros = invert_patched(X), backend.diagonal(X) == 0
-    absent = xp.zeros_like(zeros)
+    inverse, zeros = invert_patched(X), backend.diagonal(X) == 0.0
     if problem.penalty.l2 is None:
         inverse, y, absent = backend.unless_none(
-            zeros, partial(_without_constants, problem), (inverse, y, absent)
+            zeros, partial(_without_constants, problem), (inverse, y, zeros)
         )
         ridge = RidgeBasis(inverse, y)
     else:
         penalty = updated(problem.penalty, metric=problem.metric / scale)
-        ridge = factor_ridge(X, y, penalty, tolerance=tolerance)
+        ridge, absent = factor_ridge(X, y, penalty, tolerance=tolerance), xp.zeros_like(zeros)
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
-    rows = backend.column_dots(inverse.mT, inverse.mT) * (problem.noise / scale) ** 2
-    doubtful = ~(xp.sum(xp.where(zeros & ~absent, 1.0, rows), axis=-1, keepdims=True) < 1)
-    return problem, _square_inverse(problem, ridge, count_true(~absent, axis=-1), absent), doubtful
+    norm = backend.square_sum(inverse * (problem.noise / scale).mT)
+    doubtful = ~(norm < 1.0) | xp.any(zeros != absent, axis=-1, keepdims=True)
+    return (
+        problem,
+        _square_inverse(problem, scale, ridge, count_true(~absent, axis=-1), absent),
+        doubtful,
+    )
 
 
 def _without_constants(problem: SmallProblem, found: Arrays) -> Arrays:
@@ -134,7 +137,7 @@ def _outside_null_space(
     penalty = updated(problem.penalty, metric=problem.metric / scale)
     ridge = factor_ridge(problem.X / scale, problem.y, penalty, null.pivots, subspace)
     involved = backend.xp.any(null.relations != 0, axis=-2, keepdims=True)
-    found = _square_inverse(problem, ridge, null.rank, involved)
+    found = _square_inverse(problem, scale, ridge, null.rank, involved)
     if l2 is None:
         return found
     # A penalty that outweighs the rounding holds the other directions, and they may stay.
@@ -146,15 +149,15 @@ def _outside_null_space(
 
 
 def _square_inverse(
-    problem: SmallProblem, ridge: RidgeBasis, rank: Array, involved: Array
+    problem: SmallProblem, scale: Array, ridge: RidgeBasis, rank: Array, involved: Array
 ) -> Inverse:
-    """The inverse in the caller's units, from one for columns of unit spread."""
+    """The inverse in the caller's units, from one for the columns over their `scale`."""
     backend = problem.backend
     amplification = sharpened(ridge.basis, backend.square_sum(ridge.basis))
     error = problem.error + epsilon(backend.wide) * backend.xp.sqrt(amplification)
     if ridge.error is not None:
         error = error + ridge.error
-    ridge = updated(ridge, basis=ridge.basis / backend.safe_divisor(problem.spread).mT)
+    ridge = updated(ridge, basis=ridge.basis / scale.mT)
     return Inverse(ridge, problem.penalty, rank, involved, amplification, error)
 
 

@@ -70,9 +70,9 @@ def factor_normal_equations(
             error = error + ridge.error
         doubtful = ~(error <= goal.factor)
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
-    doubtful = doubtful | (xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1)
+    doubtful = doubtful | (xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1.0)
 
-    error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0
+    error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0.0
     inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
     system = System(spread, y_size, totals, inverse, objective.intercept)
     return system, residual, doubtful & totals.usable, blurred

@@ -82,7 +82,7 @@ def judge(system: System, coef: Array, residual: Array, polish: bool) -> Estimat
         damped = clamp(error - inverse.ridge.error, COMPRESS_ERROR[system.totals.single])
         amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
     size, blur = system.size_of(coef), epsilon(backend.wide) * amplification
-    rough = (error / 8 + blur) * residual > (tolerance - error) * size
+    rough = (error / 8.0 + blur) * residual > (tolerance - error) * size
     if polish:
         close = system.y_size > POLISH_FIT * residual
         rough = rough | close | (amplification > POLISH_AMPLIFICATION)

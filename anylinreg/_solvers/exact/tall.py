@@ -16,7 +16,6 @@ from ..._compress.factor import by_reflections, improved, out_of_range
 from ..._compress.moments import Moments
 from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
-from ..._compress.wide import keep_rows
 from ..._matrix.elementary import either
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
@@ -138,8 +137,8 @@ def _with_refined_targets(system: System, estimate: Estimate, refined: Array) ->
 
 def _compress(rows: Rows, moments: Moments, goal: Goal) -> Compressed:
     log.debug("careful factor")
-    if by_reflections(rows):
-        return keep_rows(rows)
+    if (reflected := by_reflections(rows, moments.totals, moments.out_of_range)) is not None:
+        return reflected
     return improved(rows, factor_moments(moments, goal=goal), goal)
 
 
