@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import NUMPY
 from .._errors import listed, warn
 from .._inputs.nonfinite import row_name
 from .errors import Errors
-from .sandwich import variances_along
-from .whitening import Whitening
 
 
 def warn_if_exact(exact: np.ndarray) -> None:
-    if exact.any():
+    if NUMPY.any(exact):
         subject = "The fit is" if exact.size == 1 else f"{exact.sum()} of {exact.size} fits are"
         warn(
             f"{subject} exact: the residuals are only rounding, so there is no noise to test "
@@ -23,13 +22,10 @@ def warn_if_exact(exact: np.ndarray) -> None:
 
 
 def warn_of_lost_errors(
-    errors: Errors, whitening: Whitening, solved: np.ndarray, names: tuple[Hashable, ...]
+    errors: Errors, variances: np.ndarray, wanted: np.ndarray, names: tuple[Hashable, ...]
 ) -> None:
     """Say why a sandwich has no variance for parameters that the data do identify."""
-    if errors.filling is None:
-        return
-    wanted = (errors.known & solved & ~whitening.exact).mT
-    variances = np.where(wanted, variances_along(whitening.root, errors.filling), np.nan)
+    variances = np.where((errors.known & wanted).mT, variances, np.nan)
     if (variances < -errors.floor).any():
         warn(
             "Two-way clustering gave a negative variance in some direction, so errors and "
@@ -53,8 +49,8 @@ def warn_of_lost_errors(
 
 def warn_of_leverage(kind: str, rows: np.ndarray, index: Any) -> None:
     """`rows` holds the positions of those with leverage 1, if any."""
-    where = np.unique(rows).tolist()
-    if where:
+    if rows.size:
+        where = np.unique(rows).tolist()
         names = ", ".join(row_name(row, index) for row in where[:12]) + " ..." * (len(where) > 12)
         warn(
             f"{kind} is undefined for the parameters that rest on a row of leverage 1, so their "

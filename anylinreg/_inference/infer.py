@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import ArrayLike, backend_of, is_array, public, read, tree_map
+from .._backends import NUMPY, ArrayLike, backend_of, is_array, public, read
 from .._fitting.within import Within, demeaned
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize
@@ -107,7 +107,7 @@ def infer(
             "infer works on the host, so not under jit, vmap or grad. Return the model, and "
             "infer outside."
         )
-    model, rows = tree_map(backend.detach, model), None
+    model, rows = backend.detached(model), None
 
     with np.errstate(all="ignore"):
         if X is None:
@@ -136,9 +136,11 @@ def infer(
         if errors.filling is not None:
             errors = errors._replace(floor=rounding_floor(errors.filling, whitening))
         result = Inference(model, whitening, errors, float(level), rows)
-        solved = np.isfinite(backend.to_host(model._line[1]))
+        solved = np.isfinite(result._line[1])
         warn_if_exact(whitening.exact & solved)
-        warn_of_lost_errors(errors, whitening, solved, result.names)
+        if result._variances is not None and NUMPY.any(result._variances <= errors.floor):
+            wanted = solved & ~whitening.exact
+            warn_of_lost_errors(errors, result._variances, wanted, result.names)
         return result
 
 
@@ -157,7 +159,7 @@ def _read_rows(
             f"The model has leading axes {model._batch} and X has {problem.rows.batch}. Pass "
             "model[i] with its own rows, or for fit_groups all the rows and groups=."
         )
-    problem = problem._replace(rows=tree_map(backend.detach, problem.rows))
+    problem = problem._replace(rows=backend.detached(problem.rows))
     if given is None:
         return problem, None
     effects = backend.call(demeaned, problem, given)
@@ -167,8 +169,8 @@ def _read_rows(
 def _classical(model: LinearModel, cov: str, counts: bool) -> tuple[Whitening, Errors]:
     """What the factor of a least-squares fit tells. Other kinds of errors start from it."""
     assert model._evidence is not None
-    coef = model._line[0]
-    descended = None if model.history is None else backend_of(coef).to_host(coef)
+    to_host = backend_of(model.coef).to_host
+    descended = None if model.history is None else to_host(model._line[0]).copy()
     whitening = Whitening(model._evidence, model._fit_intercept, descended, counts)
     return whitening, Errors(cov, None, whitening.identified, whitening.df)
 

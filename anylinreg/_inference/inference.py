@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from .._model.model import LinearModel
 from .errors import Errors
 from .hypotheses import WaldTest, read_hypothesis
 from .influence import Whitened, cooks_distance
+from .lazy import lazy
 from .names import Meanings, is_name, meanings_of, positions
 from .sandwich import variances_along
 from .summary import as_columns, as_html, as_text
@@ -80,68 +80,146 @@ class Inference:
         level: float,
         rows: Whitened | None,
     ) -> None:
-        from scipy import special
-
-        backend, layout = backend_of(model.coef), model._layout
         self.cov, self._filling, self._known, self._df, self._floor = errors[:5]
         self._errors = errors
         self.level, self._model, self._whitening = level, model, whitening
-        coef, intercept = self._line = tuple(map(_on_host, model._line))
-        params = np.concatenate([intercept, coef], axis=-2) if whitening.intercept else coef
-        unsolved = 0 * intercept  # NaN where the fit has no solution, and so no statistics
-        unit = (
-            whitening.sigma / np.sqrt(whitening.n) if errors.filling is None else whitening.residual
-        )
-        unit = np.where(whitening.exact, 0, unit)
-        self._params, self._unit = params, unit + 0 * whitening.df + unsolved
-        self._critical = special.stdtrit(errors.df, (1 + level) / 2)
-
-        self.names = ("intercept",) * whitening.intercept + layout.column_labels(coef.shape[-2])
-        stderr = np.where(errors.known, self._spread(whitening.root), np.nan)
-        self.params = self._out(layout.per_row(params))
-        self.stderr = self._out(layout.per_row(stderr))
-        t = np.where(whitening.exact, np.nan, params / stderr)
-        self.t = self._out(layout.per_row(t))
-        self.p = self._out(layout.per_row(2 * special.stdtr(errors.df, -abs(t))))
-        self.conf_int = self._band(params, stderr, whitening.root)
-        self._has_error = ~np.isnan(stderr)
-
-        def per_target(values: np.ndarray) -> Array:
-            return self._out(layout.per_target(values + unsolved))
-
-        self.df_resid = per_problem(backend.from_host(whitening.df_resid.astype(np.int64)))
-        self.sigma = per_target(whitening.sigma)
-        self.r2, self.adj_r2, self.aic, self.bic, within = map(
-            per_target, whitening.fit_statistics()
-        )
-        self.within_r2 = within if whitening.absorbed else None
-        self.f, self.f_p = map(per_target, self._overall_test())
-        self.vif = self._out(whitening.vif())
         self._rows = rows if whitening.absorbed is None else None
+        coef, intercept = self._line = tuple(map(_on_host, model._line))
+        self._params = np.concatenate([intercept, coef], axis=-2) if whitening.intercept else coef
+        self.params = self._per_parameter(self._params)
 
-    @functools.cached_property
+    @lazy
+    def names(self) -> tuple[Hashable, ...]:
+        """Of the q parameters, with the intercept first if it was fitted."""
+        features = self._model._layout.column_labels(self._line[0].shape[-2])
+        return ("intercept",) * self._whitening.intercept + features
+
+    @lazy
+    def stderr(self) -> Array:
+        """The standard error of each parameter."""
+        return self._per_parameter(self._stderr)
+
+    @lazy
+    def t(self) -> Array:
+        """Each parameter over its standard error."""
+        return self._per_parameter(self._t)
+
+    @lazy
+    def p(self) -> Array:
+        """The two-sided p-value of each parameter."""
+        from scipy import special
+
+        return self._per_parameter(2 * special.stdtr(self._df, -abs(self._t)))
+
+    @lazy
+    def conf_int(self) -> Array:
+        """The lower and the upper end for each parameter."""
+        return self._band(self._params, self._stderr, self._whitening.root)
+
+    @lazy
+    def df_resid(self) -> Array:
+        """The rows, less the parameters that they determine."""
+        count = self._whitening.df_resid.astype(np.int64)
+        return per_problem(backend_of(self._model.coef).from_host(count))
+
+    @lazy
+    def sigma(self) -> Array:
+        """The standard deviation of the noise."""
+        return self._per_target(self._whitening.sigma)
+
+    @lazy
+    def r2(self) -> Array:
+        """The share of the variance of y that the fit explains."""
+        return self._per_target(self._whitening.fit_statistics.r2)
+
+    @lazy
+    def adj_r2(self) -> Array:
+        """R², adjusted for the number of parameters."""
+        return self._per_target(self._whitening.fit_statistics.adj_r2)
+
+    @lazy
+    def within_r2(self) -> Array | None:
+        """R² of what the absorbed effects leave, if there are any."""
+        whitening = self._whitening
+        return self._per_target(whitening.fit_statistics.within_r2) if whitening.absorbed else None
+
+    @lazy
+    def aic(self) -> Array:
+        """Akaike's information criterion."""
+        return self._per_target(self._whitening.fit_statistics.aic)
+
+    @lazy
+    def bic(self) -> Array:
+        """The Bayesian information criterion."""
+        return self._per_target(self._whitening.fit_statistics.bic)
+
+    @lazy
+    def f(self) -> Array:
+        """The F statistic of all slopes together."""
+        return self._per_target(self._overall_test[0])
+
+    @lazy
+    def f_p(self) -> Array:
+        """The p-value of `f`."""
+        return self._per_target(self._overall_test[1])
+
+    @lazy
+    def vif(self) -> Array:
+        """The variance inflation factor of each feature."""
+        return self._out(self._whitening.vif())
+
+    @lazy
     def leverage(self) -> Array | None:
         """Of each row: (..., n)."""
         rows, dtype = self._rows, self._model.coef.dtype
         return rows and rows.backend.cast(rows.leverage[..., 0], dtype)
 
-    @functools.cached_property
+    @lazy
     def cooks(self) -> Array | None:
         """Cook's distance of each row: (..., n), or (..., n, k)."""
         rows, dtype, per_row = self._rows, self._model.coef.dtype, self._model._layout.per_row
         return rows and rows.backend.cast(per_row(cooks_distance(rows, self._whitening)), dtype)
 
-    @functools.cached_property
+    @lazy
     def covariance(self) -> Array:
         """Of the parameters: (..., q, q), or (..., k, q, q)."""
-        with np.errstate(all="ignore"):
-            unit = np.where(self._has_error, self._unit, np.nan)
-            root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
-            covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
-            has_targets = self._model._layout.target_axis
-            return self._out(covariance if has_targets else covariance[..., 0, :, :])
+        unit = np.where(self._has_error, self._unit, np.nan)
+        root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
+        covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
+        has_targets = self._model._layout.target_axis
+        return self._out(covariance if has_targets else covariance[..., 0, :, :])
 
-    @functools.cached_property
+    @lazy
+    def _unit(self) -> np.ndarray:
+        """Of the errors in whitened coordinates. NaN where the fit has no solution or no noise."""
+        whitening = self._whitening
+        classical = self._filling is None
+        unit = whitening.sigma / np.sqrt(whitening.n) if classical else whitening.residual
+        return np.where(whitening.exact, 0.0, unit) + 0.0 * (whitening.df + self._line[1])
+
+    @lazy
+    def _stderr(self) -> np.ndarray:
+        return np.where(self._known, self._spread(self._whitening.root, self._variances), np.nan)
+
+    @lazy
+    def _variances(self) -> np.ndarray | None:
+        return self._variances_along(self._whitening.root)
+
+    @lazy
+    def _has_error(self) -> np.ndarray:
+        return ~np.isnan(self._stderr)
+
+    @lazy
+    def _t(self) -> np.ndarray:
+        return np.where(self._whitening.exact, np.nan, self._params / self._stderr)
+
+    @lazy
+    def _critical(self) -> np.ndarray:
+        from scipy import special
+
+        return special.stdtrit(self._df, (1 + self.level) / 2)
+
+    @lazy
     def _meanings(self) -> Meanings:
         return meanings_of(self.names, self._model._layout, self._whitening.intercept)
 
@@ -261,7 +339,7 @@ class Inference:
         with np.errstate(all="ignore"):
             centred = X.load(whitening.mean, NUMPY.wide) - whitening.mean_low
             z = whiten(centred, whitening.basis, whitening.intercept)
-            spread = self._spread(z)
+            spread = self._spread(z, self._variances_along(z))
             if kind == "prediction":
                 relative = 1.0
                 if weights is not None:
@@ -301,6 +379,13 @@ class Inference:
         """In the library, device and dtype of the model."""
         return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
 
+    def _per_parameter(self, values: np.ndarray) -> Array:
+        return self._out(self._model._layout.per_row(values))
+
+    def _per_target(self, values: np.ndarray) -> Array:
+        """NaN where the fit has no solution, and so no statistics."""
+        return self._out(self._model._layout.per_target(values + 0 * self._line[1]))
+
     def _band(self, centre: np.ndarray, spread: np.ndarray, z: np.ndarray) -> Array:
         """That of an exact fit is as wide as rounding can move the fit along each whitened row."""
         whitening, per_row = self._whitening, self._model._layout.per_row
@@ -309,16 +394,19 @@ class Inference:
             reach = reach + whitening.exact * whitening.rounding * NUMPY.column_norms(z.mT).mT
         return self._out(np.stack([per_row(centre - reach), per_row(centre + reach)], axis=-1))
 
-    def _spread(self, z: np.ndarray) -> np.ndarray:
+    def _variances_along(self, z: np.ndarray) -> np.ndarray | None:
+        return None if self._filling is None else variances_along(z, self._filling)
+
+    def _spread(self, z: np.ndarray, variance: np.ndarray | None) -> np.ndarray:
         """The standard error, (..., m, k), of the fit along each whitened row."""
         length = NUMPY.column_norms(z.mT).mT
-        if self._filling is None:
+        if variance is None:
             return length * self._unit
-        variance = variances_along(z, self._filling)
         real = (variance > self._floor).mT | (length == 0)
         spread = np.where(real, length * np.sqrt(variance.mT) * self._unit, np.nan)
         return np.where(self._whitening.exact, self._unit, spread)
 
+    @lazy
     def _overall_test(self) -> tuple[np.ndarray, np.ndarray]:
         whitening = self._whitening
         whitened, slopes = whitening.beyond_constant()

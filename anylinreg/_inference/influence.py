@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, backend_of, epsilon, kernel, tree_map
+from .._backends import Array, Backend, backend_of, epsilon, kernel, updated
 from .._compress.totals import Line
 from .._errors import require_memory
 from .._matrix.elementary import count_true
@@ -51,7 +51,7 @@ class Whitened:
 
     def for_influence(self) -> "Whitened":
         """With only what `leverage` and `cooks_distance` read, for a result to keep."""
-        return self if self.length is None else dataclasses.replace(self, z=None)
+        return self if self.length is None else updated(self, z=None)
 
     def with_scores(self, values: Array) -> "Whitened":
         """With these residuals, less their fit on z.
@@ -62,7 +62,7 @@ class Whitened:
             fitted = self.z.projected(self.share, values)
         else:
             fitted = _projected(self.z, self.share, values)
-        return dataclasses.replace(self, residual=values - fitted)
+        return updated(self, residual=values - fitted)
 
 
 class Summary(NamedTuple):
@@ -83,13 +83,12 @@ def whiten_rows(rows: Rows, whitening: Whitening, coef: Array) -> tuple[Whitened
     if not rows.implicit:
         remedy = "Classical errors of least squares need no rows: call infer(model)."
         require_memory(backend, 24 * rows.values, "Inference on the rows", remedy)
-    centres = tree_map(lambda m: m * whitening.intercept, (compressed.x_mean, compressed.y_mean))
-    known = tree_map(
-        lambda v: backend.from_host(v, backend.wide), (*centres, whitening.basis, whitening.unit)
-    )
+    y_mean = compressed.y_mean if whitening.intercept else [0.0 * m for m in compressed.y_mean]
+    known = whitening.mean, whitening.mean_low, *y_mean, whitening.basis, whitening.unit
+    x, x_low, y, y_low, basis, unit = (backend.from_host(v, backend.wide) for v in known)
     with rows.sharing():
         (z, residual, share, length), sums = _whiten(
-            rows, coef, *known, intercept=whitening.intercept
+            rows, coef, (x, x_low), (y, y_low), basis, unit, intercept=whitening.intercept
         )
     own_share = share
     if whitening.counts:
@@ -128,7 +127,8 @@ def _whiten(
         )
         x_sum = rows.total(lambda block: (block.sum(block.X),), origins)[0]
     total = xp.sum(weights, axis=-2, keepdims=True)
-    share, x_offset = (v / backend.safe_divisor(total) for v in (weights, x_sum))
+    divisor = backend.safe_divisor(total)
+    share, x_offset = weights / divisor, x_sum / divisor
     weight = total if rows.weight_unit is None else total * rows.weight_unit
     moments = [xp.sum(share * v, axis=-2, keepdims=True) for v in (residual, residual * residual)]
     count = count_true(weights > 0, axis=-2)
@@ -166,7 +166,7 @@ def block_rows(z: Any) -> int:
 def pinned_rows(rows: Whitened, whitening: Whitening) -> Array:
     """The rows of leverage 1, which the fit passes through whatever they hold."""
     backend = rows.backend
-    blur = np.clip(16 * whitening.inverse.error, 64 * epsilon(backend.wide), 1e-3)
+    blur = (16 * whitening.inverse.error).clip(64 * epsilon(backend.wide), 1e-3)
     return 1 - rows.leverage < backend.from_host(blur, backend.wide)
 
 

@@ -31,7 +31,7 @@ def require_errors(model: LinearModel) -> None:
             "a coefficient near its bound is not normally distributed, so intervals would not "
             "cover. Refit without bounds, or bootstrap it"
         )
-    elif any(np.any(v if isinstance(v, float) else read(v)) for v in (model.l1, model.l2)):
+    elif any(v if isinstance(v, float) else np.any(read(v)) for v in (model.l1, model.l2)):
         reason = (
             "a penalty biases its coefficients, so their intervals would not cover. Refit "
             "without l1 and l2"

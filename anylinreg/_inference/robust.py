@@ -5,7 +5,6 @@ a sandwich: Σ w² ψ² z zᵀ between two inverses of Σ w ψ'(r) z zᵀ. The p
 ψ', and the density of each row's residual at 0 takes its place.
 """
 
-import dataclasses
 import operator
 
 import numpy as np
@@ -27,7 +26,7 @@ from .influence import Whitened, block_rows, pinned_rows, whiten_rows
 from .same_rows import count_fault, mean_fault, require_none
 from .sandwich import clustered, for_each_target, gram, heteroskedastic, moved_by, resting_on
 from .scores import Scores, huber_scores, quantile_scores
-from .whitening import Whitening
+from .whitening import FitStatistics, Whitening
 
 _IMBALANCE = 1e-3
 """How far from 0 a solver may leave the mean of the scores, in units of their size."""
@@ -39,9 +38,7 @@ class RobustWhitening(Whitening):
     def __init__(self, evidence: Evidence, intercept: bool, counts: bool) -> None:
         super().__init__(evidence, intercept, None, counts)
         self.sigma = self.sigma * np.nan
-
-    def fit_statistics(self) -> tuple[np.ndarray, ...]:
-        return (self.sigma,) * 5
+        self.fit_statistics = FitStatistics(*[self.sigma] * 5)
 
 
 def robust_errors(
@@ -88,7 +85,7 @@ def _with_meat(
     """With the covariance of the scores, in units of their size, for a filling."""
     backend = rows.backend
     if quantile and not clusters.labels:  # every row's score has the same, known variance
-        alike = dataclasses.replace(rows, residual=backend.xp.ones_like(rows.residual))
+        alike = updated(rows, residual=backend.xp.ones_like(rows.residual))
         return errors._replace(filling=heteroskedastic(alike, whitening, "HC0")[0])
     size = backend.from_host(NUMPY.safe_divisor(scores.size), backend.wide)
     scored = rows.with_scores(scores.score / size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import NUMPY, Array
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
 from .._matrix.rows import Rows
@@ -17,7 +17,7 @@ def fitted_rows(rows: Rows, whitening: Whitening, coef: Array, source: Problem) 
     """Whiten the rows of a least-squares fit. They came from `source`, which errors refer to."""
     whitened, found = whiten_rows(rows, whitening, coef)
     compressed, unit = whitening.compressed, whitening.unit
-    if not np.isfinite(found.square[np.isfinite(unit) & (whitening.n > 0)]).all():
+    if NUMPY.any(~np.isfinite(found.square) & np.isfinite(unit) & (whitening.n > 0.0)):
         raise_bad_values(*source)
 
     eps, x_mean = whitening.stored_eps, compressed.x_mean[0]
@@ -37,9 +37,11 @@ def fitted_rows(rows: Rows, whitening: Whitening, coef: Array, source: Problem) 
 
 
 def count_fault(count: np.ndarray, fitted: np.ndarray) -> Faults:
-    first = np.argmax(count != fitted)
+    if not NUMPY.any(differs := count != fitted):
+        return {}
+    first = np.argmax(differs)
     text = f"there are {count.flat[first]:.0f} that count, and the fit had {fitted.flat[first]:.0f}"
-    return {text: count != fitted}
+    return {text: differs}
 
 
 def mean_fault(gap: np.ndarray, whitening: Whitening) -> Faults:
@@ -51,7 +53,7 @@ def mean_fault(gap: np.ndarray, whitening: Whitening) -> Faults:
 
 def require_none(faults: Faults) -> None:
     for fault, found in faults.items():
-        if found.any():
+        if NUMPY.any(found):
             raise ValueError(
                 f"These are not the rows that the model was fitted on: {fault}. Pass the same X, "
                 "y and weights as to fit."

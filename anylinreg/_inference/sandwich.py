@@ -191,7 +191,7 @@ def for_each_target(rows: Whitened, values: Array, filling: Callable[[Array], Ar
         fillings = [
             backend.to_host(filling(values[..., j : j + 1])) for j in range(values.shape[-1])
         ]
-    return np.stack(fillings, axis=-3).astype(np.float64)
+    return np.concatenate([f[..., None, :, :] for f in fillings], axis=-3, dtype=np.float64)
 
 
 @kernel

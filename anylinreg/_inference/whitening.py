@@ -4,7 +4,7 @@ These are a few small matrices, worked out in float64 on the host, where p-value
 """
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,20 @@ from .._model.penalty import Objective
 from .._solvers.exact.inverse import Inverse, invert
 from .._solvers.small import SmallProblem
 from .counts import total_count
+from .lazy import lazy
+
+_LEAST_SQUARES = Objective(intercept=False), Objective(intercept=True)
+"""Index it with whether there is an intercept."""
+
+
+class FitStatistics(NamedTuple):
+    """As statsmodels defines them; and R² within the absorbed effects."""
+
+    r2: np.ndarray
+    adj_r2: np.ndarray
+    aic: np.ndarray
+    bic: np.ndarray
+    within_r2: np.ndarray
 
 
 class Whitening:
@@ -34,47 +48,53 @@ class Whitening:
 
         With `counts`, a row stands for as many as its weight.
         """
-        self.compressed = compressed = evidence.compressed.to(np)
-        self.absorbed = evidence.absorbed
+        backend, compressed = evidence.compressed.backend, evidence.compressed
+        if backend is not NUMPY or compressed.factor.dtype != NUMPY.wide:
+            compressed = compressed.to(np)
+        self.compressed, self.absorbed, self.descended = compressed, evidence.absorbed, descended
         self.intercept = intercept = intercept and self.absorbed is None
-        self.residual = evidence.compressed.backend.to_host(evidence.residual).astype(np.float64)
-        self.problem, self.inverse = invert(compressed, Objective(intercept=intercept), 0.0)
-        self.basis = self.inverse.ridge.basis
-        self.mean = compressed.x_mean[0] * intercept
-        self.mean_low = compressed.x_mean[1] * intercept
+        self.residual = backend.to_host(evidence.residual).astype(np.float64)
+        self.y_spread: Any = evidence.absorbed and backend.to_host(evidence.y_spread)
+        self.problem, self.inverse = invert(compressed, _LEAST_SQUARES[intercept], 0.0)
+        self.basis, self.rank = self.inverse.ridge.basis, self.inverse.rank
+        x_mean = compressed.x_mean
+        self.mean, self.mean_low = x_mean if intercept else (0 * x_mean[0], 0 * x_mean[1])
         self.counts, self.n_rows = counts, compressed.count[0] + compressed.count[1]
         self.n = total_count(compressed) if counts else self.n_rows
         self.stored_eps = 2.0 ** (-23 if compressed.single else -52)
-        self.rank = self.inverse.rank
         effects, singletons = self.absorbed or (0, 0)
-        self.parameters = self.rank + intercept + effects
-        self.counted = self.n - singletons
+        self.parameters = self.rank + (intercept + effects)
+        self.counted = self.n - singletons if singletons else self.n
         """The rows, but for those that an effect of their own fits exactly."""
-        self.df_resid = np.maximum(self.n - self.parameters, 0)
-        self.y_spread: Any = evidence.absorbed and evidence.compressed.backend.to_host(
-            evidence.y_spread
-        )
-        self.df = np.where(self.df_resid > 0, self.df_resid, np.nan)
+        self.df_resid = np.maximum(self.n - self.parameters, 0.0)
+        spare = self.df_resid > 0.0
+        self.df = np.where(spare, self.df_resid, np.nan)
         self.sigma = self.residual * np.sqrt(self.n / self.df)
-
-        # Without an intercept, the columns may still hold a constant: ones, or every dummy.
-        self.centred = self.problem, self.inverse
-        if not (intercept or self.absorbed):
-            self.centred = invert(compressed, Objective(), 0.0)
-        self.has_constant = (self.centred[1].rank < self.rank) | intercept
-        self.slopes = self.rank + intercept - self.has_constant
-        """How many directions the fit has beyond the constant."""
-
-        self.rounding = self._rounding_of_residuals(descended)
-        self.exact = (self.residual <= self.rounding) & (self.df_resid > 0)
+        self.exact = spare & self._within_rounding()
 
         self.root, self.identified = self.basis, ~self.inverse.involved.mT
         if intercept:  # the intercept is the prediction at x = 0
-            slopes = bordered(self.basis, 0.0)
-            at_zero = whiten(-self.mean, self.basis, True)
-            self.root = np.concatenate([at_zero, slopes], axis=-2)
-            known = self.determined(-self.mean), self.identified
-            self.identified = np.concatenate(known, axis=-2)
+            zero = -self.mean
+            self.root = bordered(np.concatenate([zero @ self.basis, self.basis], axis=-2), 0.0)
+            self.root[..., 0, 0] = 1
+            self.identified = np.concatenate([self.determined(zero), self.identified], axis=-2)
+
+    @lazy
+    def centred(self) -> tuple[SmallProblem, Inverse]:
+        """The problem of the columns about their means, and its inverse."""
+        if self.intercept or self.absorbed:
+            return self.problem, self.inverse
+        return invert(self.compressed, _LEAST_SQUARES[True], 0.0)
+
+    @lazy
+    def has_constant(self) -> np.ndarray:
+        """Without an intercept, the columns may still hold a constant: ones, or every dummy."""
+        return (self.centred[1].rank < self.rank) | self.intercept
+
+    @lazy
+    def slopes(self) -> np.ndarray:
+        """How many directions the fit has beyond the constant."""
+        return self.rank + self.intercept - self.has_constant
 
     @property
     def unit(self) -> np.ndarray:
@@ -88,20 +108,34 @@ class Whitening:
             setattr(part, name, tree_map(lambda v: v[problems] if np.ndim(v) == 3 else v, value))
         return part
 
-    def _rounding_of_residuals(self, descended: np.ndarray | None) -> np.ndarray:
+    @lazy
+    def rounding(self) -> np.ndarray:
         """The root mean square that the residuals of an exact fit may have."""
         compressed, problem, coef = self.compressed, self.problem, self.inverse.coef()
-        eps = self.stored_eps
-        spread = np.hypot(NUMPY.column_norms(compressed.targets), compressed.leftover)
-        level = abs(compressed.y_mean[0])
+        eps, (spread, level) = self.stored_eps, self._spread_and_level()
         sizes = np.maximum(compressed.rounding, eps) * (problem.spread + abs(self.mean))
         stored = 2 * (sizes @ abs(coef) + eps * level) + 64 * eps * spread
         # Coarser rounding, of values far from zero, is noise like any other.
         bound = np.minimum(stored, 4 * eps**0.5 * spread)
         bound = np.maximum(bound, np.where(level < 2.0**53, 2.0**-51 * level, 0))
-        if descended is None:
+        if self.descended is None:
             return bound
-        return bound + 2 * NUMPY.column_norms(problem.X @ (descended - coef))
+        return bound + 2 * NUMPY.column_norms(problem.X @ (self.descended - coef))
+
+    def _spread_and_level(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of y."""
+        compressed = self.compressed
+        spread = np.hypot(NUMPY.column_norms(compressed.targets), compressed.leftover)
+        return spread, abs(compressed.y_mean[0])
+
+    def _within_rounding(self) -> np.ndarray:
+        """Where the residuals are within `rounding`. Most are above a cheap bound on that."""
+        near = self.residual <= 4 * self.stored_eps**0.5 * np.add(*self._spread_and_level())
+        return (
+            near
+            if self.descended is None and not NUMPY.any(near)
+            else self.residual <= self.rounding
+        )
 
     def beyond_constant(self) -> tuple[np.ndarray, np.ndarray]:
         """The whitened fit less its constant part, and the map from the q directions to those."""
@@ -120,16 +154,16 @@ class Whitening:
     def determined(self, centred: np.ndarray) -> np.ndarray:
         """Whether the data determine the prediction at each centred row, as a column."""
         problem, z = self.problem, centred @ self.basis
-        if (self.rank == self.basis.shape[-1]).all():
-            return np.ones((*z.shape[:-1], 1), dtype=bool)
+        if not NUMPY.any(self.rank < self.basis.shape[-1]):
+            return NUMPY.full((*z.shape[:-1], 1), True, np.dtype(bool))
         outside = centred - (z @ self.basis.mT) @ problem.X.mT @ problem.X
         # Halfway, on a log scale, between the rounding of a column and its size.
         allowed = np.sqrt(problem.noise) * np.sqrt(problem.spread + abs(self.mean))
         allowed = allowed * (1 + NUMPY.column_norms(z.mT).mT)
         return (abs(outside) <= allowed).all(axis=-1, keepdims=True)
 
-    def fit_statistics(self) -> tuple[np.ndarray, ...]:
-        """R², adjusted R², AIC and BIC, as statsmodels defines them; and R² within the effects."""
+    @lazy
+    def fit_statistics(self) -> FitStatistics:
         compressed, n = self.compressed, self.n
         about = (NUMPY.column_norms(i.ridge.rotated) for i in (self.centred[1], self.inverse))
         explained = np.where(self.has_constant, *about)
@@ -149,9 +183,10 @@ class Whitening:
             n - self.has_constant,
         )
         if self.absorbed is None:
-            return r2, 1 - free / self.df * unexplained, aic, bic, r2
+            return FitStatistics(r2, 1 - free / self.df * unexplained, aic, bic, r2)
         unexplained = (self.residual / self.y_spread) ** 2
-        return 1 - unexplained, 1 - (self.counted - 1) / self.df * unexplained, aic, bic, r2
+        adjusted = 1 - (self.counted - 1) / self.df * unexplained
+        return FitStatistics(1 - unexplained, adjusted, aic, bic, r2)
 
     def vif(self) -> np.ndarray:
         """(..., p): infinite for a column that the others determine."""

@@ -1,0 +1,14 @@
+"""Figures that are worked out when they are first read. Most callers read only a few."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def lazy(figure: Callable[[Any], T]) -> "functools.cached_property[T]":
+    """A cached property, in which overflow and NaN pass in silence."""
+    return functools.cached_property(np.errstate(all="ignore")(figure))
