@@ -194,9 +194,10 @@ def _search(
 
 
 def _warn_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
-    at_edge = best[np.isin(best, [grid.min(), grid.max()]) & (best > 0) & (np.ptp(grid) > 0)]
+    least, most = grid.min(), grid.max()
+    at_edge = best[((best == least) | (best == most)) & (best > 0) & (least < most)]
     if len(at_edge):
-        way = "smaller" if at_edge[0] == grid.min() else "larger"
+        way = "smaller" if at_edge[0] == least else "larger"
         which = f" of {len(at_edge)} of the {best.size} problems" if best.size > 1 else ""
         warn(
             f"The best {name}{which}, {at_edge[0]:.3g}, is at the edge of the grid. Add {way} "
