@@ -260,3 +260,15 @@ def test_each_problem_of_a_batch_has_its_own_default_lags():
     for i, n in enumerate((400, 40)):
         alone = alr.infer(alr.fit(X[i, :n], y[i, :n]), X[i, :n], y[i, :n], cov="HAC").stderr
         np.testing.assert_allclose(together[i], alone, rtol=1e-10)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_figures_that_are_read_later_are_those_of_the_call(cov):
+    X, y, _ = alr.data.simulate(50, coef=[2, 0, 1])
+    model = alr.fit(X, y)
+    now, later = (alr.infer(model, X, y, cov=cov) for _ in range(2))
+    names = "params", "stderr", "t", "p", "conf_int", "sigma", "r2", "f", "aic", "vif", "cooks"
+    figures = [getattr(now, name) for name in names]
+    X[:], y[:], model.coef[:], later.params[:] = 0, 0, 0, 0
+    for name, figure in zip(names[1:], figures[1:], strict=True):
+        np.testing.assert_array_equal(getattr(later, name), figure)

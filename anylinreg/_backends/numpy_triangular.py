@@ -1,19 +1,27 @@
 """Triangular factors and inverses on NumPy, for small and large matrices and for long stacks."""
 
 import functools
+import math
 
 import numpy as np
 
 # The routines behind np.linalg, whose checks take four times as long as a small factorisation.
+# They give NaN where it raises.
 from numpy.linalg._umath_linalg import cholesky_lo, inv
 
 from .types import Array
 
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The upper factor, or NaN for each matrix that has none."""
+    """The upper factor, or NaN. In a long stack, only the matrices that fail are NaN."""
+    if _is_small(matrix):
+        return cholesky_lo(matrix).T
     if matrix.ndim == 2 or not _many_and_tiny(matrix):
-        return cholesky_lo(matrix, signature="d->d").astype(matrix.dtype, copy=False).mT
+        try:
+            return np.linalg.cholesky(matrix).mT
+        except np.linalg.LinAlgError:
+            if matrix.size < 8 * matrix.shape[-1] ** 2:
+                return matrix * math.nan
     given = _stack_last(matrix)
     upper = np.zeros_like(given)
     for j in range(len(given)):
@@ -27,6 +35,8 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
     p = matrix.shape[-1]
     if p == 1:
         return 1 / matrix
+    if _is_small(matrix):
+        return inv(matrix)
     if matrix.ndim > 2 and _many_and_tiny(matrix):
         given = _stack_last(matrix)
         out = np.zeros_like(given)
@@ -36,7 +46,7 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
             out[j, rest] = _row_times(given[j, rest], out[rest, rest]) * -out[j, j]
         return _stack_first(out)
     if p <= (40 if matrix.ndim == 2 else 16):
-        return inv(matrix, signature="d->d").astype(matrix.dtype, copy=False)
+        return np.linalg.inv(matrix)
     h = p // 2
     out = np.zeros_like(matrix)
     out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h])
@@ -56,6 +66,10 @@ def qr_r(matrix: Array) -> Array:
 def _upper_part(rows: int, columns: int) -> np.ndarray:
     """Kept, since making this mask costs more than a small QR decomposition."""
     return np.arange(rows)[:, None] <= np.arange(columns)
+
+
+def _is_small(matrix: np.ndarray) -> bool:
+    return matrix.ndim == 2 and len(matrix) <= 40 and matrix.dtype == np.float64
 
 
 def _many_and_tiny(stack: np.ndarray) -> bool:

@@ -61,7 +61,10 @@ def totals_of(rows: Rows, x_mean: Pair, y_mean: Pair, weights: Sequence[Array]) 
     zero = backend.full((*y_mean[0].shape[:-1], 1), 0.0, wide)
     if weights:
         weight, n, log_weight = weights
-        count = two_sum(backend.cast(n - n % 4096, wide), backend.cast(n % 4096, wide))
+        if wide == backend.xp.float32:  # it would round a large count
+            count = two_sum(backend.cast(n - n % 4096, wide), backend.cast(n % 4096, wide))
+        else:
+            count = backend.cast(n, wide), zero
     else:
         n = rows.sizes[0]
         high = float(np.float32(n)) if wide == backend.xp.float32 else float(n)

@@ -86,13 +86,17 @@ class Inference:
         self._rows = rows if whitening.absorbed is None else None
         coef, intercept = self._line = tuple(map(_on_host, model._line))
         self._params = np.concatenate([intercept, coef], axis=-2) if whitening.intercept else coef
-        self.params = self._per_parameter(self._params)
 
     @lazy
     def names(self) -> tuple[Hashable, ...]:
         """Of the q parameters, with the intercept first if it was fitted."""
         features = self._model._layout.column_labels(self._line[0].shape[-2])
         return ("intercept",) * self._whitening.intercept + features
+
+    @lazy
+    def params(self) -> Array:
+        """The estimate of each parameter."""
+        return self._per_parameter(self._params)
 
     @lazy
     def stderr(self) -> Array:
@@ -380,7 +384,8 @@ class Inference:
         return scalar_if_0d(backend_of(self._model.coef).from_host(values, self._model.coef.dtype))
 
     def _per_parameter(self, values: np.ndarray) -> Array:
-        return self._out(self._model._layout.per_row(values))
+        """A copy, since later figures are worked out from these values."""
+        return self._out(self._model._layout.per_row(values.copy()))
 
     def _per_target(self, values: np.ndarray) -> Array:
         """NaN where the fit has no solution, and so no statistics."""

@@ -20,7 +20,10 @@ def weights_column(weights: Array, shape: tuple[int, ...]) -> Array:
 
 @kernel
 def _for_each_problem(weights: Array, *, shape: tuple[int, ...]) -> Array:
-    return backend_of(weights).xp.broadcast_to(weights, shape)[..., None]
+    xp = backend_of(weights).xp
+    return (weights if tuple(weights.shape) == shape else xp.broadcast_to(weights, shape))[
+        ..., None
+    ]
 
 
 def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
@@ -30,7 +33,7 @@ def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
     known = read(extremes)
     if known is None:
         return unit, True
-    least, most = known
+    least, most = known.ravel().tolist()
     if not (least >= 0 and math.isfinite(most)):
         values = backend.to_host(backend.detach(weights))[..., 0].astype(np.float64)
         bad = np.argwhere(~((values >= 0) & np.isfinite(values)))
@@ -42,7 +45,7 @@ def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
         )
     if most == 0 and not allow_empty:
         raise ValueError("weights are all zero, so no rows are left. Give some a positive weight.")
-    return unit, bool(least == 0)
+    return unit, least == 0
 
 
 @kernel
@@ -51,6 +54,6 @@ def _range(weights: Array) -> tuple[Array, Array]:
     xp, weights = backend.xp, backend.detach(weights)
     if backend.kind(weights.dtype) == ("int", 1):
         weights = backend.cast(weights, xp.int8)
-    least = backend.cast(xp.min(weights), backend.wide)
+    least = backend.cast(xp.min(weights, keepdims=True), backend.wide)
     most = backend.cast(xp.max(weights, axis=-2, keepdims=True), backend.wide)
-    return backend.power_of_two(most), xp.stack([least, xp.max(most)])
+    return backend.power_of_two(most), xp.concat([least, xp.max(most, keepdims=True)], axis=0)
