@@ -24,6 +24,10 @@ DESCENT_ERROR = ByDtype(1e-10, 1e-6)
 """The default `tol` of a descent, for which each digit costs as much as the last."""
 SCORING_ERROR = ByDtype(1e-9, 5e-5)
 """Of a fit that is only scored, as in cross-validation."""
+ABREAST_FOLD_VALUES = 500_000
+"""The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
+SAFE_LEVERAGE = 0.99
+"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
 FACTOR_ERROR = ByDtype(1e-6, 1e-3)
 """Of a factor that standard errors are read from. Refinement repairs only the coefficients."""
 COMPRESS_ERROR = ByDtype(1e-11, 1e-4)
@@ -131,6 +135,18 @@ DIRECT_COLUMNS, DIRECT_DUMMIES = 4096, 16_384
 """Up to so many columns, a sparse X is factored; and the dummies of a frame that has no penalty,
 for which standard errors may be wanted."""
 
+FACTOR_COST, GRAM_COST, PRODUCT_COST, STEP_COST = 0.15, 15, 3, 150_000
+"""In nanoseconds, of which only the ratios matter: factoring, for each cube of the columns; a term
+of a sparse Gram matrix; a product with XᵀX, for each entry and target; and the rest of a step."""
+
+LEAST_STEPS, PATH_FACTORS = 60, 4
+"""Iteration comes before a factor only if that takes the time of so many steps, which is about
+what a ridge needs. A path costs so many factors."""
+
+RIDGE_ROUNDINGS = 0.25
+"""Where only a ridge determines a direction, conjugate gradients miss by less than so many
+roundings, over its share of a column's variance. They do not notice that."""
+
 WEAK_DIRECTION = 1e-3
 """A rotated pass reads the rows again only along directions with less of the largest variance."""
 
@@ -158,13 +174,29 @@ below the second, it is factored. Well-connected panels take about ten."""
 
 FIRST_RECRUITS = 12.0
 """How many columns may join an empty active set. Later it at most doubles in a round."""
+SPARE_COLUMNS = 64, 0.4
+"""A working set has room for so many columns to join, and for this share of its active ones. Less
+makes a second set likely, and more makes each step dearer."""
 WEAK_GRAM = 1e-2
 """If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+MASKED_COLUMNS = 48
+"""Among so few columns, masking those that a solve is not on is quicker than gathering the rest."""
+RIDGE_ROWS = 512
+"""Up to so many active columns, that SVD can afford a row of the ridge for each."""
 FIRM_RIDGE = 1e-4
 """On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
 PATH_LANES, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
+SHARED_LANES = 10
+"""So many values of l1 share a factorisation. With more, their active sets differ too much."""
+SPRINT_CURVATURE = 0.02
+"""The least eigenvalue of the correlation matrix on which gradient steps are tried first."""
+SPRINT_PACE = 100.0, 0.62
+"""They give up unless the gradient stays below the first of these times its start, shrinking by
+the second in each step. That allows about 70 steps, which cost as much as the Newton steps."""
+SPRINT_VALUES = 12_000
+"""How many coefficients take those steps together: they then stay in a CPU's cache."""
 
 # Descent
 

@@ -19,6 +19,7 @@ SUITES = [
     "streams",
     "features",
     "interfaces",
+    "estimators",
     "transforms",
     "growth",
     "accuracy",

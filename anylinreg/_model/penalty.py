@@ -33,11 +33,19 @@ class Penalty:
     """(..., 1, p): the units in which l2 holds the coefficients, or else they are kept small."""
     l1_metric: Array = None
     """Those of l1."""
+    tied: bool = field(default=False, metadata=STATIC)
+    """Whether `l1` counts in units of `l2`, so that a path of l2 moves both."""
 
     @property
     def kinked(self) -> bool:
         """Whether some coefficients may be held at zero or at a bound."""
         return self.l1 is not None or self.bounds is not None
+
+    def untied(self) -> "Penalty":
+        """With `l1` in its own units."""
+        if not self.tied:
+            return self
+        return updated(self, l1=None if self.l2 is None else self.l1 * self.l2, tied=False)
 
     def resolved(self, spread: Array, constant: Array) -> "Penalty":
         """With the metrics that these columns give it, unless it has them."""
@@ -77,7 +85,8 @@ class Penalty:
         backend, shrink = backend_of(x_shrink), x_shrink.mT
         whole = self.resolved(x_shrink[..., :1, :], x_shrink[..., :1, :] == 0)
         metric, l1_metric = (each.mT * shrink for each in (whole.metric, whole.l1_metric))
-        l1 = None if self.l1 is None else self.l1 * l1_metric / y_unit
+        l1 = self.untied().l1
+        l1 = None if l1 is None else l1 * l1_metric / y_unit
         metric = metric if self.weights is None else backend.xp.where(l1_metric == 0, 0.0, metric)
         bounds = tree_map(
             lambda b: backend.xp.where(shrink == 0, 0.0, b / y_unit / shrink), self.bounds

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..._backends import NUMPY, backend_of, is_array, kernel, tree_map, updated
-from ..._compress.compressed import Compressed
+from ..._compress.compressed import Compressed, select
 from ..._compress.factor import compress_strictly
 from ..._errors import counted
 from ..._inputs.frames import pandas_index
@@ -134,7 +134,7 @@ def compress_parts(rows: Rows, parts: list[np.ndarray]) -> Compressed:
     copies = len(parts) * sizes.max() / rows.sizes[0]
     if 8 * rows.values * copies > backend.batch_bytes:
         with rows.sharing():
-            return _stacked(*(compress_strictly(rows_of(rows, part)) for part in parts))
+            return stacked(*(compress_strictly(rows_of(rows, part)) for part in parts))
     index = np.array([np.resize(part, sizes.max()) for part in parts])
     even = sizes.min() == sizes.max()
     return compress_strictly(
@@ -142,8 +142,14 @@ def compress_parts(rows: Rows, parts: list[np.ndarray]) -> Compressed:
     )
 
 
+def unstacked(stack: Compressed) -> list[Compressed]:
+    """The parts along the last leading axis."""
+    *lead, count = stack.batch
+    return [select(stack, (count,), i, len(lead)) for i in range(count)]
+
+
 @kernel
-def _stacked(*parts: Compressed) -> Compressed:
+def stacked(*parts: Compressed) -> Compressed:
     """The factors of wide parts get rows of zeros, to be of one shape."""
     size = max(part.factor.shape[-2] for part in parts)
     padded = (

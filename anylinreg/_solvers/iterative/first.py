@@ -1,0 +1,94 @@
+"""Try iteration on a sparse X that could be factored, for as long as the factor would take.
+
+That at most doubles the time of a hard problem, and an easy one is many times faster.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from ..._backends import backend_of, epsilon
+from ..._compress.compressed import Compressed
+from ..._matrix.rows import Rows
+from ..._matrix.sparse import Sparse
+from ..._model.penalty import Objective
+from ..._progress import log
+from ..._tolerances import (
+    COEF_ERROR,
+    FACTOR_COST,
+    GRAM_COST,
+    LEAST_STEPS,
+    PATH_FACTORS,
+    PRODUCT_COST,
+    RIDGE_ROUNDINGS,
+    STEP_COST,
+)
+from ..solution import Solution
+from .centred import Centred, centred_rows, is_too_wide
+from .solve import iterate, iterate_path, threads_for
+
+
+class _OutOfSteps(Exception):
+    pass
+
+
+class _Allowance:
+    """Stands in for a progress bar, and ends the iteration when its steps are used up."""
+
+    def __init__(self, steps: float) -> None:
+        self.steps = steps
+
+    def update(self, count: int) -> None:
+        self.steps -= count
+        if self.steps < 0:
+            raise _OutOfSteps
+
+
+def is_worth_trying(data: Rows | Compressed, objective: Objective, fits: int = 1) -> bool:
+    """Only where the penalty holds every coefficient, so that the model needs no rank."""
+    if not (isinstance(data, Rows) and isinstance(data.X, Sparse)) or is_too_wide(data, objective):
+        return False
+    penalty = objective.penalty
+    affordable = _steps_for_a_factor(data, fits) >= LEAST_STEPS * fits
+    return affordable and penalty.weights is None and penalty.holds_every_target()
+
+
+def try_iteration(
+    rows: Rows, objective: Objective, path: tuple[str, np.ndarray] | None = None
+) -> Solution | None:
+    """To the accuracy of a factor, or None. A `path` is the name and the grid of a penalty."""
+    allowance = _Allowance(_steps_for_a_factor(rows, 1 if path is None else len(path[1])))
+    tolerance, found = COEF_ERROR[rows.single], None
+    with threads_for(rows), suppress(_OutOfSteps):
+        centred = centred_rows(rows, objective)
+        if _is_felt(centred, tolerance):
+            found = (
+                iterate(centred, objective, None, tolerance, allowance)
+                if path is None
+                else iterate_path(rows, objective, *path, tolerance, allowance)
+            )
+    if found is not None and np.all(rows.backend.to_host(found.converged)):
+        return found
+    log.debug("iteration fell short")
+    return None
+
+
+def _is_felt(rows: Centred, tolerance: float) -> bool:
+    """Whether iteration would notice the directions that a ridge alone determines."""
+    penalty, backend = rows.penalty, backend_of(rows.spread)
+    if penalty.l1 is not None and not backend.any(penalty.l1 == 0):
+        return True
+    if penalty.l2 is None:
+        return False
+    widest = backend.to_host(rows.spread / penalty.metric).max()
+    least = backend.to_host(penalty.l2).min()
+    return RIDGE_ROUNDINGS * epsilon(backend.wide) * widest**2 <= tolerance * least
+
+
+def _steps_for_a_factor(rows: Rows, fits: int) -> float:
+    assert isinstance(rows.X, Sparse)
+    (n, p, k), width = rows.sizes, rows.X.width
+    factor = FACTOR_COST * min(n, p) ** 2 * p + n * min(
+        GRAM_COST * width**2, FACTOR_COST * p**2 / 4
+    )
+    return factor * min(fits, PATH_FACTORS) / (PRODUCT_COST * n * width * k + STEP_COST)
