@@ -143,6 +143,9 @@ LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""
 
+DEPENDENT_FACTORS = 16
+"""Dependent columns, such as a full set of dummies, cost so many factors. They need two SVDs."""
+
 RIDGE_ROUNDINGS = 0.25
 """Where only a ridge determines a direction, conjugate gradients miss by less than so many
 roundings, over its share of a column's variance. They do not notice that."""
@@ -188,10 +191,13 @@ FIRM_RIDGE = 1e-4
 PATH_LANES, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
-SHARED_LANES = 10
-"""So many values of l1 share a factorisation. With more, their active sets differ too much."""
+SHARED_SPAN = 3.0, 2.0
+"""Values of l1 within this factor share a factorisation, on tall data and on wide. Further apart,
+their active sets differ too much."""
 SPRINT_CURVATURE = 0.02
 """The least eigenvalue of the correlation matrix on which gradient steps are tried first."""
+SPRINT_OVERLAP = 2.5
+"""The most that a column's squared correlations may sum to. A common factor slows those steps."""
 SPRINT_PACE = 100.0, 0.62
 """They give up unless the gradient stays below the first of these times its start, shrinking by
 the second in each step. That allows about 70 steps, which cost as much as the Newton steps."""
