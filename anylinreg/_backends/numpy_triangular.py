@@ -11,10 +11,12 @@ from numpy.linalg._umath_linalg import cholesky_lo, inv
 
 from .types import Array
 
+_SMALL = 40
+
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
     """The upper factor, or NaN. In a long stack, only the matrices that fail are NaN."""
-    if _is_small(matrix):
+    if matrix.ndim == 2 and len(matrix) <= _SMALL and matrix.itemsize == 8:
         return cholesky_lo(matrix).T
     if matrix.ndim == 2 or not _many_and_tiny(matrix):
         try:
@@ -35,8 +37,6 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
     p = matrix.shape[-1]
     if p == 1:
         return 1 / matrix
-    if _is_small(matrix):
-        return inv(matrix)
     if matrix.ndim > 2 and _many_and_tiny(matrix):
         given = _stack_last(matrix)
         out = np.zeros_like(given)
@@ -45,8 +45,8 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
             out[j, j] = 1 / given[j, j]
             out[j, rest] = _row_times(given[j, rest], out[rest, rest]) * -out[j, j]
         return _stack_first(out)
-    if p <= (40 if matrix.ndim == 2 else 16):
-        return np.linalg.inv(matrix)
+    if p <= (_SMALL if matrix.ndim == 2 else 16):
+        return inv(matrix) if matrix.ndim == 2 and matrix.itemsize == 8 else np.linalg.inv(matrix)
     h = p // 2
     out = np.zeros_like(matrix)
     out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h])
@@ -66,10 +66,6 @@ def qr_r(matrix: Array) -> Array:
 def _upper_part(rows: int, columns: int) -> np.ndarray:
     """Kept, since making this mask costs more than a small QR decomposition."""
     return np.arange(rows)[:, None] <= np.arange(columns)
-
-
-def _is_small(matrix: np.ndarray) -> bool:
-    return matrix.ndim == 2 and len(matrix) <= 40 and matrix.dtype == np.float64
 
 
 def _many_and_tiny(stack: np.ndarray) -> bool:

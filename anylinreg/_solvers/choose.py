@@ -57,6 +57,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     If autodiff has `watched` the inputs, a solver keeps what it can for the gradient.
     """
     kind, penalty, rows = type(objective.loss), objective.penalty, isinstance(data, Rows)
+    sparse = isinstance(data, Rows) and isinstance(data.X, Sparse)
     one_ridge = penalty.l2 is not None and penalty.l2.shape[-1] == 1
     kinked = penalty.l1 is not None or penalty.bounds is not None
     # Once they are centred, n rows span n - 1 directions.
@@ -67,7 +68,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = HUBER
     elif kind is Quantile:
         route = QUANTILE
-    elif isinstance(data, Rows) and isinstance(data.X, Sparse) and is_too_wide(data, objective):
+    elif isinstance(data, Rows) and sparse and is_too_wide(data, objective):
         route = ITERATIVE
     elif kinked and p:
         route = LASSO
@@ -84,10 +85,15 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         if rows:
             solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
             route = Route(route.name, solve, exact_gradient)
-    if route.solve and kind not in (Huber, Quantile) and is_worth_trying(data, objective):
+    if (
+        sparse
+        and route.solve
+        and kind not in (Huber, Quantile)
+        and is_worth_trying(data, objective)
+    ):
         solve = partial(_iterate_first, route.solve)
         route = Route(f"iterative, or else {route.name}", solve, ITERATIVE.gradient)
-    if watched and isinstance(getattr(data, "X", None), Sparse):
+    if watched and sparse:
         route = route._replace(gradient=ITERATIVE.gradient)
     log.debug("solver: %s", route.name)
     return route
