@@ -171,3 +171,26 @@ def test_a_batch_is_mended_problem_by_problem(xp):
     assert xp.host(model.rank).tolist() == [4, 3, 4, 4, 3, 4, 4, 4, 4]
     for i, coef in enumerate(xp.host(model.coef)):
         assert normwise(coef, exact(X[i], y[i], l2=1e-200)[0], X[i]) < xp.tol
+
+
+@pytest.mark.xp("numpy-cpu-float64", "torch-cpu-float64")
+@pytest.mark.parametrize("start", [2**40, 2**48, 2**60])
+@pytest.mark.parametrize("spread", [100, 10**6, 10**8])
+def test_timestamps_a_fixed_time_apart_are_collinear(xp, start, spread):
+    rng = np.random.default_rng(spread)
+    x = rng.integers(0, spread, 10_000)
+    y = x + rng.normal(size=len(x))
+    X = np.c_[x + start, x + start + 86_401]
+    with pytest.warns(alr.RankWarning, match="rank 1 of 2"):
+        model = alr.fit(xp(X, np.int64), xp(y))
+    xp.close(model.coef, np.full(2, alr.fit(x, y).coef / 2))
+
+
+def test_the_same_beside_many_dummies():
+    pd = pytest.importorskip("pandas")
+    rng = np.random.default_rng(0)
+    x, shop = rng.integers(0, 10**6, 10_000), pd.Categorical(rng.integers(0, 90, 10_000))
+    frame, y = pd.DataFrame({"a": x + 2**60, "b": x + 2**60 + 77, "shop": shop}), np.sin(x) + x
+    with pytest.warns(alr.RankWarning, match="rank 90 of 91"):
+        model = alr.fit(frame, y)
+    np.testing.assert_allclose(model.coef[:2], alr.fit(frame[["a", "shop"]], y).coef[0] / 2, 1e-11)

@@ -5,19 +5,11 @@ import math
 
 import numpy as np
 
-# The routines behind np.linalg, whose checks take four times as long as a small factorisation.
-# They give NaN where it raises.
-from numpy.linalg._umath_linalg import cholesky_lo, inv
-
 from .types import Array
-
-_SMALL = 40
 
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
     """The upper factor, or NaN. In a long stack, only the matrices that fail are NaN."""
-    if matrix.ndim == 2 and len(matrix) <= _SMALL and matrix.itemsize == 8:
-        return cholesky_lo(matrix).T
     if matrix.ndim == 2 or not _many_and_tiny(matrix):
         try:
             return np.linalg.cholesky(matrix).mT
@@ -45,8 +37,8 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
             out[j, j] = 1 / given[j, j]
             out[j, rest] = _row_times(given[j, rest], out[rest, rest]) * -out[j, j]
         return _stack_first(out)
-    if p <= (_SMALL if matrix.ndim == 2 else 16):
-        return inv(matrix) if matrix.ndim == 2 and matrix.itemsize == 8 else np.linalg.inv(matrix)
+    if p <= (40 if matrix.ndim == 2 else 16):
+        return np.linalg.inv(matrix)
     h = p // 2
     out = np.zeros_like(matrix)
     out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h])

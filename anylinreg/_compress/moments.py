@@ -17,7 +17,7 @@ from .totals import Totals, totals_of, weight_sums
 class View(Record):
     """The coordinates in which a pass sees the rows. Good ones make its sums accurate.
 
-    A row x becomes `(x - x_shift) / x_scale @ rotation`, and its target becomes
+    A row x becomes `(x - x_shift) / x_scale @ rotation - offset`, and its target becomes
     `(y - y_shift - (x - x_shift) @ pilot) / y_scale`. None skips a step.
     """
 
@@ -27,6 +27,8 @@ class View(Record):
     x_scale: Array | None = None
     y_scale: Array | None = None
     rotation: Array | None = None
+    offset: Array | None = None
+    """With a rotation: along its flattest axes, what the shift was too coarse to take away."""
 
 
 class Moments(Record):
@@ -72,7 +74,8 @@ def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) 
     """Read the rows once, with products in `dtype`. Unless `shifted`, the shift of X is 0."""
     origins = view.x_shift if shifted else None, view.y_shift
     if isinstance(rows.X, Sparse) and is_worth_it(rows.X):
-        found = sparse_sums(rows, origins, view.pilot, (view.x_scale, view.y_scale), view.rotation)
+        scales = view.x_scale, view.y_scale
+        found = sparse_sums(rows, origins, view.pilot, scales, view.rotation, view.offset)
         if found is not None:
             return from_sums(rows, found[0], view, rows.backend.wide, found[1])
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
@@ -90,7 +93,11 @@ def block_sums(block: Block, view: View | None = None) -> Arrays:
         y = y - block.times(backend.cast(view.pilot, y.dtype))
     if view is not None and view.x_scale is not None:
         shrink = 1 / backend.safe_divisor(view.x_scale)
-        X = X * shrink if view.rotation is None else X @ (shrink.mT * view.rotation)
+        if view.rotation is None:
+            X = X * shrink
+        else:
+            X = X @ (shrink.mT * view.rotation)
+            X -= view.offset
         y = y / view.y_scale
     products = Block(X, y, weights).products()
     return products if weights is None else products + weight_sums(weights)
@@ -121,7 +128,7 @@ def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -
     out_of_range = ~(xp.min(sizes, axis=-1, keepdims=True) + poison >= small)
 
     if view.rotation is not None:
-        x = x @ view.rotation.mT
+        x = (x + view.offset) @ view.rotation.mT
     if view.x_scale is not None:
         x, y = x * view.x_scale, y * view.y_scale
     if view.pilot is not None:

@@ -19,6 +19,7 @@ from .._tolerances import (
     SAMPLE_ROWS,
     TALL_ROWS,
     UNSHIFTED_VALUES,
+    WEAK_DIRECTION,
 )
 from .attempt import Attempt, Goal
 from .moments import Moments, View, summation_noise, take_moments
@@ -174,16 +175,19 @@ def _largest(block: Block) -> Arrays:
 def next_view(last: Attempt, *, rotate: bool) -> View:
     """Measure from the means and subtract the fit so far; perhaps turn onto principal axes."""
     backend, found = last.backend, last.compressed
-    x_scale, rotation = backend.safe_divisor(last.x_scale), None
+    x_scale, rotation, offset = backend.safe_divisor(last.x_scale), None, None
     if rotate:  # a scale of 0 keeps a constant column out of the mix
-        rotation, x_scale = svd(found.factor / x_scale)[2].mT, last.x_scale
+        _, lengths, axes = svd(found.factor / x_scale)
+        rotation, flat = axes.mT, lengths.mT < WEAK_DIRECTION * lengths[..., :1, :]
+        offset = backend.xp.where(flat, (found.x_mean[1] / x_scale) @ rotation, 0.0)
+        x_scale = last.x_scale
     unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
     X = found.factor / unit
     pilot = finite_part(
         _pilot(_tamed_gram(X, backend.wide), X, found.targets, backend.wide) / unit.mT
     )
     y_scale = backend.safe_divisor(last.y_scale)
-    return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation)
+    return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation, offset)
 
 
 def _tamed_gram(X: Array, dtype: DType) -> Array:

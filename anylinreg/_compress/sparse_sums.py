@@ -19,7 +19,12 @@ def is_worth_it(X: Sparse) -> bool:
 
 
 def sparse_sums(
-    rows: Rows, origins: Origins, pilot: Array | None, scales: Origins, rotation: Array | None
+    rows: Rows,
+    origins: Origins,
+    pilot: Array | None,
+    scales: Origins,
+    rotation: Array | None,
+    offset: Array,
 ) -> tuple[Arrays, int] | None:
     """As `block_sums` gives them, and how many rows one sum had. None if the shift of some sparse
     column is so large that subtracting it from its sums would cancel, or they are out of range."""
@@ -41,7 +46,7 @@ def sparse_sums(
     variances = backend.to_host(backend.diagonal(xx))[0]
     weak = backend.from_host(np.flatnonzero(variances <= WEAK_DIRECTION * variances.max()))
     if len(weak):
-        along = partial(_weak_sums, pilot, y_scale, turn[:, weak])
+        along = partial(_weak_sums, pilot, y_scale, turn[:, weak], offset[:, weak])
         across, square, xy[weak], x[:, weak] = rows.total(
             along, origins, rows.blocking(shrink=1 + len(weak) // 4)
         )
@@ -68,8 +73,10 @@ def _sums(pilot: Array | None, y_scale: Array | None, block: Block) -> Arrays:
     return squares, xx, both[:, :-1], block.squares(y), x, block.sum(y), *weight_sums(block.weights)
 
 
-def _weak_sums(pilot: Array | None, y_scale: Array | None, turn: Array, block: Block) -> Arrays:
-    turned = block.times(turn)
+def _weak_sums(
+    pilot: Array | None, y_scale: Array | None, turn: Array, offset: Array, block: Block
+) -> Arrays:
+    turned = block.times(turn) - offset
     weighted = turned * block.weights_or_ones()
     y = _targets(pilot, y_scale, block)
     return block.X.pull(weighted), turned.mT @ weighted, weighted.mT @ y, block.sum(turned)
