@@ -16,7 +16,7 @@ TOL = {"float64": 1e-11, "float32": 1e-4}
 def sklearn_peers(X, y, weights=None):
     """`LinearRegression` is many times slower than `Ridge` on large data, and is left out there."""
     peers = {"Ridge": lambda: Ridge(1e-10, solver="cholesky").fit(X, y, weights).coef_}
-    if X.size < 10**7:
+    if X.shape[0] * X.shape[1] < 10**7:
         peers["LinearRegression"] = lambda: LinearRegression().fit(X, y, weights).coef_
     if find_spec("sklearnex"):
         from sklearnex.linear_model import LinearRegression as Intel
