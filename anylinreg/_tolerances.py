@@ -1,7 +1,8 @@
 """Every tolerance and threshold that decides how a problem is solved, each with its reason.
 
-They change the time of a fit. Only those under "Accuracy" bear on its result. What suits a device,
-such as the size of a block, is a setting of its backend.
+Most change only the time of a fit. Those under "Accuracy", and the errors at which an iteration
+stops, bear on its result. What suits a device, such as the size of a block, is a setting of its
+backend.
 """
 
 from typing import NamedTuple
@@ -24,10 +25,6 @@ DESCENT_ERROR = ByDtype(1e-10, 1e-6)
 """The default `tol` of a descent, for which each digit costs as much as the last."""
 SCORING_ERROR = ByDtype(1e-9, 5e-5)
 """Of a fit that is only scored, as in cross-validation."""
-ABREAST_FOLD_VALUES = 500_000
-"""The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
-SAFE_LEVERAGE = 0.99
-"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
 FACTOR_ERROR = ByDtype(1e-6, 1e-3)
 """Of a factor that standard errors are read from. Refinement repairs only the coefficients."""
 COMPRESS_ERROR = ByDtype(1e-11, 1e-4)
@@ -244,7 +241,13 @@ MERGE_KEPT = 0.5
 MERGE_ROUNDS = 8
 """Most fits take one round or two. After so many, the whole problem is cheaper."""
 
-# Leave-one-out
+# Cross-validation
+
+ABREAST_FOLD_VALUES = 500_000
+"""The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
+
+SAFE_LEVERAGE = 0.99
+"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
 
 DOMINANT_ROW, DOMINANT_WEIGHT = 1e-2, 1e-8
 """Wide data refit a row that a penalty moves so much less than the median row, and every row if
@@ -256,7 +259,8 @@ LIGHT_PENALTY = ByDtype(1e5, 1e2)
 
 EVIDENCE_VALUES, EVIDENCE_COPIES = 1 << 26, 4
 """Groups keep their factors for inference up to 512 MB, or so many times the rows."""
-ABREAST_COLUMNS = 32
-"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""
 WINDOW_EVIDENCE_BYTES = 1 << 25
 """Windows keep theirs up to this. More would dwarf the result, and `infer` can make them again."""
+
+ABREAST_COLUMNS = 32
+"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""

@@ -72,9 +72,8 @@ def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
     """The columns that a formula absorbs."""
     columns = column_names_of(frame)
     names = parse(formula, columns).absorbed if columns else ()
-    read_variables(
-        frame, [Factor(name, False) for name in names if name not in columns]
-    )  # to raise
+    unknown = [Factor(name, False) for name in names if name not in columns]
+    read_variables(frame, unknown)  # raises for the first of them
     return names
 
 

@@ -67,10 +67,8 @@ def _is_small(rows: Rows, line: Line, delta: Array, *, errors: _Errors) -> Array
 @kernel
 def _has_collapsed(rows: Rows, line: Line, delta: Array, *, errors: _Errors) -> Array:
     backend = rows.backend
-    xp, (line, delta) = (
-        backend.xp,
-        tree_map(partial(backend.cast, dtype=backend.wide), (line, delta)),
-    )
+    xp = backend.xp
+    line, delta = tree_map(partial(backend.cast, dtype=backend.wide), (line, delta))
     y, size, terms, weights = rows.map(partial(_sizes, *line))
     zero = errors.rounding * (terms + typical_size(y, weights))
     if errors.solver:

@@ -91,10 +91,7 @@ def compress_stream(
     except BaseException as error:
         try:
             accumulator.flush()
-        except (
-            TypeError,
-            ValueError,
-        ) as earlier:  # a chunk that was still waiting is the first bad one
+        except (TypeError, ValueError) as earlier:  # a buffered chunk is the first bad one
             earlier.partial = accumulator.total()  # type: ignore[union-attr]
             raise earlier from None
         error.partial = accumulator.total()  # type: ignore[attr-defined]

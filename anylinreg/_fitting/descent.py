@@ -37,11 +37,8 @@ class Descent:
             )
         if solver.batch_size is not None:
             request.require_rows("Descent in mini-batches")
-        self.request, self.solver, self.settings = (
-            request,
-            solver,
-            resolve(solver, data, request.objective),
-        )
+        self.request, self.solver = request, solver
+        self.settings = resolve(solver, data, request.objective)
         if rates is not None:
             self.settings = updated(self.settings, rate=rates)
         if (
@@ -101,7 +98,7 @@ class Descent:
         return blown | (rising & (backend.to_host(self.settings.rate) > self.stable_rate))
 
     def warn_if_short(self, outcome: Outcome) -> None:
-        """Of the minimum, for want of epochs."""
+        """Warn, with the cause, if the epochs ran out before the minimum."""
         verdict, epochs, data = outcome.verdict, outcome.history.n_epochs, self.request.data
         converged, flat, attempted = map(
             read, (verdict.converged, verdict.flat, outcome.solution.attempted)
@@ -111,10 +108,8 @@ class Descent:
         batches = None
         if isinstance(data, Rows) and self.settings.batch_size:
             batches = epochs * data.sizes[0] / self.settings.batch_size
-        flatness, stable = (
-            float(data.backend.to_host(verdict.flatness).max()),
-            float(self.stable_rate.min()),
-        )
+        flatness = float(data.backend.to_host(verdict.flatness).max())
+        stable = float(self.stable_rate.min())
         cause = why_it_was_slow(self.solver, self.curvature, flatness, stable, batches)
         if cause is None and self.request.objective.loss._quadratic:
             cause = "nothing is amiss but max_epochs. Raise it."

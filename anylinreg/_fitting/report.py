@@ -131,7 +131,7 @@ def check_rank(
 
 
 def warn_if_too_few_rows(solution: Solution, objective: Objective) -> None:
-    """The iterative solver finds no rank, but this much is plain."""
+    """The iterative solver finds no rank, but fewer rows than columns cannot have a full one."""
     penalty, p = objective.penalty, solution.coef.shape[-2]
     n = solution.backend.to_host(solution.n_rows).item()
     if n - objective.intercept < p and not (penalty.bounds or penalty.holds_every_target()):

@@ -38,7 +38,7 @@ class Request(NamedTuple):
     sharing: Sharing | None = None
     """If set, `data` and `objective` hold the problems that share X as more targets."""
     reported: Objective | None = None
-    """The objective as it came, in that case."""
+    """The objective that the model reports, if it is not the one that the solver gets."""
     absorbed: bool = False
     """Whether `data` is what is left after the effects of some categories."""
 

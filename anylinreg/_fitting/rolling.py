@@ -96,10 +96,8 @@ def fit_rolling(
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=5, times=[0, 1, 8, 9]).coef
     array([nan,  1., nan,  5.])
     """
-    options, reserved = (
-        (scale_penalty, missing, penalty_weights, bounds),
-        names_in(y, times, groups),
-    )
+    options = scale_penalty, missing, penalty_weights, bounds
+    reserved = names_in(y, times, groups)
     X, (times, groups) = named_columns(X, y, times=times, groups=groups)
     request = read_request(X, y, weights, fit_intercept, 0, 0, *options, reserved=reserved)
     rows = request.require_single("fit_rolling")

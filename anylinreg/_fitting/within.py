@@ -89,10 +89,8 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
     residuals = updated(
         rows, X=Dense(X, tuple(rounding[0].tolist())), y=Dense(Z[:, p:]), drop_missing=False
     )
-    if rows.drop_missing:
-        residuals = updated(
-            residuals, weights=weights * _unit(rows), weight_unit=_unit(rows), has_zero_weights=True
-        )
+    if rows.drop_missing:  # the weights now leave those rows out
+        residuals = updated(residuals, weights=weights * rows.weight_unit)
     spread = backend.from_host(np.where(spread > stored, spread, 1.0), backend.wide)
     return Within(
         residuals, labels, levels, tables, two_sum(shift, mean), spread, singletons, y_spread
@@ -112,21 +110,8 @@ def _with_labels(rows: Rows, given: list[Given]) -> tuple[Rows, list[Labels]]:
         *(with_nulls(each.labels, name, n, index) for each, name in zip(given, names, strict=True)),
         strict=True,
     )
-    weights = backend.from_host(~np.any(nulls, axis=0)[:, None], backend.wide)
-    weights = (
-        weights if rows.weights is None else weights * backend.cast(rows.weights, backend.wide)
-    )
-    return updated(rows, weights=weights, weight_unit=_unit(rows), has_zero_weights=True), list(
-        labels
-    )
-
-
-def _unit(rows: Rows) -> Array:
-    return (
-        rows.backend.full((1, 1), 1.0, rows.backend.wide)
-        if rows.weight_unit is None
-        else rows.weight_unit
-    )
+    labelled = backend.from_host(~np.any(nulls, axis=0)[:, None], backend.wide)
+    return rows.keeping(labelled), list(labels)
 
 
 @kernel

@@ -136,7 +136,7 @@ def clustered(
         count = (members > 0.5).sum(axis=-2, keepdims=True)
         if count.max() < 2:
             raise ValueError(
-                "clusters has a single label among the rows that count. Clustered errors need "
+                "clusters has a single label among the rows of the fit. Clustered errors need "
                 "at least two, and deserve dozens."
             )
         return for_each_target(rows, rows.share * rows.residual, filling), count
@@ -173,10 +173,8 @@ def _df_beside_clusters(
             own = np.zeros(len(category.values), np.intp)
             own[codes] = cluster.codes[rows]
             inside = inside or bool((own[codes] == cluster.codes[rows]).all())
-        spent, nested = (
-            spent + (not inside) * int(np.count_nonzero(np.bincount(codes)) - 1),
-            nested or inside,
-        )
+        spent += (not inside) * int(np.count_nonzero(np.bincount(codes)) - 1)
+        nested = nested or inside
     return (
         np.maximum(whitening.counted - whitening.rank - spent, whitening.df)
         if nested

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends import Array, backend_of, kernel
 from .._matrix.elementary import clamp
 from .._matrix.rows import Arrays
+from .._model.scale import cumulative_weights
 from .influence import Whitened
 from .whitening import Whitening
 
@@ -65,10 +66,7 @@ def _hall_sheather(q: float, n: np.ndarray) -> np.ndarray:
 def _between(values: Array, share: Array, low: Array, high: Array) -> Array:
     """The distance between two weighted quantiles of each column."""
     xp = backend_of(values).xp
-    order = xp.argsort(values, axis=-2, stable=False)
-    ranked = xp.take_along_axis(values, order, axis=-2)
-    shares = xp.take_along_axis(xp.broadcast_to(share, values.shape), order, axis=-2)
-    below = xp.cumulative_sum(shares, axis=-2)
+    ranked, below = cumulative_weights(values, share)
     start, stop = (
         xp.min(
             xp.where(below >= level * below[..., -1:, :], ranked, xp.inf), axis=-2, keepdims=True

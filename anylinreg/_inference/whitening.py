@@ -38,11 +38,7 @@ class Whitening:
     """
 
     def __init__(
-        self,
-        evidence: Evidence,
-        intercept: bool,
-        descended: np.ndarray | None,
-        counts: bool = False,
+        self, evidence: Evidence, intercept: bool, descended: np.ndarray | None, counts: bool
     ) -> None:
         """`descended` holds the coefficients of a descent, which stops a little short.
 
@@ -142,14 +138,11 @@ class Whitening:
         used = np.eye(self.basis.shape[-1]) * self.basis.any(axis=-2, keepdims=True)
         if self.intercept:
             return self.inverse.ridge.rotated, bordered(used, 0.0).mT
-        compressed, constant = (
-            self.compressed,
-            self.has_constant * self.compressed.x_mean[0] @ self.basis,
-        )
+        compressed = self.compressed
+        constant = self.has_constant * compressed.x_mean[0] @ self.basis
         rest = (compressed.factor @ self.basis).mT @ compressed.targets
-        return np.where(
-            self.has_constant, rest, self.inverse.ridge.rotated
-        ), used - constant.mT * constant
+        whitened = np.where(self.has_constant, rest, self.inverse.ridge.rotated)
+        return whitened, used - constant.mT * constant
 
     def determined(self, centred: np.ndarray) -> np.ndarray:
         """Whether the data determine the prediction at each centred row, as a column."""
@@ -177,12 +170,9 @@ class Whitening:
         if not self.counts:
             deviance = deviance - compressed.log_weight
         aic, bic = deviance + 2 * self.parameters, deviance + np.log(n) * self.parameters
-        r2, unexplained, free = (
-            (explained / total) ** 2,
-            (self.residual / total) ** 2,
-            n - self.has_constant,
-        )
+        r2 = (explained / total) ** 2
         if self.absorbed is None:
+            unexplained, free = (self.residual / total) ** 2, n - self.has_constant
             return FitStatistics(r2, 1 - free / self.df * unexplained, aic, bic, r2)
         unexplained = (self.residual / self.y_spread) ** 2
         adjusted = 1 - (self.counted - 1) / self.df * unexplained

@@ -67,7 +67,7 @@ def choose_features(
 
 
 def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Frame:
-    """The table coded as `features` are. Only a `used` row may not have an unknown level."""
+    """The table coded as `features` are. An unknown level in a `used` row is an error."""
     if len(table.columns) != len(features):
         raise ValueError(f"X is one series, but the model has {len(features)}. Pass a frame.")
     if features and not any(feature.names for feature in features):
@@ -89,7 +89,7 @@ def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Part:
 
 
 def with_levels(column: Column, levels: tuple[Hashable, ...], used: np.ndarray | None) -> Column:
-    """A category coded by these levels. Only a `used` row may not have another."""
+    """A category coded by these levels. Another level in a `used` row is an error."""
     own = column.levels or ()
     codes = recode(column.values, own, levels)
     unseen = (codes < 0) & (column.values >= 0) & (True if used is None else used)

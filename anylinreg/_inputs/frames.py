@@ -146,7 +146,7 @@ def wrapped(data: Any) -> Any:
 
 
 def column_names_of(data: Any) -> list[Hashable]:
-    """None at all, unless it is a frame."""
+    """An empty list, unless `data` is a frame."""
     if is_array(data) or is_plain(data) or is_dask(data) or isinstance(data, str):
         return []
     frame = wrapped(data)

@@ -105,9 +105,8 @@ def _bad(test: str, block: Block) -> Arrays:
         own = backend_of(values)
         return [own.cast(getattr(own.xp, test)(values), values.dtype)]
 
-    return (block.X.each(marks) if isinstance(block.X, Operator) else marks(block.X))[0], *marks(
-        block.y
-    )
+    in_X = block.X.each(marks) if isinstance(block.X, Operator) else marks(block.X)
+    return in_X[0], *marks(block.y)
 
 
 def _count_bad(test: str, block: Block) -> tuple[Array]:

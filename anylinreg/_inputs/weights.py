@@ -21,9 +21,8 @@ def weights_column(weights: Array, shape: tuple[int, ...]) -> Array:
 @kernel
 def _for_each_problem(weights: Array, *, shape: tuple[int, ...]) -> Array:
     xp = backend_of(weights).xp
-    return (weights if tuple(weights.shape) == shape else xp.broadcast_to(weights, shape))[
-        ..., None
-    ]
+    weights = weights if tuple(weights.shape) == shape else xp.broadcast_to(weights, shape)
+    return weights[..., None]
 
 
 def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:

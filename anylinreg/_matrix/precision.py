@@ -35,20 +35,24 @@ def moved_pair(pair: Pair, target: Backend) -> Pair:
 
 def two_product(a: Array, b: Array) -> Pair:
     """a * b, to one and a half times the working precision."""
-    # Scaling by a power of two is exact, so a fused multiply-add changes nothing here.
-    lift = 2.0 ** math.ceil(1 - math.log2(epsilon(a.dtype)) / 2)
-    a_high, b_high = snap(a, a * lift), snap(b, b * lift)
+    a_high, b_high = _leading_halves(a, b)
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
 def multiply_pairs(a: Pair, b: Pair) -> Pair:
     """a * b, to twice the working precision."""
-    lift = 2.0 ** math.ceil(1 - math.log2(epsilon(a[0].dtype)) / 2)
-    a_high, b_high = snap(a[0], a[0] * lift), snap(b[0], b[0] * lift)
+    a_high, b_high = _leading_halves(a[0], b[0])
     a_low, b_low = (a[0] - a_high) + a[1], (b[0] - b_high) + b[1]
     # The first three products are exact, but for what the low parts of the pairs add.
     high, low = two_sum(a_high * b_high, a_high * (b[0] - b_high) + (a[0] - a_high) * b_high)
     return high, low + (a_high * b[1] + a[1] * b_high + a_low * b_low)
+
+
+def _leading_halves(a: Array, b: Array) -> tuple[Array, Array]:
+    """Each rounded to half of its bits, so that their product is exact."""
+    # Scaling by a power of two is exact, so a fused multiply-add changes nothing here.
+    lift = 2.0 ** math.ceil(1 - math.log2(epsilon(a.dtype)) / 2)
+    return snap(a, a * lift), snap(b, b * lift)
 
 
 def difference(integers: Array, origin: Array) -> Array:

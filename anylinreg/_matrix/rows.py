@@ -140,6 +140,14 @@ class Rows(Record):
         mask = None if present is None else backend.from_host(present[..., None], backend.wide)
         return _gathered(self, backend.from_host(index), mask)
 
+    def keeping(self, kept: Array) -> "Rows":
+        """With weight 0 for the rows that are not `kept`, which is a column of flags."""
+        backend = self.backend
+        weights, unit = backend.cast(kept, backend.wide), backend.full((1, 1), 1.0, backend.wide)
+        if self.weights is not None:
+            weights, unit = weights * backend.cast(self.weights, backend.wide), self.weight_unit
+        return updated(self, weights=weights, weight_unit=unit, has_zero_weights=True)
+
     def deleted(self) -> np.ndarray:
         """On the host: which rows count in no problem."""
         if self.weights is None and not self.drop_missing:

@@ -76,14 +76,12 @@ def effects_on_rows(
     X: Matrix,
     counts: np.ndarray | None = None,
 ) -> Array:
-    """Their sum, (..., n, k). It is NaN for a row with no label. Only a row that `counts` may not
-    have an unknown one."""
+    """Their sum, (..., n, k). It is NaN for a row with no label. An unknown label is an error,
+    unless `counts` is false for its row."""
     total = 0.0
     for category, values, (_, labels, _) in zip(categories, effects, given, strict=True):
-        backend, (found, null) = (
-            backend_of(values),
-            with_nulls(labels, f"absorb {category.name!r}", X.shape[-2], X.index),
-        )
+        backend = backend_of(values)
+        found, null = with_nulls(labels, f"absorb {category.name!r}", X.shape[-2], X.index)
         codes = positions(found.values, category.labels)
         if (codes < 0).any():  # a number and its text are the same level
             again = recode(np.arange(len(codes)), found.values.tolist(), category.labels.tolist())

@@ -35,10 +35,7 @@ def weighted_median(values: Array, weights: Array | None) -> Array:
     xp = backend.xp
     if weights is None:
         return backend.median(values)
-    order = xp.argsort(values, axis=-2, stable=False)
-    ranked = xp.take_along_axis(values, order, axis=-2)
-    weights = xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2)
-    below = xp.cumulative_sum(weights, axis=-2)
+    ranked, below = cumulative_weights(values, weights)
     # Each row may add a rounding to the sum. In float32 that bound would span many rows.
     rounding = max(8 * epsilon(values.dtype), values.shape[-2] * math.ulp(1.0))
     half, slack = below[..., -1:, :] / 2, rounding * below[..., -1:, :]
@@ -47,3 +44,11 @@ def weighted_median(values: Array, weights: Array | None) -> Array:
         for side in (-slack, slack)
     )
     return (low + high) / 2
+
+
+def cumulative_weights(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Each column sorted, and the weight of the rows up to each of its values."""
+    xp = backend_of(values).xp
+    order = xp.argsort(values, axis=-2, stable=False)
+    weights = xp.take_along_axis(xp.broadcast_to(weights, values.shape), order, axis=-2)
+    return xp.take_along_axis(values, order, axis=-2), xp.cumulative_sum(weights, axis=-2)

@@ -90,10 +90,8 @@ def _score_rows(rows: Rows, line: Anchored | None, *, metric: str) -> tuple[Arra
         origin = _centre_and_unit(rows)[0] if rows.X.large or rows.y.large else None
         reading = _Pass((origin, origin), rows.blocking(shrink=2, leaves=1))
     else:
-        (x, y, intercept), coef = (
-            from_anchor(*line, backend.wide),
-            backend.cast(line[0][0], backend.wide),
-        )
+        x, y, intercept = from_anchor(*line, backend.wide)
+        coef = backend.cast(line[0][0], backend.wide)
         # A stack of lines on the same rows makes a block's residuals that many times larger.
         lines = max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
         blocking = rows.blocking(shrink=2 * lines, leaves=coef.ndim <= len(rows.y.shape))
@@ -144,9 +142,8 @@ def _squares(rows: Rows, reading: _Pass, centre: Array, unit: Array | None) -> A
 def _centre_and_unit(rows: Rows) -> tuple[Array, Array]:
     """The mean of y, and a unit in which its squares neither overflow nor underflow."""
     backend = rows.backend
-    rows = (
-        rows if rows.drop_missing else updated(rows, X=rows.y, implicit=False)
-    )  # X need not be read
+    if not rows.drop_missing:  # X need not be read
+        rows = updated(rows, X=rows.y, implicit=False)
     weight, *totals = rows.total(lambda b: (b.weight(), b.sum(b.y), b.sum(abs(b.y))))
     centre, size = (backend.detach(total / backend.safe_divisor(weight)) for total in totals)
     return centre, backend.power_of_two(size)
@@ -176,10 +173,8 @@ def compressed_rmse(compressed: Compressed, line: Line, anchor: Anchor | None) -
     """The root mean squared error of a line, from the statistics of the rows."""
     backend = compressed.backend
     hypot = backend.xp.hypot
-    coef, (x, y, offset) = (
-        backend.cast(line[0], backend.wide),
-        from_anchor(line, anchor, backend.wide),
-    )
+    coef = backend.cast(line[0], backend.wide)
+    x, y, offset = from_anchor(line, anchor, backend.wide)
     (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
     if anchor is not None:
         x_high, y_high = x_high - x, y_high - y

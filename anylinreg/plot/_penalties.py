@@ -97,10 +97,8 @@ def cross_validation(result: CrossValidation, ax: Axes | None = None, **style: A
     errors = errors if errors.ndim == best.ndim + 1 else errors.mean(axis=-1)
     errors, order = errors.reshape(len(grid), -1), np.argsort(grid)
     chosen = abs(grid[:, None] - best.ravel()).argmin(axis=0)
-    ax, few = (
-        labelled_axes(ax, result._name, "held-out mean squared error"),
-        best.size <= MOST_STYLES,
-    )
+    ax = labelled_axes(ax, result._name, "held-out mean squared error")
+    few = best.size <= MOST_STYLES
     looks = distinct_styles(best.size) if few else [{"color": "0.8", "linewidth": 0.5}] * best.size
     lines = []
     for j, look in enumerate(looks if best.size > 1 else [{}]):

@@ -24,6 +24,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
 
     _multi_output = True
+    _squeezes = True
+    """Whether a y of one column gives a `coef_` of shape (p,), and not (1, p)."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. Tensors and JAX arrays stay in their library and on their device.
@@ -162,11 +164,11 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
             sample_weight = backend_of(y).from_host(as_array(sample_weight, "sample_weight"))
         return X, y, sample_weight
 
-    def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
-        """Set `coef_` as (k, p); with `squeeze`, as (p,) for a y of one column."""
+    def _present(self, model: LinearModel) -> Self:
+        """Set the attributes. scikit-learn's `coef_` is (k, p)."""
         self.model_, coef = model, model.coef
         if coef.ndim == 2:
-            coef = coef[:, 0] if squeeze and coef.shape[1] == 1 else coef.mT
+            coef = coef[:, 0] if self._squeezes and coef.shape[1] == 1 else coef.mT
         self.coef_ = coef
         self.intercept_ = model.intercept if self.fit_intercept else 0.0
         return self
@@ -210,4 +212,6 @@ def read_alpha(alpha: Any, name: str = "alpha") -> Any:
 
 def keep_parameters(arguments: dict[str, Any]) -> None:
     """Store the `locals()` of an `__init__` as attributes, unchanged, as `clone` needs them."""
-    vars(arguments["self"]).update({name: v for name, v in arguments.items() if name != "self"})
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(arguments["self"], name, value)

@@ -8,7 +8,7 @@ from .._backends import Array
 from .._fitting.fit import fit
 from .._model.losses import Loss, Squared
 from .._solvers.descent.settings import GradientDescent
-from ._base import Linear
+from ._base import Linear, keep_parameters
 
 _SETTINGS = (
     "learning_rate",
@@ -46,6 +46,8 @@ class GradientDescentRegressor(Linear):
     array([2.])
     """
 
+    _squeezes = False
+
     def __init__(
         self,
         *,
@@ -62,18 +64,7 @@ class GradientDescentRegressor(Linear):
         fit_intercept: bool = True,
         loss_tol: float | None = None,
     ) -> None:
-        self.learning_rate = learning_rate
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.tol = tol
-        self.standardize = standardize
-        self.seed = seed
-        self.loss = loss
-        self.l1 = l1
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.loss_tol = loss_tol
+        keep_parameters(locals())
 
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         solver = GradientDescent(**{name: getattr(self, name) for name in _SETTINGS})
@@ -85,4 +76,4 @@ class GradientDescentRegressor(Linear):
         model = fit(X, y, weights=weights, loss=self.loss or Squared(), solver=solver, **options)
         assert model.history is not None
         self.n_iter_, self.loss_curve_ = model.history.n_epochs, model.history.loss
-        return self._present(model, squeeze=False)
+        return self._present(model)

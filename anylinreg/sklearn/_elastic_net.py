@@ -12,7 +12,7 @@ from .._backends import Array, ArrayLike, backend_of
 from .._fitting.duality import duality_gap
 from .._fitting.fit import fit_request
 from .._fitting.request import read_request
-from ._base import Linear, read_alpha
+from ._base import Linear, keep_parameters, read_alpha
 
 
 def penalties(alpha: Any, l1_ratio: float) -> tuple[Any, Any]:
@@ -71,17 +71,7 @@ class ElasticNet(Linear):
         random_state: object = None,
         selection: str = "cyclic",
     ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
+        keep_parameters(locals())
 
     def fit(
         self,

@@ -205,7 +205,7 @@ class ElasticNetCV(_PathSearch):
 
     @property
     def l1_ratio_(self) -> float:
-        """The chosen one."""
+        """The `l1_ratio` that cross-validation chose."""
         return self._best_ratio
 
     def _ratios(self) -> list[float]:

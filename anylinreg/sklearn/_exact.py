@@ -19,7 +19,7 @@ from .._solvers.choose import choose
 from .._solvers.exact.tall import Unfactored
 from .._solvers.resumable import resume, solve_resumably
 from .._solvers.small import small_problem
-from ._base import Linear, read_alpha, require_choice, total_weight
+from ._base import Linear, keep_parameters, read_alpha, require_choice, total_weight
 
 _SOLVERS = "auto", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 
@@ -42,7 +42,7 @@ class _Exact(Linear):
         self._least_alpha = (
             float(np.min(alpha)) if isinstance(self._statistics, Unfactored) else 0.0
         )
-        return self._present(model, squeeze=hasattr(self, "alpha"))
+        return self._present(model)
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -91,7 +91,7 @@ class _Exact(Linear):
         with warnings.catch_warnings(action="ignore", category=RankWarning):  # more rows may come
             model = fit(compressed, fit_intercept=self.fit_intercept, l2=l2, bounds=self._bounds())
         self._statistics, self._least_alpha = compressed, least
-        return self._present(model, squeeze=hasattr(self, "alpha"))
+        return self._present(model)
 
     def _alpha(self) -> Any:
         return 0.0
@@ -114,15 +114,17 @@ class LinearRegression(_Exact):
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
     rank_ : int
-        Not with `positive`.
+        The rank of the centred X. A fit with `positive`, or of a sparse X by iteration, has none.
     singular_ : array of shape (min(n_samples, n_features),)
-        Like `rank_`, not for a sparse X that is solved by iteration.
+        Its singular values. A fit of a sparse X by iteration has none.
 
     Examples
     --------
     >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
     array([2.])
     """
+
+    _squeezes = False
 
     def __init__(
         self,
@@ -133,11 +135,7 @@ class LinearRegression(_Exact):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
+        keep_parameters(locals())
 
     @property
     def rank_(self) -> int:
@@ -200,19 +198,12 @@ class Ridge(_Exact):
         positive: bool = False,
         random_state: object = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
+        keep_parameters(locals())
 
     def _alpha(self) -> Any:
         require_choice(self.solver, "solver", _SOLVERS)
         return read_alpha(self.alpha)
 
-    def _present(self, model: LinearModel, *, squeeze: bool = True) -> Self:
+    def _present(self, model: LinearModel) -> Self:
         self.n_iter_, self.solver_ = 1, "cholesky" if self.solver == "auto" else self.solver
         return super()._present(model)

@@ -18,7 +18,7 @@ from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
 from .._tolerances import PATH_FACTORS
-from ._base import read_alpha, require_choice, total_weight
+from ._base import keep_parameters, read_alpha, require_choice, total_weight
 from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
 from ._search import Search, is_routing, on_host
 
@@ -47,8 +47,8 @@ class RidgeCV(Search):
     model_ : LinearModel
     alpha_, best_score_ : float, or array of shape (n_targets,)
     cv_results_ : array of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
-        For each row when it is left out: its weight times its squared error; or with `scoring`,
-        its prediction.
+        The leave-one-out squared error of each row, times its weight. With `scoring`, the
+        leave-one-out prediction instead.
 
     Examples
     --------
@@ -67,13 +67,7 @@ class RidgeCV(Search):
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
     ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
+        keep_parameters(locals())
 
     def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
         require_choice(self.gcv_mode, "gcv_mode", (None, "auto", "svd", "eigen"))

@@ -66,10 +66,8 @@ def _scales(parts: Compressed, counts: Array, objective: Objective, *, name: str
         _all_rows(rows, mean, shares, objective.intercept)
         for rows, mean in ((parts.factor, parts.x_mean), (parts.targets, parts.y_mean))
     )
-    spread, totals = (
-        backend.column_norms(X),
-        tree_map(lambda v: v[..., 0, :, :], only_totals(parts)),
-    )
+    spread = backend.column_norms(X)
+    totals = tree_map(lambda v: v[..., 0, :, :], only_totals(parts))
     _, constant = column_noise(
         updated(totals, x_mean=(x_mean, x_mean)), spread, objective.intercept
     )

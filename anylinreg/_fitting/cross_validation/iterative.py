@@ -61,9 +61,6 @@ def sparse_grid(rows: Centred, objective: Objective, name: str) -> np.ndarray:
         typical = 2 * np.median(widths[widths > 0]) * backend.to_host(rows.y_size).min()
         low, per_decade = 1e-2 * min(heaviest, typical or heaviest), 8
     else:
-        low, heaviest, per_decade = (
-            1e-2 * np.median(widths[widths > 0]) ** 2,
-            100 * widths.max() ** 2,
-            2,
-        )
+        heaviest = 100 * widths.max() ** 2
+        low, per_decade = 1e-2 * np.median(widths[widths > 0]) ** 2, 2
     return np.geomspace(low, heaviest, min(40, math.ceil(per_decade * math.log10(heaviest / low))))

@@ -69,8 +69,8 @@ def leave_one_out(
     compressed: Compressed,
     objective: Objective,
     grid: np.ndarray,
-    fixed_sum: bool = False,
-    by_row: bool = False,
+    fixed_sum: bool,
+    by_row: bool,
 ) -> Array:
     """The weighted mean squared error, (g, 1, k), of predicting each row from all the others.
 

@@ -102,11 +102,7 @@ def refit(
     by_row: bool,
 ) -> tuple[Rows, Array]:
     """The rows with these deleted, and their part of the errors, or `by_row` of the residuals."""
-    backend = rows.backend
-    weights, unit = backend.cast(~pinned, backend.wide), backend.full((1, 1), 1.0, backend.wide)
-    if rows.weights is not None:
-        weights, unit = weights * backend.cast(rows.weights, backend.wide), rows.weight_unit
-    rest = updated(rows, weights=weights, weight_unit=unit, has_zero_weights=True)
+    backend, rest = rows.backend, rows.keeping(~pinned)
     places = np.argwhere(backend.to_host(pinned))[:, :1]
     alone = [compress_strictly(rows.gather(place)) for place in places]
     errors = 0.0

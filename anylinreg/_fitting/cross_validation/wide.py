@@ -83,8 +83,8 @@ def errors_of_splits(
 def errors_of_rows(
     rows: Rows, basis: Basis, grid: np.ndarray, fixed_sum: bool, by_row: bool
 ) -> Array:
-    """Likewise, leaving out one row at a time. The other rows meet the same l2; or, with
-    `fixed_sum`, the same l2 * sum(weights). With `by_row`, the residuals, (g, n, k)."""
+    """As `errors_of_splits`, leaving out one row at a time. The other rows meet the same l2; or,
+    with `fixed_sum`, the same l2 * sum(weights). With `by_row`, the residuals, (g, n, k)."""
     backend = rows.backend
     kept = backend.from_host([[1.0 if fixed_sum else 1 - 1 / rows.sizes[0]]], backend.wide)
     if not fixed_sum and (rows.weights is not None or rows.drop_missing):
@@ -142,10 +142,8 @@ def _each_row(basis: Basis, kept: Array, grid: Array, *, by_row: bool) -> Array:
         shrink = 1 / (basis.values[..., None, :, :] + grid[..., None] * kept[..., None, :, :])
         shrink = shrink / shrink[..., :1]
         if kept.shape[-2] == 1:
-            diagonal, misses = (
-                squares @ shrink.mT,
-                narrow @ (backend.cast(shrink.mT, rotated.dtype) * rotated),
-            )
+            diagonal = squares @ shrink.mT
+            misses = narrow @ (backend.cast(shrink.mT, rotated.dtype) * rotated)
         else:
             diagonal = xp.sum(squares * shrink, axis=-1, keepdims=True)
             misses = backend.cast(vectors * shrink, rotated.dtype) @ rotated

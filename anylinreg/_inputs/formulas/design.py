@@ -131,10 +131,8 @@ def _levels_in(column: Column, rows: np.ndarray, fitting: bool) -> list[Any]:
 
 def _features(parsed: Parsed, values: dict[Factor, list[Column]], n: int) -> list[Column]:
     """Each term adds what the earlier ones do not span."""
-    spanned, columns = (
-        {(frozenset[Factor](), frozenset[Factor]())} if parsed.intercept else set(),
-        [],
-    )
+    spanned = {(frozenset[Factor](), frozenset[Factor]())} if parsed.intercept else set()
+    columns = []
     for term in parsed.features:
         categories = [factor for factor in term if values[factor][0].levels is not None]
         numbers = frozenset(term) - set(categories)

@@ -88,10 +88,8 @@ def evaluate(
         _refuse_numbers_as_text(own.values(), rows)
         raise ValueError(f"The formula's {factor.text} failed: {error}") from error
 
-    found, facts = (
-        getattr(found, "__wrapped__", found),
-        getattr(found, "__formulaic_metadata__", None),
-    )
+    facts = getattr(found, "__formulaic_metadata__", None)
+    found = getattr(found, "__wrapped__", found)
     if isinstance(found, _Marked):
         return [
             _category(factor.text, found, own, seen, len(rows), factor.text not in learnt["levels"])
@@ -172,9 +170,8 @@ def _for_code(column: Column, rows: Any, lagged: bool) -> np.ndarray:
     digits."""
     if column.levels is not None:
         return np.array([*column.levels, None], object)[column.values[rows]]
-    values = np.asarray(column.values if column.integers is None or lagged else column.integers)[
-        rows
-    ]
+    whole = column.values if column.integers is None or lagged else column.integers
+    values = np.asarray(whole)[rows]
     if values.dtype.kind not in "iu":
         return values
     return values.astype(
