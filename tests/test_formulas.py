@@ -193,6 +193,8 @@ def test_a_file_runs_its_formula_only_if_trusted(tmp_path):
     for use in (loaded.predict, loaded.score, loaded.residuals, lambda d: alr.infer(loaded, d)):
         with pytest.raises(ValueError, match="trust_formula=True"):
             use(data)
+    with pytest.raises(TypeError, match="trust_formula must be True or False"):
+        alr.load(path, trust_formula="yes")
 
 
 def test_a_named_column_leaves_the_features():
@@ -225,6 +227,11 @@ def test_the_houses_of_king_county():
     theirs = smf.ols(right + " + C(zipcode)", data).fit()
     assert result["waterfront"].estimate == pytest.approx(theirs.params["waterfront"])
     np.testing.assert_allclose(model.predict(data[:9]), theirs.fittedvalues[:9])
+
+
+def test_a_window_needs_no_row_for_an_intercept_that_the_formula_removes():
+    data = pd.DataFrame({"x": [1.0, 2, 3], "y": [2.0, 9, 12]})
+    np.testing.assert_allclose(alr.fit_rolling("y ~ x - 1", data, None).coef[:, 0], [2, 4, 4])
 
 
 def test_an_intercept_alone_has_the_error_of_a_mean():

@@ -109,7 +109,8 @@ def fit_rolling(
     if groups is not None:
         labels = factorize(groups, "groups", n, index)
     stamps = None if times is None else read_times(times, n, index)
-    windows = read_windows(window, min_rows, p + fit_intercept, stamps, labels, index)
+    parameters = p + request.objective.intercept
+    windows = read_windows(window, min_rows, parameters, stamps, labels, index)
 
     evidence = has_small_factors(rows)
     solve = partial(solve_windows, windows=windows, evidence=evidence, progress=progress)

@@ -124,6 +124,7 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
     >>> print(alr.load("line.npz").coef)
     2.0
     """
+    trusted = require_flag(trust_formula, "trust_formula")
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
@@ -134,7 +135,7 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
                     _require_whole(file, stored, header)
                     values = {name: scalar_if_0d(stored[name]) for name in stored.files}
                     if formula := header["layout"].get("formula"):
-                        formula["trusted"] = require_flag(trust_formula, "trust_formula")
+                        formula["trusted"] = trusted
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
