@@ -52,9 +52,10 @@ class DivergenceError(ArithmeticError):
     ----------
     message : str
     history : History, optional
-        The descent so far. It is also an attribute.
+        The descent so far.
     stable_rate : float, optional
-        The largest learning rate that is sure not to diverge on these data. Likewise.
+        The largest learning rate that is sure not to diverge on these data. Both this and
+        `history` are attributes of the error.
 
     Examples
     --------

@@ -25,7 +25,7 @@ from .totals import Totals
 
 
 class Compressed(Totals, frozen=True):
-    """All that least squares needs to know about some rows, in a size free of their number.
+    """Sufficient statistics for least squares, whose size does not grow with the number of rows.
 
     `compress` and `compress_stream` make one. You can pass it to `fit`, `fit_path` and `score` in
     place of both X and y. `a + b` stands for the rows of both, and `compressed[i]` picks problems
@@ -96,7 +96,7 @@ class Compressed(Totals, frozen=True):
         Returns
         -------
         Compressed
-            That of all their rows.
+            The statistics of all their rows together.
 
         Raises
         ------

@@ -49,8 +49,8 @@ def fit(
     ----------
     X : array, sparse matrix, list or frame of shape (n,) or (..., n, p), or Compressed, or str
         The features; or a formula such as `"log(price) ~ area * town | year"`, with the frame as y.
-        Leading axes are independent problems, and one of size 1 is shared among
-        them. You can pass the result of `compress(X, y)` in place of both X and y.
+        Leading axes are independent problems, and an axis of size 1 broadcasts. You can pass the
+        result of `compress(X, y)` in place of both X and y.
     y : array, list, series or frame of shape (..., n) or (..., n, k)
         The target, or k of them.
     weights : array of shape (n,) or (..., n), or str, optional
@@ -66,20 +66,21 @@ def fit(
     scale_penalty : bool, default False
         Penalise the coefficients of standardised columns. Results stay in your units.
     penalty_weights : array of shape (p,) or dict, optional
-        A factor on `l1` and `l2` for each feature. 0 leaves it unpenalised. A dict goes by column
-        name, with 1 for the others, and the name of a category covers its dummies.
+        A factor on `l1` and `l2` for each feature. 0 leaves it unpenalised. The keys of a dict are
+        column names, and other columns get 1. The name of a category covers all its dummies.
     bounds : pair, optional
         `(lower, upper)` for the coefficients, in your units. Each is None, a number, an array of
         shape (p,) or a dict by column name. `(0, None)` is non-negative least squares.
     missing : {"raise", "drop"}, default "raise"
         What to do with a row that has a NaN or null in X or y.
     absorb : name, labels, or a list of those, optional
-        Categories whose fixed effects are fitted without dummies. Each is the name of a column of
-        X, which then is no feature, or a label for each row. See `model.effects`.
+        Categories whose fixed effects are fitted without dummies. Each is a label for each row, or
+        the name of a column of X, which is then not used as a feature. See `model.effects`.
     loss : Loss, default Squared()
         `Squared()`, `Huber()`, `Quantile()`, or a `Loss` of your own, which descent fits.
     solver : GradientDescent, optional
-        By default, the best solver of the objective: for squared loss, the closed form.
+        Fit by gradient descent. By default, `fit` picks a solver: for least squares and ridge, the
+        closed form.
     progress : bool, default False
         Show a bar while a descent, or the iterative solver of a wide sparse X, runs.
 

@@ -45,11 +45,12 @@ def fit_groups(
 
     Parameters
     ----------
-    X : array or frame of shape (n,) or (n, p)
+    X : array or frame of shape (n,) or (n, p), or str
+        The features; or a formula, with the frame as y.
     y : array, series or frame of shape (n,) or (n, k)
-    groups : array, list or series of shape (n,)
-        A label for each row, in any order: numbers, text or dates. A frame, or a list or tuple
-        of such columns, makes a group of each combination that occurs.
+    groups : array, list or series of shape (n,), or str
+        A label for each row, in any order: numbers, text or dates; or the name of their column.
+        With several columns, as a frame, list or tuple, each combination that occurs is a group.
     weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     progress : bool, default False
@@ -65,7 +66,7 @@ def fit_groups(
     Raises
     ------
     ValueError, TypeError
-        If the input is bad, or a row that counts has no label.
+        If the input is bad, or a row has no label. A dropped or zero-weight row needs none.
 
     Warns
     -----

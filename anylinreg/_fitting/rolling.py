@@ -52,21 +52,23 @@ def fit_rolling(
 
     Parameters
     ----------
-    X : array or frame of shape (n,) or (n, p)
+    X : array or frame of shape (n,) or (n, p), or str
+        The features; or a formula, with the frame as y.
     y : array, series or frame of shape (n,) or (n, k)
     window : int, timedelta or None
         The number of rows in a window. With `times`, its span: a timedelta of Python, NumPy or
-        pandas, or a number if the times are numbers. None takes all rows so far.
-    times : array, index or series of shape (n,), optional
-        Dates or numbers that never fall within a group. The window of a row at time t holds the
-        rows in `(t - window, t]`, and so also later rows with the same time.
-    groups : array, list or series of shape (n,), optional
+        pandas, or a number if the times are numbers. None gives an expanding window.
+    times : array, index or series of shape (n,), or str, optional
+        Dates or numbers, in ascending order within each group; or the name of their column. The
+        window of a row at time t holds the rows in `(t - window, t]`, and so also later rows with
+        the same time.
+    groups : array, list or series of shape (n,), or str, optional
         As for `fit_groups`. A window holds only rows of its own group. Groups may be interleaved.
     weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
         As for `fit`.
     min_rows : int, optional
-        A window with fewer rows that count gives NaN. By default the whole window or, with `times`
-        or `window=None`, one row for each parameter.
+        A window with fewer rows than this gives NaN. Dropped and zero-weight rows are not counted.
+        By default it is `window`; with `times` or `window=None`, the number of parameters.
     progress : bool, default False
         Show a bar.
 

@@ -28,7 +28,7 @@ class Sweep:
         The objective by epoch and rate, and then by problem and target. It is infinite once a run
         has blown up.
     diverged : array of shape (r, ...)
-        By rate, and then by problem.
+        Whether each rate diverged, for each problem.
     best_rate : array of shape (...)
         For each problem, the rate with the least final loss; NaN if all diverged.
 
@@ -79,7 +79,7 @@ def sweep_learning_rates(
     Returns
     -------
     Sweep
-        A rate that diverges is marked there, and raises nothing.
+        A rate that diverges is flagged in `diverged`, and raises no error.
 
     Raises
     ------

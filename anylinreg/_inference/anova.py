@@ -23,8 +23,8 @@ def anova(small: LinearModel | Inference, big: LinearModel | Inference) -> WaldT
     Parameters
     ----------
     small, big : LinearModel or Inference
-        Fits of the same rows, weights and targets. Every fit that `small` can make, `big` must be
-        able to make too. Either may have absorbed effects.
+        Fits of the same rows, weights and targets. `small` must be nested in `big`: each of its
+        columns is a linear combination of those of `big`. Either may have fixed effects.
 
     Returns
     -------

@@ -49,29 +49,28 @@ def infer(
     ----------
     model : LinearModel
     X, y, weights : optional
-        The rows of the fit. Classical errors need none. They add `leverage` and `cooks`, and
-        robust errors need them, as do Huber and quantile fits. A model of a
-        formula takes the frame alone. `weights`, `clusters` and `groups` may name columns of a
-        frame.
+        The data that the model was fitted on. You need them for robust errors, for `leverage` and
+        `cooks`, and for Huber and quantile fits. For a model of a formula, pass the frame alone.
+        `weights`, `clusters` and `groups` may name columns of a frame.
     cov : str, default "classical"
-        "HC0" to "HC3" allow unequal variances, "HAC" (Newey-West) rows in time order, and
-        "cluster" correlation within clusters. For a Huber or quantile fit, the default gives a
-        sandwich that allows unequal variances, and "cluster" is the only other choice.
+        "HC0" to "HC3" are robust to heteroskedasticity, "HAC" (Newey-West) to autocorrelation too,
+        and "cluster" to correlation within clusters. For a Huber or quantile fit, the default is
+        already robust to heteroskedasticity, and "cluster" is the only other choice.
     clusters : array of shape (n,), or a pair of those, optional
         For "cluster": a label for each row, or two sets of labels.
     lags : int, optional
         For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
     level : float, default 0.95
-        The coverage of intervals.
+        The confidence level of intervals.
     absorb : optional
-        For a model with effects, the labels of the rows, as for `fit`. A frame that has those
-        columns needs none. HC2 and HC3 do not go with effects.
+        For a model with fixed effects, the labels of the rows, as for `fit`. Leave it out if X is
+        a frame that has those columns. Such a model has no HC2 or HC3 errors.
     groups : array, list or series of shape (n,), optional
         For a model from `fit_groups`, the labels that it was given. Each group then gets its errors
         from its own rows: classical ones, or "HC0" to "HC3".
     counts : bool, default False
-        If true, the weights of the fit are numbers of repeats, and every figure is that of the
-        repeated rows. They must be whole numbers.
+        If true, the weights of the fit are frequency weights, and must be whole numbers. Every
+        result is then what it would be if each row were repeated that many times.
 
     Returns
     -------
@@ -80,7 +79,7 @@ def infer(
     Raises
     ------
     ValueError
-        If the fit had a penalty, bounds or a loss of your own, or these are not its rows.
+        If the fit had a penalty, bounds or a loss of your own, or was made on other data.
 
     Warns
     -----

@@ -40,7 +40,7 @@ class Parameter(NamedTuple):
 
 
 class Inference:
-    """How sure the parameters of a fit are: the result of `infer`. Print it for a table.
+    """Standard errors, tests and intervals of a fit: the result of `infer`. Print it for a table.
 
     `result[name]` is one parameter, with its `estimate`, `stderr`, `t`, `p` and `conf_int`.
 
@@ -54,10 +54,11 @@ class Inference:
         The shape of `params`, and then the lower and the upper end.
     covariance : array of shape (..., q, q) or (..., k, q, q)
     df_resid : array of shape (...)
-        t and F tests use it; with clusters, they use the number of those less one.
+        The residual degrees of freedom, which t and F tests use. With clusters, the tests use the
+        number of clusters minus one.
     sigma, r2, adj_r2, f, f_p, aic, bic : arrays of shape (...) or (..., k)
     within_r2 : array like those, or None
-        With absorbed effects, the share that X explains of what they leave of y.
+        With fixed effects, the R² of the fit after they are removed from X and y.
     vif : array of shape (..., p)
         The variance inflation factors.
     leverage, cooks : arrays of shape (..., n), or None
@@ -89,7 +90,7 @@ class Inference:
 
     @lazy
     def names(self) -> tuple[Hashable, ...]:
-        """Of the q parameters, with the intercept first if it was fitted."""
+        """The names of the q parameters, with the intercept first if it was fitted."""
         features = self._model._layout.column_labels(self._line[0].shape[-2])
         return ("intercept",) * self._whitening.intercept + features
 
@@ -105,7 +106,7 @@ class Inference:
 
     @lazy
     def t(self) -> Array:
-        """Each parameter over its standard error."""
+        """The t statistic: each parameter divided by its standard error."""
         return self._per_parameter(self._t)
 
     @lazy
@@ -117,12 +118,12 @@ class Inference:
 
     @lazy
     def conf_int(self) -> Array:
-        """The lower and the upper end for each parameter."""
+        """The confidence interval of each parameter: its lower and its upper end."""
         return self._band(self._params, self._stderr, self._whitening.root)
 
     @lazy
     def df_resid(self) -> Array:
-        """The rows, less the parameters that they determine."""
+        """The residual degrees of freedom: the rows, minus the independent parameters."""
         count = self._whitening.df_resid.astype(np.int64)
         return per_problem(backend_of(self._model.coef).from_host(count))
 
@@ -143,7 +144,7 @@ class Inference:
 
     @lazy
     def within_r2(self) -> Array | None:
-        """R² of what the absorbed effects leave, if there are any."""
+        """R² after the fixed effects are removed from X and y. None without such effects."""
         whitening = self._whitening
         return self._per_target(whitening.fit_statistics.within_r2) if whitening.absorbed else None
 
@@ -174,7 +175,7 @@ class Inference:
 
     @lazy
     def leverage(self) -> Array | None:
-        """Of each row: (..., n)."""
+        """The leverage of each row, which is the diagonal of the hat matrix: (..., n)."""
         rows, dtype = self._rows, self._model.coef.dtype
         return rows and rows.backend.cast(rows.leverage[..., 0], dtype)
 
@@ -186,7 +187,7 @@ class Inference:
 
     @lazy
     def covariance(self) -> Array:
-        """Of the parameters: (..., q, q), or (..., k, q, q)."""
+        """The covariance matrix of the parameters: (..., q, q), or (..., k, q, q)."""
         unit = np.where(self._has_error, self._unit, np.nan)
         root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
         covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
@@ -250,8 +251,8 @@ class Inference:
         Parameters
         ----------
         names : name, str, list of those, or array of shape (m, q)
-            A name says that its parameter is zero, and that of a category that all its dummies
-            are. Other text holds equations, such as "wt = hp, qsec = 1", and needs formulaic.
+            A name tests that its parameter is zero. The name of a category tests all its dummies.
+            Other text is read as equations, such as "wt = hp, qsec = 1", which needs formulaic.
             With `values`, this is the matrix R of `R @ params = values`.
         values : float or array of shape (m,), optional
 
@@ -304,9 +305,11 @@ class Inference:
         X : array, list or frame
             As for `LinearModel.predict`.
         kind : {"mean", "prediction"}, default "mean"
-            Whether to bound the line itself, or a new observation.
+            "mean" is a confidence interval for the line, and "prediction" an interval for a new
+            observation.
         weights : float or array of shape (m,), optional
-            Of the new observations, on the scale of the fit's. By default, their mean.
+            The weights of the new observations, on the scale of those in the fit. By default, the
+            mean weight of the fit.
 
         Returns
         -------

@@ -40,7 +40,7 @@ def count_fault(count: np.ndarray, fitted: np.ndarray) -> Faults:
     if not NUMPY.any(differs := count != fitted):
         return {}
     first = np.argmax(differs)
-    text = f"there are {count.flat[first]:.0f} that count, and the fit had {fitted.flat[first]:.0f}"
+    text = f"there are {count.flat[first]:.0f} usable, and the fit had {fitted.flat[first]:.0f}"
     return {text: differs}
 
 

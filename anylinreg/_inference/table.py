@@ -16,7 +16,7 @@ def table(
     results: Inference | Iterable[Inference] | Mapping[Hashable, Inference],
     keep: Hashable | Iterable[Hashable] | None = None,
 ) -> Table:
-    """Put fits side by side, with each estimate over its standard error.
+    """Put fits side by side, with each standard error beneath its estimate.
 
     Parameters
     ----------

@@ -38,7 +38,7 @@ def mse(
     Raises
     ------
     ValueError
-        If the shapes differ, or a row that counts has NaN or infinity.
+        If the shapes differ, or a row of positive weight has NaN or infinity.
 
     Examples
     --------
@@ -67,7 +67,7 @@ def rmse(
     Raises
     ------
     ValueError
-        If the shapes differ, or a row that counts has NaN or infinity.
+        If the shapes differ, or a row of positive weight has NaN or infinity.
 
     Examples
     --------
@@ -96,7 +96,7 @@ def mae(
     Raises
     ------
     ValueError
-        If the shapes differ, or a row that counts has NaN or infinity.
+        If the shapes differ, or a row of positive weight has NaN or infinity.
 
     Examples
     --------
@@ -110,7 +110,7 @@ def mae(
 def r2(
     y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
 ) -> Array:
-    """R²: one less the mean squared error over the variance of `y_true`.
+    """R², the coefficient of determination: `1 - mse / variance of y_true`.
 
     Parameters
     ----------
@@ -125,7 +125,7 @@ def r2(
     Raises
     ------
     ValueError
-        If the shapes differ, or a row that counts has NaN or infinity.
+        If the shapes differ, or a row of positive weight has NaN or infinity.
 
     Warns
     -----

@@ -71,7 +71,7 @@ class History:
     n_epochs : int
         How many epochs ran.
     coef, intercept : arrays or None
-        With `GradientDescent(keep_path=True)`, the model's own at each epoch.
+        With `GradientDescent(keep_path=True)`, their values at each epoch.
 
     Examples
     --------
@@ -95,7 +95,7 @@ class LinearModel:
     Parameters
     ----------
     coef : float, or array of shape (p,) or (..., p, k)
-        To build a model by hand. One of 1-D x with k targets has shape (k,).
+        The coefficients of a model that you build by hand. For 1-D x and k targets, shape (k,).
     intercept : float or array of shape (..., k), default 0
 
     Attributes
@@ -104,20 +104,21 @@ class LinearModel:
         Without the p axis for a model of 1-D x.
     intercept : array of shape (...) or (..., k)
     rank : array of shape (...), or None
-        Of X, without the intercept. None if every target has a penalty, or there are bounds.
+        The rank of X, not counting the intercept. None if every target has a penalty, there are
+        bounds, or a sparse X was solved by iteration.
     n_rows : array of shape (...)
         The number of rows of positive weight.
     converged : array of shape (...)
         Whether the minimum was reached.
     history : History or None
-        The course of a descent.
+        The loss at each epoch, if gradient descent fitted the model.
     l1, l2 : float or array
         The penalties.
     effects : dict
-        Those of the absorbed categories.
+        The fixed effects of each category in `absorb`.
     penalty_weights : array of shape (..., p), or None
     bounds : pair of arrays of shape (..., p), or None
-        The lower and the upper, which are infinite where there was none.
+        The lower and the upper bounds. A missing bound is infinite.
 
     Raises
     ------
@@ -183,8 +184,7 @@ class LinearModel:
 
     @property
     def effects(self) -> dict[Hashable, Effects]:
-        """For each absorbed category, by name or else by position: its `labels`, and their
-        `values`.
+        """The fixed effects: `labels` and `values` for each category, by name or else position.
 
         Over the rows of the fit, each category's effects have a weighted mean of 0. Without an
         intercept, the one with the most levels holds the constant.
@@ -197,7 +197,7 @@ class LinearModel:
 
     @property
     def formula(self) -> str | None:
-        """Its text, if the fit was given one."""
+        """The text of the formula, if the fit was given one."""
         return None if self._layout.formula is None else self._layout.formula.text
 
     @property
@@ -245,8 +245,8 @@ class LinearModel:
             Leading axes broadcast against the model's. A model of 1-D x takes a number or
             (..., m). A frame's columns are matched by name, if the model has names.
         absorb : optional
-            For a model with effects, which are added: the labels of the rows, as for `fit`. A frame
-            that has those columns needs none.
+            For a model with fixed effects, the labels of the rows, as for `fit`. Leave it out if X
+            is a frame that has those columns. The prediction includes the effects.
         groups : optional
             For a model of `fit_groups`: the label of each row, or the names of those columns. Each
             row is then predicted by its own group's fit, and the result has no leading axis.
@@ -256,7 +256,7 @@ class LinearModel:
         Returns
         -------
         array of shape (..., m) or (..., m, k)
-            NaN for a row that has one. For Dask data, a lazy collection.
+            NaN for a row that has a missing value. For Dask data, a lazy collection.
 
         Raises
         ------
@@ -315,7 +315,7 @@ class LinearModel:
         Raises
         ------
         ValueError, TypeError
-            If the data do not match the model, or have NaN where the fit did not drop any.
+            If the data do not match the model, or have NaN and the fit had `missing="raise"`.
 
         Warns
         -----

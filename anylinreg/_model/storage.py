@@ -105,18 +105,18 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
     ----------
     path : str or path
     trust_formula : bool, default False
-        A formula is Python code, so a model evaluates its own on a frame only if this is true. All
-        else in the file works either way.
+        A formula is Python code, so the loaded model runs it on a frame only if this is true.
+        Everything else in the file works either way.
 
     Returns
     -------
     LinearModel or Compressed
-        With NumPy arrays. `.to(xp, device)` moves it on.
+        With NumPy arrays. `.to(xp, device)` moves it to another library.
 
     Raises
     ------
     ValueError
-        If the file is damaged, is not one of ours, or comes from a later release.
+        If the file is damaged, was not written by `save`, or comes from a later release.
 
     Examples
     --------

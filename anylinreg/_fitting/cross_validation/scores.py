@@ -36,7 +36,7 @@ from .splits import Splits, compress_parts, unstacked
 from .wide import basis_of, errors_of_rows, errors_of_splits, is_accurate, left_out
 
 _TOO_FEW = (
-    "Fewer than two folds have rows that count, so none can be held out. Use other folds, or "
+    "Fewer than two folds have usable rows, so none can be held out. Use other folds, or "
     "shuffle=True."
 )
 
@@ -203,7 +203,7 @@ def held_out_weight(request: Request, splits: Splits, parts: Compressed) -> Arra
         (weights @ splits.train.T > 0).all() and held.any(axis=-1).all()
     ):
         raise ValueError(
-            "A training set, or every test set, has no rows that count: each has a missing value "
+            "A training set, or every test set, has no usable rows: each has a missing value "
             "or zero weight. Use other folds."
         )
     return backend.from_host(held.sum(axis=-1)[..., None, None], backend.wide)

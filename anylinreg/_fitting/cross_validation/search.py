@@ -86,8 +86,9 @@ def fit_cv(
 
     Parameters
     ----------
-    X : array or frame of shape (n,) or (..., n, p)
-        Each problem along the leading axes gets its own choice.
+    X : array, sparse matrix or frame of shape (n,) or (..., n, p), or str
+        The features; or a formula, with the frame as y. Each problem along the leading axes gets
+        its own penalty.
     y : array, series or frame of shape (..., n) or (..., n, k)
     l1, l2 : float, list of shape (g,) or "auto"
         One is the grid, and the other a number. "auto" takes a grid from the data. With neither
@@ -99,9 +100,9 @@ def fit_cv(
         scikit-learn's `TimeSeriesSplit`; `(train, test)` pairs of row positions; or "loo", to
         leave out one row at a time.
     shuffle : bool, default False
-        Deal the rows into a number of folds at random.
+        If `folds` is a number, assign the rows to them at random.
     seed : int, default 0
-        Of that shuffle.
+        The seed of that shuffle.
     per_target : bool, default False
         Choose a penalty for each target, and not one for their mean error.
     progress : bool, default False
@@ -114,7 +115,8 @@ def fit_cv(
     Raises
     ------
     ValueError, TypeError
-        If the input is bad or traced, or fewer than two folds have rows that count.
+        If the input is bad, or is traced by `jit`, `vmap` or `grad`; or if missing values and zero
+        weights leave fewer than two folds with any rows.
 
     Warns
     -----

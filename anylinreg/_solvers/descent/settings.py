@@ -37,11 +37,10 @@ class GradientDescent:
     batch_size : int, optional
         The rows for each step, shuffled anew every epoch. By default, all rows.
     max_epochs : int, optional
-        The most passes over the rows: by default from 2,000 to 50,000, by what one costs.
+        The limit on epochs. By default from 2,000 to 50,000: the cheaper an epoch, the more.
     tol : float, optional
-        Stop once the distance left is below this share of the size of the standardised
-        coefficients: by default 1e-10, or 1e-6 for float32. With 0, never stop for that, and
-        never warn.
+        Stop once the relative error of the standardised coefficients is below this: by default
+        1e-10, or 1e-6 for float32. 0 turns off this test, and the warning if it is not met.
     standardize : bool, optional
         Descend on centred columns of unit spread. Results are in your units either way.
     init : LinearModel, optional
