@@ -105,18 +105,18 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
     ----------
     path : str or path
     trust_formula : bool, default False
-        A formula is Python code, so a model evaluates its own on a frame only if this is true. All
-        else in the file works either way.
+        A formula is Python code, so the loaded model runs it on a frame only if this is true.
+        Everything else in the file works either way.
 
     Returns
     -------
     LinearModel or Compressed
-        With NumPy arrays. `.to(xp, device)` moves it on.
+        With NumPy arrays. `.to(xp, device)` moves it to another library.
 
     Raises
     ------
     ValueError
-        If the file is damaged, is not one of ours, or comes from a later release.
+        If the file is damaged, was not written by `save`, or comes from a later release.
 
     Examples
     --------
@@ -124,6 +124,7 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
     >>> print(alr.load("line.npz").coef)
     2.0
     """
+    trusted = require_flag(trust_formula, "trust_formula")
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
@@ -134,7 +135,7 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
                     _require_whole(file, stored, header)
                     values = {name: scalar_if_0d(stored[name]) for name in stored.files}
                     if formula := header["layout"].get("formula"):
-                        formula["trusted"] = require_flag(trust_formula, "trust_formula")
+                        formula["trusted"] = trusted
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
