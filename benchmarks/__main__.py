@@ -50,8 +50,8 @@ def main():
         print(f"\n## {suite}, {arguments.device}\n")
         bench = Bench(arguments.device, arguments.only)
         importlib.import_module(f"benchmarks.{suite}").run(bench)
-        if bench.cpu and not arguments.only:
-            summary.keep(suite, bench.results)
+        if bench.cpu:
+            summary.keep(suite, bench.results, whole=not arguments.only)
 
 
 if __name__ == "__main__":

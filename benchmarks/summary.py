@@ -17,9 +17,12 @@ ROWS = 4
 MARKS = {"NumPy and frames": ("o", "C0"), "torch": ("s", "C1"), "JAX": ("^", "C2")}
 
 
-def keep(suite, results):
+def keep(suite, results, whole):
+    """The results of a part of a suite replace only the same cases."""
     KEPT.mkdir(parents=True, exist_ok=True)
-    (KEPT / f"{suite}.pickle").write_bytes(pickle.dumps(results))
+    path = KEPT / f"{suite}.pickle"
+    before = [] if whole or not path.exists() else pickle.loads(path.read_bytes())
+    path.write_bytes(pickle.dumps(list({title(each): each for each in before + results}.values())))
 
 
 def publish(suites):

@@ -232,3 +232,9 @@ def test_the_figures_of_fixest():
     np.testing.assert_allclose(
         [*early.params, *early.stderr], [0.9122089615, 0.081228122], rtol=1e-7
     )
+
+
+def test_labels_that_a_prediction_cannot_use_are_refused():
+    x, labels = np.sin(np.arange(12.0)), np.arange(12) % 2
+    with pytest.raises(ValueError, match="leave absorb out"):
+        alr.fit_groups(x, x, labels)[1].predict(x, groups=labels, absorb=labels)

@@ -62,3 +62,12 @@ def test_simulate(xp):
     xp.close(features, simulate(60, 4)[0])
     xp.close(alr.fit(features, targets).coef, xp.host(truth.coef))
     assert simulate(coef=3)[0].shape == (100,)
+
+
+def test_a_sparse_matrix_is_split_as_its_dense_form_is():
+    from scipy import sparse
+
+    X = np.eye(10)[:, :4]
+    parts = alr.data.train_test_split(sparse.coo_array(X), X)
+    for thin, full in zip(parts[:2], parts[2:], strict=True):
+        np.testing.assert_array_equal(thin.toarray(), full)

@@ -268,6 +268,11 @@ class LinearModel:
         >>> alr.fit([0, 1, 2], [1, 3, 5]).predict([10, 20])
         array([21., 41.])
         """
+        if absorb is not None and (groups is not None or rowwise or is_dask(X)):
+            raise ValueError(
+                "absorb is for a model with fixed effects and rows in memory. With Dask, keep the "
+                "labels as columns of the frame; with groups or rowwise, leave absorb out."
+            )
         if groups is not None or rowwise:
             return self._predict_each(X, groups)
         if is_dask(X):

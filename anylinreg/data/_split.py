@@ -67,6 +67,8 @@ def _take(data: Any, rows: np.ndarray) -> Any:
     if is_array(data):
         backend = backend_of(data)
         return backend.xp.take(data, backend.from_host(rows), axis=0)
+    if hasattr(data, "tocsr"):
+        return data.tocsr()[rows]
     if hasattr(data, "take"):
         return data.take(rows)
     import narwhals as nw

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tree_map, updated
-from ..._matrix.elementary import clamp
+from ..._matrix.elementary import clamp, finite_part
 from ..._model.penalty import Penalty
 from ..._progress import log
 from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_SPAN, SPRINT_VALUES
@@ -57,6 +57,7 @@ def walk(lanes: Lanes, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Ru
             run = _in_blocks(method, *_penalised(lanes, units, stacks, last))
             if method is not methods[-1] and not backend.to_host(run[1]).all():
                 log.debug("gradient steps gave up")
+                last = finite_part(run[0][:1, ...])  # the next method goes on from there
                 break
             done, last = done + width, run[0]
             yield run
