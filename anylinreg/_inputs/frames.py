@@ -179,26 +179,25 @@ def _plain_columns(frame: Any) -> dict[Hashable, Any]:
         return {s.name: s.to_numpy() for s in native.get_columns() if s.name and s.dtype.is_float()}
     if not frame.implementation.is_pandas():
         return {}
-    if len(native) < SHORT_FRAME_ROWS:
-        return _columns_by_dtype(native)
-    arrays = ((key, _without_pandas(series.values)) for key, series in native.items())
-    return {
-        k: v for k, v in arrays if isinstance(v, np.ndarray | SparseColumn) and _is_real(v.dtype)
-    }
+    found = _columns_by_dtype(native) if len(native) < SHORT_FRAME_ROWS else {}
+    for place, key in enumerate(native.columns.tolist()):
+        if key not in found:
+            values = _without_pandas(native.iloc[:, place].values)
+            if isinstance(values, np.ndarray | SparseColumn) and _is_real(values.dtype):
+                found[key] = values
+    return found
 
 
 def _columns_by_dtype(frame: Any) -> dict[Hashable, Any]:
-    """Of a pandas frame, with one call for each dtype. Each call costs as much as a small fit."""
+    """The NumPy columns of a pandas frame, with one call for each dtype and not for each column."""
     places = defaultdict(list)
     for place, dtype in enumerate(frame.dtypes.tolist()):
-        places[dtype].append(place)
-    found: dict[Hashable, Any] = {}
-    for dtype, own in places.items():
         if _is_real(dtype):
-            some = frame if len(places) == 1 else frame.take(own, axis=1)
-            found |= zip(some.columns.tolist(), some.to_numpy().T, strict=True)
-        elif _is_real(getattr(dtype, "subtype", None)) and hasattr(dtype, "fill_value"):
-            found |= ((k, _without_pandas(v.values)) for k, v in frame.take(own, axis=1).items())
+            places[dtype].append(place)
+    found: dict[Hashable, Any] = {}
+    for own in places.values():
+        some = frame if len(own) == frame.shape[1] else frame.take(own, axis=1)
+        found |= zip(some.columns.tolist(), some.to_numpy().T, strict=True)
     return found
 
 

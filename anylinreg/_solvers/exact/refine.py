@@ -144,8 +144,8 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
     change = inverse.apply(slope)
     if system.intercept:
         intercept = intercept - totals.x_mean[0] @ change
-    gain = backend.column_dots(slope, change)
     if square is not None:
+        gain = backend.column_dots(slope, change)
         residual = root(square - gain)
 
     moved = backend.column_norms(change * system.spread.mT) * unit
