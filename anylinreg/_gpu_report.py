@@ -5,11 +5,12 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from . import __version__
 from ._backends import NUMPY, Array, Backend
 from ._fitting.compress import compress_stream
 from ._fitting.cross_validation.search import fit_cv
@@ -38,7 +39,11 @@ def _solvers(X: Array, y: Array, backend: Backend) -> dict[str, Callable[[], Arr
     def coef(*data: Any, **options: Any) -> Callable[[], Array]:
         return lambda: fit(*data, **options).coef
 
-    return {
+    def sparse(**options: Any) -> Callable[[], Array]:
+        entries = csr_array(backend.to_host(X) * (backend.to_host(X) > 4.5))
+        return lambda: fit(backend.sparse_from_host(entries), y, **options).coef
+
+    solvers = {
         "least squares": coef(X, y),
         "weights": coef(X, y, weights=xp.abs(X[:, 0])),
         "nearly collinear": coef(close, y),
@@ -48,6 +53,9 @@ def _solvers(X: Array, y: Array, backend: Backend) -> dict[str, Callable[[], Arr
         "wide ridge": coef(X[:20, :], y[:20], l2=0.1),
         "batch": coef(xp.reshape(X, (100, -1, X.shape[1])), xp.reshape(y, (100, -1))),
         "lasso": coef(X, y, l1=0.5),
+        "lasso path": lambda: fit_path(X, y, l1=[1, 0.3, 0.01]).coef,
+        "bounds": coef(X, y, bounds=(0, 1)),
+        "effects": coef(X, y, absorb=[labels, np.arange(X.shape[0]) // 7]),
         "Huber": coef(X, y, loss=Huber()),
         "quantile": coef(X, y, loss=Quantile(0.3)),
         "descent": coef(X, y, solver=GradientDescent()),
@@ -60,6 +68,9 @@ def _solvers(X: Array, y: Array, backend: Backend) -> dict[str, Callable[[], Arr
         "stream": lambda: fit(compress_stream([(X[:999, :], y[:999]), (X[999:, :], y[999:])])).coef,
         "clustered errors": lambda: infer(fit(X, y), X, y, cov="cluster", clusters=labels).stderr,
     }
+    if backend.fits_sparse:
+        solvers |= {"sparse X": sparse(), "sparse lasso": sparse(l1=0.1)}
+    return solvers
 
 
 def _agreement(backend: Backend) -> Iterator[list[str]]:
@@ -73,11 +84,10 @@ def _agreement(backend: Backend) -> Iterator[list[str]]:
         _solvers(backend.from_host(X, dtype), backend.from_host(y, dtype), backend)
         for dtype in dtypes
     ]
-    for name, reference in _solvers(X.astype(float), y.astype(float), NUMPY).items():
-        yield [
-            name,
-            *(_outcome(partial(_error, backend, found[name], reference())) for found in each),
-        ]
+    references = _solvers(X.astype(float), y.astype(float), NUMPY)
+    for name in each[0]:
+        right = references[name]()
+        yield [name, *(_outcome(partial(_error, backend, found[name], right)) for found in each)]
 
 
 def _error(backend: Backend, solve: Callable[[], Array], right: np.ndarray) -> str:
@@ -123,7 +133,7 @@ def report(name: str, backend: Backend, share: float) -> str:
     """Timings use this `share` of the rows of the headline cases."""
     library = name.split()[0]
     release = __import__(library).__version__
-    title = f"{name} ({library} {release}, anylinreg {version('anylinreg')}, {platform.platform()})"
+    title = f"{name} ({library} {release}, anylinreg {__version__}, {platform.platform()})"
     with warnings.catch_warnings(action="ignore"):
         tables = [
             text_table(list(lines)) for lines in (_agreement(backend), _timings(backend, share))

@@ -93,6 +93,8 @@ class Library:
         assert array.device == home.device
         if self.name == "torch":
             return array.numpy(force=True)
+        if self.name == "cupy":
+            return array.get()
         return np.asarray(array) if self.name == "jax" else np.from_dlpack(array, device="cpu")
 
     def close(self, array, expected, tol=None):

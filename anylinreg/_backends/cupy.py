@@ -52,6 +52,11 @@ class CuPy(Backend):
     def empty(self, shape: tuple[int, ...], like: Array) -> Array:
         return self.call(cupy.empty, shape, like.dtype)
 
+    def library_lstsq(self, X: Array, y: Array) -> Array:
+        if X.ndim == 2:
+            return cupy.linalg.lstsq(X, y, rcond=None)[0]
+        return cupy.linalg.pinv(X) @ y  # its lstsq takes no batch
+
     def call(self, fn: Callable[..., T], *args: Any) -> T:
         with cupy.cuda.Device(self.device.id):
             return fn(*args)

@@ -62,6 +62,7 @@ class Torch(Backend):
     block_bytes = 3 << 21
     gram_leaves = 4
     batch_bytes = 1 << 24
+    fits_sparse = True
 
     def __init__(self, xp: Any, device: Any) -> None:
         linalg = in_short_batches(xp)

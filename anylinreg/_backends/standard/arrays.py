@@ -32,6 +32,8 @@ class Arrays:
     """Whether arrays live in main memory."""
     compiles = False
     """Whether each new shape must be compiled. Such arrays cannot be written to."""
+    fits_sparse = False
+    """Whether X may be a sparse matrix of this library."""
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
