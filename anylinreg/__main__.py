@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from . import GradientDescent, fit
+from . import GradientDescent, __version__, fit
 from ._backends.installed import installed_backends
 from ._gpu_report import report
 from ._model.display import text_table
@@ -29,6 +29,7 @@ def main() -> None:
 
 def check_gpus(share: float) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would leave torch nothing
+    print(f"anylinreg {__version__}\n")
     reports = []
     for name, backend in installed_backends():
         if not backend.on_host:

@@ -1,10 +1,8 @@
 """The warnings and errors that are particular to this package."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from types import FrameType
 
 from ._backends import Backend
 from ._memory import free_memory
@@ -75,11 +73,7 @@ class DivergenceError(ArithmeticError):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called into the package."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
 
 
 def listed(items: Sequence[object], most: int = 12) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from . import __version__
 from ._backends import NUMPY, Array, Backend
 from ._fitting.compress import compress_stream
 from ._fitting.cross_validation.search import fit_cv
@@ -133,7 +132,7 @@ def report(name: str, backend: Backend, share: float) -> str:
     """Timings use this `share` of the rows of the headline cases."""
     library = name.split()[0]
     release = __import__(library).__version__
-    title = f"{name} ({library} {release}, anylinreg {__version__}, {platform.platform()})"
+    title = f"{name} ({library} {release}, {platform.platform()})"
     with warnings.catch_warnings(action="ignore"):
         tables = [
             text_table(list(lines)) for lines in (_agreement(backend), _timings(backend, share))

@@ -95,16 +95,6 @@ def test_no_eigendecomposition_is_too_long_for_cuda(xp):
     xp.close(work.result.coef[1, -1], exact(X[-1].numpy(), y[-1].numpy(), l2=1)[0])
 
 
-def test_nor_is_one_of_jax(xp):
-    jax = pytest.importorskip("jax")
-    eigh = backend_for(jax).xp.linalg.eigh
-    traced = jax.jit(jax.vmap(eigh)).trace(jax.ShapeDtypeStruct((4, 10_000, 3, 3), "f4"))
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    calls = [line for line in text.splitlines() if "custom_call" in line]
-    assert calls
-    assert all("<16000x3x3xf32>" in line for line in calls)
-
-
 @pytest.mark.parametrize(
     "options",
     [{}, {"l2": [0.1]}, {"fit_intercept": False}, {"l1": 0.1}, {"loss": alr.Huber(1.0)}]

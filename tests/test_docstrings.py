@@ -21,7 +21,7 @@ def public_objects():
             members = inspect.getmembers(thing, inspect.isroutine) if inspect.isclass(thing) else ()
             for member, method in members:
                 ours = getattr(method, "__module__", None) or ""
-                if member[0] != "_" and ours.startswith("anylinreg"):
+                if member[0] != "_" and callable(method) and ours.startswith("anylinreg"):
                     found[method.__qualname__] = method
     return {name: thing for name, thing in found.items() if not inspect.ismodule(thing)}
 

@@ -1,8 +1,6 @@
 """A fit shares its process: it must not hang it, exhaust it, or leave it changed."""
 
-import math
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -16,7 +14,6 @@ from oracle import problem
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import anylinreg as alr
-from anylinreg._backends import backend_of
 from anylinreg._backends.blas import blas_threads, borrow_threads
 from anylinreg._backends.threads import thread_count, thread_map
 from anylinreg._memory import free_memory
@@ -33,7 +30,7 @@ def python(script, **environment):
         capture_output=True,
         text=True,
         timeout=PATIENCE,
-        env=os.environ | environment,
+        env=os.environ | {"OMP_NUM_THREADS": "2"} | environment,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
@@ -42,6 +39,7 @@ def python(script, **environment):
 # XLA's pool of threads
 
 
+@pytest.mark.every_case
 def test_independent_batched_solves_return_on_two_cores():
     pytest.importorskip("jax")
     script = """
@@ -56,55 +54,6 @@ def test_independent_batched_solves_return_on_two_cores():
         print(all(program(stacks).sum() == 8 * 16 * 64 for _ in range(100)))
     """
     assert python(script, JAX_NUM_CPU_DEVICES="1", JAX_PLATFORMS="cpu") == ["True"]
-
-
-def split_calls(program):
-    """The LAPACK calls that jaxlib would share among threads, by its own counts of their work."""
-    flops = {"potrf": 1 / 3, "trsm": 1, "getrf": 1, "geqrf": 2, "orgqr": 4, "syevd": 5, "gesdd": 10}
-    calls = re.findall(r"@lapack_[sd](\w+)_ffi\(.* : \((.*)\) ->", program.as_text())
-    assert calls
-    split = []
-    for name, operands in calls:
-        shape = re.findall(r"<([\dx]+)xf", operands)[name == "trsm"]
-        *batch, m, n = map(int, shape.split("x"))
-        work = flops[name] * m * n * (m if name == "trsm" else min(m, n))
-        if math.prod(batch) > 1 and math.prod(batch) * work >= 200_000:
-            split.append((name, shape))
-    return split
-
-
-@pytest.mark.parametrize(
-    ("transform", "shape", "options"),
-    [
-        ("grad", (16, 100, 64), {"l2": 0.1}),
-        ("vmap", (8, 100, 40), {"l1": 0.1}),
-        ("vmap", (8, 40, 100), {}),
-    ],
-)
-def test_no_fit_waits_for_xla_threads(transform, shape, options):
-    jax = pytest.importorskip("jax")
-    fit = getattr(jax, transform)(lambda X, y: alr.fit(X, y, **options).coef.sum())
-    traced = jax.jit(fit).trace(np.ones(shape, "f4"), np.ones(shape[:-1], "f4"))
-    assert split_calls(traced.lower(lowering_platforms=("cpu",))) == []
-
-
-@pytest.mark.xp("jax")
-def test_chunked_solves_equal_whole_ones(xp):
-    import jax
-
-    rng = np.random.default_rng(0)
-    A = xp.stored(rng.normal(size=(5, 30, 30)) + 20 * np.eye(30))
-    B = xp.stored(rng.normal(size=(3, 30, 2)))
-    solve = jax.vmap(backend_of(xp(A)).linear_solve, in_axes=(None, 0))  # 15, in chunks of 7
-    xp.close(solve(xp(A), xp(B)), np.linalg.solve(A, B[:, None]))
-
-
-def test_a_gpu_keeps_its_batches_whole():
-    jax = pytest.importorskip("jax")
-    A = jax.numpy.ones((64, 64, 64))
-    traced = jax.jit(backend_of(A).invert_upper).trace(A)
-    assert "while" in traced.lower(lowering_platforms=("cpu",)).as_text()
-    assert "while" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 # Our threads, and BLAS's
@@ -154,6 +103,16 @@ def test_each_worker_has_one_blas_thread():
     assert limits() == {2}
 
 
+@pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
+@pytest.mark.parametrize("shape", [(60_000, 20), (500, 300, 10)], ids=str)
+def test_threads_change_no_result(shape, request):
+    X, y = problem(*shape[-2:], batch=shape[:-2])
+    X[..., 0] = X[..., 1] + X[..., 2]
+    alone = alr.fit(X, y).coef
+    request.getfixturevalue("two_threads")
+    np.testing.assert_array_equal(alr.fit(X, y).coef, alone)
+
+
 @pytest.mark.usefixtures("two_threads")
 def test_a_helper_reports_its_failure():
     both, caller = threading.Barrier(2, timeout=PATIENCE), threading.get_ident()
@@ -179,24 +138,35 @@ def test_the_work_is_done_where_no_thread_can_start(monkeypatch):
 
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("limit", [1, 3])
-@pytest.mark.parametrize("order", ["(<>)", "(<)>", "<(>)", "<()>", "(<)(>)", "(<)()>"])
+@pytest.mark.parametrize("order", ["<(>)", "<()>", "()<>"])
 def test_limits_of_another_thread_hold_and_then_lapse(order, limit):
     """Round brackets are a fit, and angle brackets the other thread's `threadpool_limits`."""
     with ThreadPoolExecutor(1) as other:
-        fit = scope = None
+        fit, scope = borrow_threads(), None
         for event in order:
             if event == "(":
-                fit = borrow_threads()
                 fit.__enter__()
+                assert thread_count() == (1 if scope else 2)
             elif event == ")":
                 fit.__exit__(None, None, None)
-                if scope and limit == 1:
-                    assert other.submit(limits).result() == {1}
             elif event == "<":
                 scope = other.submit(lambda: threadpool_limits(limit, "blas").__enter__()).result()
             else:
                 scope = other.submit(scope.__exit__, None, None, None).result()
+            assert not scope or other.submit(limits).result() == {limit}
         assert limits() == other.submit(limits).result() == {2}
+
+
+def test_a_fit_leaves_threadpoolctl_as_it_is():
+    script = """
+        import numpy as np, threadpoolctl, anylinreg as alr
+        classes = [each for each in vars(threadpoolctl).values() if isinstance(each, type)]
+        methods = lambda: [[v for v in vars(each).values() if callable(v)] for each in classes]
+        before, X = methods(), np.random.default_rng(0).normal(size=(50_000, 20))
+        alr.fit(X, X.sum(axis=1))
+        print(methods() == before)
+    """
+    assert python(script) == ["True"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
@@ -235,6 +205,8 @@ def test_an_interrupt_at_any_call_leaves_blas_and_the_helpers_well():
                 return list(thread_map(fn, range(thread_count())))
 
         def interrupt(frame, event, argument):  # Python looks for signals around calls
+            if event == "c_return" and frame.f_globals["__name__"] == "threadpoolctl":
+                return  # it would be left holding a lock of its own
             if event in ("call", "c_return") and next(events) == moment:
                 raise KeyboardInterrupt
 

@@ -195,3 +195,27 @@ def test_routing_to_a_scorer_through_an_outer_search(wanted, cv):
             for ridge in ridges
         )
     same(mine, peer, ["alpha_", "best_score_", "coef_"])
+
+
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) & set(theirs.__all__)))
+def test_weights_are_routed_without_being_requested(name):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    options = EXACT if name.startswith(("Lasso", "Elastic")) else {}
+
+    def scores(module):
+        pipeline = make_pipeline(StandardScaler(), getattr(module, name)(**options))
+        found = selection.cross_validate(pipeline, X, Y[:, 0], cv=3, params={"sample_weight": W})
+        return found["test_score"]
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        np.testing.assert_allclose(scores(ours), scores(theirs), rtol=1e-6)
+
+
+@pytest.mark.parametrize("interface", ["sparray", "spmatrix"])
+def test_sparse_coefficients_follow_the_interface(interface):
+    with sklearn.config_context(sparse_interface=interface):
+        mine, peer = (m.Lasso(**EXACT).fit(*problem()).sparse_coef_ for m in (ours, theirs))
+    assert type(mine) is type(peer)
+    np.testing.assert_allclose(mine.toarray(), peer.toarray(), rtol=1e-6)

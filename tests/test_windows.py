@@ -93,7 +93,7 @@ def test_every_penalty_follows_its_row(options):
     np.testing.assert_allclose(model.coef, right, rtol=1e-8, atol=1e-10)
 
 
-DAYS = np.datetime64("1969-12-01") + panel(60)[0]
+DAYS = np.datetime64("1969-12-01") + panel(60)[0].astype("m8[D]")
 SECONDS = DAYS.astype("M8[s]")
 
 
@@ -168,7 +168,7 @@ def test_a_warning_says_that_the_groups_are_too_small():
         alr.fit_rolling([1, 2, 4, 8], [1, 3, 2, 5], 3, groups=list("aabb"))
 
 
-KEYS = {"town": ["b", "a"] * 12, "day": np.repeat(SECONDS[0] + np.array([2, 0, 1]) * 86400, 8)}
+KEYS = {"town": ["b", "a"] * 12, "day": np.repeat(SECONDS[0] + np.array([2, 0, 1], "m8[D]"), 8)}
 KEYS["day"] = KEYS["day"].astype("M8[ns]")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
@@ -12,8 +12,6 @@ from .standard import Backend
 from .standard.arrays import ACCELERATOR
 from .standard.decompositions import in_short_batches
 from .types import Array, DType
-
-T = TypeVar("T")
 
 
 class CuPy(Backend):
@@ -57,6 +55,6 @@ class CuPy(Backend):
             return cupy.linalg.lstsq(X, y, rcond=None)[0]
         return cupy.linalg.pinv(X) @ y  # its lstsq takes no batch
 
-    def call(self, fn: Callable[..., T], *args: Any) -> T:
+    def call[T](self, fn: Callable[..., T], *args: Any) -> T:
         with cupy.cuda.Device(self.device.id):
             return fn(*args)

@@ -1,11 +1,9 @@
 """Dask is a source of row blocks, not a namespace: work goes to the blocks, wherever they are."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 _FAN_IN = 4
 
@@ -14,7 +12,7 @@ def is_dask(obj: object) -> bool:
     return hasattr(obj, "__dask_graph__") and obj.__dask_graph__() is not None
 
 
-def reduce_blocks(
+def reduce_blocks[T](
     fn: Callable[..., T], combine: Callable[[Sequence[T]], T], collections: dict[str, Any]
 ) -> T:
     """Combine `fn(number, *blocks)` in a tree, over the matching row blocks of collections."""

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import field, fields
-from typing import Any, ClassVar, ParamSpec, TypeVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import array_api_compat as compat
 import numpy as np
@@ -15,9 +15,6 @@ from .numpy import NumPy
 from .records import record
 from .standard import Backend
 from .types import Array
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 NUMPY = NumPy()
 _NUMPY_TYPES = (np.ndarray, np.generic)
@@ -110,7 +107,7 @@ def surely(flags: Array) -> bool:
     return not backend.is_traced(flags) and backend.any(flags)
 
 
-def kernel(fn: Callable[P, T]) -> Callable[P, T]:
+def kernel[**P, T](fn: Callable[P, T]) -> Callable[P, T]:
     """Mark a pure function that a library may compile whole.
 
     Its first argument is an array, or has a `backend`. Those that are passed by keyword are static.
@@ -124,7 +121,7 @@ def kernel(fn: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
-def public(fn: Callable[P, T]) -> Callable[P, T]:
+def public[**P, T](fn: Callable[P, T]) -> Callable[P, T]:
     """Mark an entry point. `torch.compile` runs it as it is, and does not trace into it."""
 
     @functools.wraps(fn)

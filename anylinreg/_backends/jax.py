@@ -4,8 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,22 +14,17 @@ from jax.core import Tracer
 from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
-from . import jax_autodiff, jax_linalg, jax_programs, jax_shards
+from . import jax_autodiff, jax_programs, jax_shards
 from .records import RECORDS, flatten, tree_map, unflatten
 from .standard import Backend
 from .standard.arrays import ACCELERATOR, Arrays
 from .standard.blocks import Blocks, cut_rows, row_count
 from .types import Array, DType
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 _THIN = 4
 
 _FEW = 64
 """Up to so many problems, picking out the flagged ones would cost more to compile than it saves."""
-
-_NAMESPACE = SimpleNamespace(**vars(jnp) | {"linalg": jax_linalg.linalg})
 
 for _record in RECORDS:
     jax.tree_util.register_pytree_node(_record, flatten, unflatten)
@@ -67,7 +61,7 @@ class Jax(Backend):
 
     def __init__(self, device: Any = None, platform: str | None = None) -> None:
         self.platform = platform or getattr(device, "platform", None) or jax.default_backend()
-        self.xp, self.device = _NAMESPACE, device
+        self.xp, self.device = jnp, device
         if self.platform != "cpu":
             vars(self).update(ACCELERATOR)
 
@@ -129,9 +123,17 @@ class Jax(Backend):
     def cholesky(self, matrix: Array) -> Array:
         return self.xp.linalg.cholesky(matrix, symmetrize_input=False).mT
 
-    def invert_upper(self, matrix: Array) -> Array:
+    def invert_upper(self, matrix: Array, stable: bool = False) -> Array:
         identity = jnp.broadcast_to(self.eye(matrix.shape[-1], matrix.dtype), matrix.shape)
-        return jax_linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
+        return lax.linalg.triangular_solve(matrix, identity, left_side=True, lower=False)
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        def by_qr_iteration(_: Any) -> Any:
+            method = lax.linalg.SvdAlgorithm.QR
+            return tuple(lax.linalg.svd(matrix, full_matrices=False, algorithm=method))
+
+        found = tuple(jnp.linalg.svd(matrix, full_matrices=False))
+        return self.when(jnp.isnan(found[1]), by_qr_iteration, found)  # JAX cannot raise
 
     def library_lstsq(self, X: Array, y: Array) -> Array:
         return _lstsq(X, y)
@@ -142,12 +144,12 @@ class Jax(Backend):
     def any(self, flags: Array) -> bool:
         return bool(np.asarray(flags).any())
 
-    def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+    def when[T](self, flags: Array, step: Callable[[T], T], state: T) -> T:
         if not isinstance(flags, Tracer):
             return super().when(flags, step, state)
         return lax.cond(_any_across_maps(flags), step, lambda same: same, state)
 
-    def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
+    def apply_where[T](self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
         count = flags.shape[0] if flags.ndim > 2 else 1
         if count <= _FEW or jax_shards.shards(flags, guess=True) > 1:
             return self.when(flags, lambda _: fix(*given), state)
@@ -171,7 +173,9 @@ class Jax(Backend):
         start = flags.reshape(count, -1).any(axis=1), state
         return self.loop(operator.itemgetter(0), fix_some, start, count)[1]
 
-    def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
+    def loop[T](
+        self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int
+    ) -> T:
         if not any(map(self.is_traced, jax.tree.leaves((flags(state), state)))):
             return super().loop(flags, step, state, limit)
         return lax.while_loop(
@@ -180,7 +184,7 @@ class Jax(Backend):
             (0, state),
         )[1]
 
-    def iterate(
+    def iterate[T, U](
         self,
         flags: Callable[[T], Array],
         step: Callable[[T], T],
@@ -203,13 +207,13 @@ class Jax(Backend):
             lambda value: fn(int(value)).astype(np.int32), like, argument, vmap_method="sequential"
         )
 
-    def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
+    def compile[T](self, fn: Callable[..., T]) -> Callable[..., T]:
         return functools.partial(jax_programs.run, fn, self.platform)
 
     def padded(self, size: int) -> int:
         return 64 * 4 ** math.ceil(math.log2(max(size, 64) / 64) / 2)
 
-    def call(self, fn: Callable[..., T], *args: Any) -> T:
+    def call[T](self, fn: Callable[..., T], *args: Any) -> T:
         with jax.default_matmul_precision("highest"):
             mesh = getattr(self.device, "mesh", None)
             if (
@@ -220,10 +224,10 @@ class Jax(Backend):
                 return fn(*args)
             return jax_shards.automatically(mesh, fn, *args)
 
-    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+    def call_opaque[T](self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         return jax_autodiff.call_opaque(self, fn, args, gradient)
 
-    def scan_batches(
+    def scan_batches[T](
         self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
     ) -> T:
         def on_batch(state: T, rows: Array) -> tuple[T, None]:
@@ -241,7 +245,7 @@ class Jax(Backend):
     def shards(self, array: Array, guess: bool = False) -> int:
         return jax_shards.shards(array, guess) if array.ndim else 1
 
-    def on_shards(self, fn: Callable[..., T], *args: Any) -> T:
+    def on_shards[T](self, fn: Callable[..., T], *args: Any) -> T:
         return jax_autodiff.as_program(self, functools.partial(jax_shards.on_problems, fn), args)
 
     def strided_rows(self, arrays: Blocks, stride: int) -> Blocks:
@@ -259,7 +263,7 @@ class Jax(Backend):
     def take_rows(self, array: Array, rows: Array) -> Array:
         return jnp.take(array, rows, axis=-2, mode="clip")
 
-    def fold_rows(
+    def fold_rows[T](
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
     ) -> T:
         if self._spread(arrays):
@@ -284,7 +288,7 @@ class Jax(Backend):
 
         return lax.fori_loop(0, n // rows, add, start)
 
-    def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
+    def map_rows[T](self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         n = row_count(arrays)
         if n <= rows or self._spread(arrays):
             return fn(*arrays)

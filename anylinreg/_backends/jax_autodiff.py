@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,12 @@ from .standard import Backend
 from .standard.control import HIGHER_ORDER, no_gradient
 from .types import Array
 
-T = TypeVar("T")
-
-
 _MOST_SETTINGS = 4096
 
 
-def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
+def call_opaque[T](
+    backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any
+) -> T:
     arrays = leaves(args)
     traced = [i for i, array in enumerate(arrays) if isinstance(array, Tracer)]
     if not traced:
@@ -60,7 +59,7 @@ def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], g
     return run(*(arrays[i] for i in traced))
 
 
-def as_program(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+def as_program[T](backend: Backend, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
     """`fn(*args)`, compiled whole. Loops outside a program compile anew on every eager `vmap`.
 
     Small settings beside the data, such as a penalty for each target, stay readable.

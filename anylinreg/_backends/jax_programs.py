@@ -6,14 +6,12 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend.core import find_top_trace
 
 from .jax_shards import automatically_traced, explicit_trace
-
-T = TypeVar("T")
 
 MOST_PROGRAMS = 512
 """Each program keeps memory and some dozens of mappings, of which Linux allows 65,530. JAX's own
@@ -22,9 +20,7 @@ caches would reach that limit, and crash, before they dropped anything."""
 _SMALL = 1 << 13
 """On so few values, optimising a program takes far longer than it can save."""
 
-_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ <= (0, 10, 2):  # later ones lack the faster emitters
-    _HASTY["xla_cpu_use_fusion_emitters"] = False
+_HASTY = {"xla_backend_optimization_level": 0}
 
 platform: contextvars.ContextVar[str | None] = contextvars.ContextVar("platform", default=None)
 """That of the arrays which a kernel is being traced for. Tracers do not know it."""
@@ -34,7 +30,7 @@ _programs: collections.OrderedDict[Any, Callable[..., Any]] = collections.Ordere
 _lock = threading.Lock()
 
 
-def run(fn: Callable[..., T], target: str, *args: Any, **static: Any) -> T:
+def run[T](fn: Callable[..., T], target: str, *args: Any, **static: Any) -> T:
     """`fn` as one program for the platform `target`."""
     arrays, structure = jax.tree.flatten(args)
     alone = type(find_top_trace(())).__name__ == "EvalTrace"  # only the outermost takes options
@@ -53,7 +49,7 @@ def run(fn: Callable[..., T], target: str, *args: Any, **static: Any) -> T:
     return program(*args)
 
 
-def _program(call: "functools.partial[T]", target: str, options: Any) -> Callable[..., T]:
+def _program[T](call: "functools.partial[T]", target: str, options: Any) -> Callable[..., T]:
     """A function of its own, so that JAX frees what it compiled for it when it is dropped."""
 
     def traced(*args: Any) -> T:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
@@ -11,8 +11,6 @@ from jax.core import Tracer
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .types import Array
-
-T = TypeVar("T")
 
 
 def shards(array: Array, guess: bool) -> int:
@@ -25,7 +23,7 @@ def shards(array: Array, guess: bool) -> int:
     return size if size > 1 and array.shape[0] and array.shape[0] % size == 0 else 1
 
 
-def on_rows(fn: Callable[..., T], arrays: Any, *, stack: bool) -> T:
+def on_rows[T](fn: Callable[..., T], arrays: Any, *, stack: bool) -> T:
     """`fn` of the rows that each device holds. The results stay there, laid end to end; or every
     device gets a `stack` of them."""
     axes = _first_axes(jax.tree.leaves(arrays)[0], guess=True)
@@ -38,7 +36,7 @@ def on_rows(fn: Callable[..., T], arrays: Any, *, stack: bool) -> T:
     return _map(share, tuple(arrays), specs, PartitionSpec() if stack else PartitionSpec(axes))
 
 
-def on_problems(fn: Callable[..., T], *args: Any) -> T:
+def on_problems[T](fn: Callable[..., T], *args: Any) -> T:
     """`fn` of the problems that each device holds. Matrices without leading axes are shared."""
     first = jax.tree.leaves(args)[0]
     spread = PartitionSpec(_first_axes(first, guess=True))
@@ -50,12 +48,12 @@ def on_problems(fn: Callable[..., T], *args: Any) -> T:
     return _map(fn, args, jax.tree.map(spec, args), spread)
 
 
-def _map(fn: Callable[..., T], args: tuple[Any, ...], specs: Any, out: PartitionSpec) -> T:
+def _map[T](fn: Callable[..., T], args: tuple[Any, ...], specs: Any, out: PartitionSpec) -> T:
     mesh = _sharding(jax.tree.leaves(args)[0]).mesh
     return jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)(*args)
 
 
-def automatically(mesh: Mesh, fn: Callable[..., T], *args: Any) -> T:
+def automatically[T](mesh: Mesh, fn: Callable[..., T], *args: Any) -> T:
     """`fn` of arrays on an explicit mesh, with the compiler left to place what comes between."""
     automatic = mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
     args = jax.tree.map(functools.partial(_relabelled, automatic), args)
@@ -71,7 +69,7 @@ def explicit_trace(arrays: Sequence[Array]) -> Array | None:
     )
 
 
-def automatically_traced(first: Array, fn: Callable[..., T], *args: Any) -> T:
+def automatically_traced[T](first: Array, fn: Callable[..., T], *args: Any) -> T:
     """`automatically`, under a trace. Results as long as `first` are spread as it is."""
     mesh, spread = _sharding(first).mesh, PartitionSpec(_first_axes(first, guess=False) or None)
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from .standard import Backend
 from .standard.blocks import Blocks, cut_rows, row_count
 from .threads import thread_count, thread_map
 from .types import Array, DType
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _TILE = 64
 _PANEL = 640
@@ -92,7 +89,7 @@ class NumPy(Backend):
 
     unless_none = Backend.when
 
-    def detached(self, tree: T) -> T:
+    def detached[T](self, tree: T) -> T:
         return tree
 
     def safe_divisor(self, values: Array) -> Array:
@@ -209,13 +206,13 @@ class NumPy(Backend):
         # Each thread holds a Gram matrix. If those are large, leave many cores to BLAS.
         return borrow_threads() if columns <= _NARROW or blas_threads() <= 2 else nullcontext()
 
-    def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    def map[T, U](self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         return thread_map(fn, items)
 
     def map_width(self) -> int:
         return thread_count()
 
-    def fold_rows(
+    def fold_rows[T](
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
     ) -> T:
         n = row_count(arrays)

@@ -24,7 +24,7 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     return _stack_first(upper)
 
 
-def invert_upper(matrix: np.ndarray) -> np.ndarray:
+def invert_upper(matrix: np.ndarray, stable: bool = False) -> np.ndarray:
     """By halves. SciPy's triangular solve would wake a second BLAS, whose threads fight NumPy's."""
     p = matrix.shape[-1]
     if p == 1:
@@ -41,10 +41,25 @@ def invert_upper(matrix: np.ndarray) -> np.ndarray:
         return np.linalg.inv(matrix)
     h = p // 2
     out = np.zeros_like(matrix)
-    out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h])
-    out[..., h:, h:] = bottom = invert_upper(matrix[..., h:, h:])
-    out[..., :h, h:] = -(top @ matrix[..., :h, h:]) @ bottom
+    out[..., :h, :h] = top = invert_upper(matrix[..., :h, :h], stable)
+    out[..., h:, h:] = bottom = invert_upper(matrix[..., h:, h:], stable)
+    if stable:
+        out[..., :h, h:] = -matrix[..., :h, h:] @ bottom
+        _back_substitute(matrix[..., :h, :h], out[..., :h, h:])
+    else:  # twice as fast, but the errors of the halves multiply
+        out[..., :h, h:] = -(top @ matrix[..., :h, h:]) @ bottom
     return out
+
+
+def _back_substitute(upper: np.ndarray, sides: np.ndarray) -> None:
+    """Overwrite `sides` with upper⁻¹ sides."""
+    if upper.shape[-1] <= 40:
+        sides[...] = np.linalg.solve(upper, sides)
+        return
+    h = upper.shape[-1] // 2
+    _back_substitute(upper[..., h:, h:], sides[..., h:, :])
+    sides[..., :h, :] -= upper[..., :h, h:] @ sides[..., h:, :]
+    _back_substitute(upper[..., :h, :h], sides[..., :h, :])
 
 
 def qr_r(matrix: Array) -> Array:

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 from .types import Array
-
-T = TypeVar("T")
 
 STATIC = {"static": True}
 """Field metadata for a hashable value that holds no array."""
@@ -19,7 +17,7 @@ _CHILDREN: dict[type, tuple[str, ...]] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def record(cls: type[T], frozen: bool = True) -> type[T]:
+def record[T](cls: type[T], frozen: bool = True) -> type[T]:
     """Make `cls` a frozen dataclass, and a pytree in the libraries that have them.
 
     If it is not `frozen`, only the type checker refuses a change. It is then far quicker to make.
@@ -54,14 +52,14 @@ def unflatten(description: Any, children: Iterable[Any]) -> Any:
     return obj
 
 
-def updated(obj: T, **changes: Any) -> T:
+def updated[T](obj: T, **changes: Any) -> T:
     """A copy of a record with some fields changed, without running `__init__`."""
     new = object.__new__(type(obj))
     new.__dict__.update(obj.__dict__, **changes)
     return new
 
 
-def tree_map(fn: Callable[..., Array], tree: T, *others: Any) -> T:
+def tree_map[T](fn: Callable[..., Array], tree: T, *others: Any) -> T:
     """Apply `fn` to the matching arrays of nested records and tuples."""
     node: Any = tree
     kind = type(node)
@@ -93,7 +91,7 @@ def leaves(tree: Any) -> list[Array]:
     return found
 
 
-def with_leaves(tree: T, arrays: Iterable[Array]) -> T:
+def with_leaves[T](tree: T, arrays: Iterable[Array]) -> T:
     """`tree` with its arrays replaced, in the order of `leaves`."""
     remaining = iter(arrays)
     return tree_map(lambda _: next(remaining), tree)

@@ -12,14 +12,11 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from .blas import join_loan, my_loan
-
-T = TypeVar("T")
-U = TypeVar("U")
+from .blas import my_loan, one_blas_thread
 
 MAX_THREADS = 8
 """Each thread holds a few blocks, so this bounds the memory of a pass."""
@@ -58,7 +55,7 @@ def thread_count() -> int:
     return min(1 + loan.spare, MAX_THREADS) if loan else 1
 
 
-def thread_map(fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+def thread_map[T, U](fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """`map`, side by side within `borrow_threads` and one by one elsewhere."""
     loan, helpers = my_loan(), min(thread_count(), len(items)) - 1
     if not loan or helpers < 1:
@@ -70,7 +67,7 @@ def thread_map(fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         loan.spare = spare
 
 
-def _share(fn: Callable[[T], U], items: Sequence[T], helpers: int) -> list[U]:
+def _share[T, U](fn: Callable[[T], U], items: Sequence[T], helpers: int) -> list[U]:
     """The caller works as well, so a short job does not wait for threads to wake."""
     results: list[Any] = [None] * len(items)
     waiting = collections.deque(range(len(items)))
@@ -86,13 +83,17 @@ def _share(fn: Callable[[T], U], items: Sequence[T], helpers: int) -> list[U]:
             results[i] = fn(items[i])
 
     def assist(lock: threading.Lock) -> None:
-        with lock:
-            try:
-                join_loan()
-                work()
-            except BaseException as failure:
-                failures.append(failure)
-                waiting.clear()
+        if not lock.acquire(blocking=False):  # the caller is done; Ctrl-C may have left it held
+            return
+        try:
+            if waiting:
+                with one_blas_thread():  # some libraries have a limit for each thread
+                    work()
+        except BaseException as failure:
+            failures.append(failure)
+            waiting.clear()
+        finally:
+            lock.release()
 
     try:
         _pool(os.getpid()).offer([functools.partial(assist, lock) for lock in busy])

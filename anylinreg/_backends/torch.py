@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from .standard.arrays import ACCELERATOR, Arrays
 from .standard.control import no_gradient
 from .standard.decompositions import in_short_batches
 from .types import Array, DType, tiniest
-
-T = TypeVar("T")
 
 for _record in RECORDS:
     register_pytree_node(_record, flatten, lambda children, rest: unflatten(rest, children))
@@ -63,6 +61,7 @@ class Torch(Backend):
     gram_leaves = 4
     batch_bytes = 1 << 24
     fits_sparse = True
+    linalg_error = torch.linalg.LinAlgError
 
     def __init__(self, xp: Any, device: Any) -> None:
         linalg = in_short_batches(xp)
@@ -218,7 +217,7 @@ class Torch(Backend):
         lower.diagonal(0, -2, -1).masked_fill_(failed[..., None] != 0, torch.nan)
         return lower.mT
 
-    def invert_upper(self, matrix: Array) -> Array:
+    def invert_upper(self, matrix: Array, stable: bool = False) -> Array:
         identity = self.eye(matrix.shape[-1], matrix.dtype)
         return torch.linalg.solve_triangular(matrix, identity, upper=True)
 
@@ -228,13 +227,13 @@ class Torch(Backend):
     def qr_r(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")[1]
 
-    def call(self, fn: Callable[..., T], *args: Any) -> T:
+    def call[T](self, fn: Callable[..., T], *args: Any) -> T:
         if not torch.is_autocast_enabled(self.device.type):
             return fn(*args)
         with torch.autocast(self.device.type, enabled=False):
             return fn(*args)
 
-    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+    def call_opaque[T](self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         return torch_autograd.call_opaque(self, fn, args, gradient)
 
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:

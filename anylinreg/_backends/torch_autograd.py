@@ -1,7 +1,7 @@
 """Hide a solver from autograd, and give it a hand-derived rule or an error instead."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
@@ -12,10 +12,10 @@ from .standard import Backend
 from .standard.control import HIGHER_ORDER, no_gradient
 from .types import Array
 
-T = TypeVar("T")
 
-
-def call_opaque(backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any) -> T:
+def call_opaque[T](
+    backend: Backend, fn: Callable[..., T], args: tuple[Any, ...], gradient: Any
+) -> T:
     tensors = leaves(args)
     if not any(map(backend.is_watched, tensors)):
         return backend.call(fn, *args)

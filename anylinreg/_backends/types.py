@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:  # the standard has no static type that admits every library's arithmetic
-    Array: TypeAlias = Any
+    type Array = Any
 else:
 
     class Array(Protocol):
@@ -19,8 +19,8 @@ class Shaped(Protocol):
     def shape(self) -> tuple[Any, ...]: ...
 
 
-ArrayLike: TypeAlias = Shaped | Sequence[Any] | float
-DType: TypeAlias = Any
+type ArrayLike = Shaped | Sequence[Any] | float
+type DType = Any
 
 
 @functools.lru_cache(typed=True)  # dtypes of two libraries must not be compared

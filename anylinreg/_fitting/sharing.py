@@ -1,6 +1,6 @@
 """Problems that share X are solved as more targets of one, so that X is factored once."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .._backends import Array, backend_of, tree_map, updated
 from .._compress.compressed import Compressed
@@ -8,8 +8,6 @@ from .._matrix.batches import unshared, with_batch
 from .._matrix.rows import Rows
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
-
-T = TypeVar("T")
 
 
 class Sharing(NamedTuple):
@@ -48,7 +46,7 @@ class Sharing(NamedTuple):
         return rows, objective.with_penalty(l1=l1, l2=l2)
 
     def unfold_solution(self, solution: Solution) -> Solution:
-        def unfolded(record: T, *names: str) -> T:
+        def unfolded[T](record: T, *names: str) -> T:
             return updated(record, **{n: tree_map(self.unfold, getattr(record, n)) for n in names})
 
         statistics = solution.statistics if isinstance(solution.statistics, Compressed) else None

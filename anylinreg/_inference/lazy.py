@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
 
-
-def lazy(figure: Callable[[Any], T]) -> "functools.cached_property[T]":
+def lazy[T](figure: Callable[[Any], T]) -> "functools.cached_property[T]":
     """A cached property, in which overflow and NaN pass in silence."""
     return functools.cached_property(np.errstate(all="ignore")(figure))

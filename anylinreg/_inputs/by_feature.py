@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from .frames import pandas_index
 from .layout import Layout
 from .options import beside
 
-ByFeature: TypeAlias = ArrayLike | Mapping[Any, float | None]
-Bounds: TypeAlias = tuple[ByFeature | None, ByFeature | None]
+type ByFeature = ArrayLike | Mapping[Any, float | None]
+type Bounds = tuple[ByFeature | None, ByFeature | None]
 
 
 def read_penalty_weights(given: Any, layout: Layout, p: int, y: Array) -> Array:

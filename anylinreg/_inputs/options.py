@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from .._backends import Array, ArrayLike, backend_of, read
 from .arrays import as_array, require_together
 
-RowLabels: TypeAlias = ArrayLike | Hashable
+type RowLabels = ArrayLike | Hashable
 """A label for each row, the name of a column that holds them, or several of those."""
 Missing = Literal["raise", "drop"]
 

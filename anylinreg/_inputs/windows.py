@@ -112,7 +112,7 @@ def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
             f"With these times, window must be {kind}; got {window!r}. For a number of rows, "
             "leave times out."
         )
-    if not span > 0:
+    if not span > np.zeros_like(span):  # a timedelta cannot be compared with a plain 0
         raise ValueError(f"window must be positive, or None; got {window!r}.")
     if times.dtype.kind == "f":
         first = np.searchsorted(times, times.astype(np.float64) - span, side="right")

@@ -4,17 +4,15 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from .._backends import NUMPY, Array, backend_of, kernel, leaves, tree_map, updated
 from .._tolerances import LEAST_PADDED_ROWS, PADDED_VALUES
 from .elementary import joined, with_zero_rows
 from .rows import Rows
 
-T = TypeVar("T")
 
-
-def in_chunks(solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
+def in_chunks[T](solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
     """`solve(rows, *shared)`: on each device its own problems, and a few at a time, so that they
     stay in cache. `shared` holds records, whose arrays have all the leading axes or none."""
     backend, batch = rows.backend, rows.batch
@@ -47,7 +45,7 @@ def with_batch(batch: tuple[int, ...], values: Array) -> Array:
     return backend_of(values).xp.broadcast_to(values, (*batch, *values.shape[-2:]))
 
 
-def _solve_span(solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
+def _solve_span[T](solve: Callable[..., T], rows: Rows, shared: Any, span: slice) -> T:
     def own(array: Array) -> Array:
         return (
             array[span, ...] if array.ndim > len(rows.batch) + 1 and array.shape[0] > 1 else array

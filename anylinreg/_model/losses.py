@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self, TypeAlias, runtime_checkable
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 from .._backends import STATIC, Array, backend_of, record, updated
 from .._matrix.elementary import clamp
@@ -258,4 +258,4 @@ class Custom(_SolverLoss):
         return self.given().derivative(residual)
 
 
-AnyLoss: TypeAlias = Squared | Huber | Quantile | Custom
+type AnyLoss = Squared | Huber | Quantile | Custom

@@ -152,9 +152,9 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
 def _copy_access(old: Path, new: Path) -> None:
     """Give a file, before it holds anything, the permissions of the one that it will replace."""
     shutil.copystat(old, new)
-    for owner in ({"group": old.stat().st_gid}, {"user": old.stat().st_uid}):
+    for user, group in ((-1, old.stat().st_gid), (old.stat().st_uid, -1)):
         with contextlib.suppress(AttributeError, PermissionError):  # Windows; not ours to give
-            shutil.chown(new, **owner)
+            os.chown(new, user, group)
 
 
 def _require_whole(file: BinaryIO, stored: Any, header: dict[str, Any]) -> None:

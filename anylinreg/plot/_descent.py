@@ -1,7 +1,7 @@
 """Pictures of a descent."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -23,7 +23,7 @@ from ._canvas import (
     update_legend,
 )
 
-Run: TypeAlias = LinearModel | History
+type Run = LinearModel | History
 
 
 def loss_curves(

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.metadata_routing import AutoRequestMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import NUMPY, Array, ArrayLike, backend_of, is_array, updated
@@ -20,7 +21,7 @@ _UNCHECKED = {"ensure_all_finite": False}
 _FORMATS = {"accept_sparse": ["csr", "csc", "coo"]}
 
 
-class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
 
     _multi_output = True

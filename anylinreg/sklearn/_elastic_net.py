@@ -6,6 +6,8 @@ import numbers
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
+from sklearn import get_config
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._backends import Array, ArrayLike, backend_of
@@ -113,10 +115,9 @@ class ElasticNet(Linear):
 
     @property
     def sparse_coef_(self) -> object:
-        """`coef_` as a SciPy CSR matrix."""
-        from scipy.sparse import csr_matrix
-
-        return csr_matrix(np.atleast_2d(backend_of(self.coef_).to_host(self.coef_)))
+        """`coef_` as a SciPy CSR matrix or array, by scikit-learn's setting `sparse_interface`."""
+        kind = csr_array if get_config()["sparse_interface"] == "sparray" else csr_matrix
+        return kind(np.atleast_2d(backend_of(self.coef_).to_host(self.coef_)))
 
 
 class Lasso(ElasticNet):

@@ -153,7 +153,7 @@ class LinearRegression(_Exact):
             compressed.backend,
             small_problem(compressed, Objective(intercept=self.fit_intercept)).X,
         )
-        values = backend.xp.linalg.svdvals(X * backend.xp.sqrt(compressed.weight))
+        values = backend.svdvals(X * backend.xp.sqrt(compressed.weight))
         missing = min(int(compressed.n_rows), X.shape[1]) - values.shape[0]  # centring drops a row
         zeros = backend.full((max(missing, 0),), 0.0, values.dtype)
         return backend.cast(backend.xp.concat([values, zeros]), compressed.dtype)

@@ -3,7 +3,8 @@
 from .algebra import Algebra
 from .blocks import RowBlocks
 from .control import Control
+from .decompositions import Decompositions
 
 
-class Backend(Algebra, Control, RowBlocks):
+class Backend(Algebra, Control, Decompositions, RowBlocks):
     """An array library on one device."""

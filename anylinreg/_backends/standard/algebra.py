@@ -99,8 +99,12 @@ class Algebra(Arrays):
         pivots = self.diagonal(upper)
         return xp.where(xp.all(pivots > 0, axis=-1, keepdims=True), upper, xp.nan)
 
-    def invert_upper(self, matrix: Array) -> Array:
-        """The inverse of an upper triangular matrix with no zero on its diagonal."""
+    def invert_upper(self, matrix: Array, stable: bool = False) -> Array:
+        """The inverse of an upper triangular matrix with no zero on its diagonal.
+
+        Unless it must be `stable`, its error may grow with the square of the condition number, as
+        that of a Cholesky factor does anyway.
+        """
         return self.xp.linalg.inv(matrix)
 
     def linear_solve(self, matrix: Array, sides: Array) -> Array:

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from ..records import tree_map
 from ..types import Array
 from .arrays import Arrays
 
-T = TypeVar("T")
-U = TypeVar("U")
 Blocks = Sequence[Array | None]
 """Arrays of shape (..., n, columns) that are cut into row blocks together."""
 
@@ -37,7 +35,7 @@ class RowBlocks(Arrays):
         """A scope for a job of this size, within which `map` may use several threads."""
         return nullcontext()
 
-    def map(self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    def map[T, U](self, fn: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         """`fn` of each item, in order. A backend may run them side by side."""
         return map(fn, items)
 
@@ -45,14 +43,14 @@ class RowBlocks(Arrays):
         """How many items a `map` from here would work on at once, at most."""
         return 1
 
-    def fold_rows(
+    def fold_rows[T](
         self, fn: Callable[..., T], combine: Callable[[T, T], T], arrays: Blocks, rows: int
     ) -> T:
         """Combine `fn(*block)` over blocks of `rows` rows."""
         starts = range(0, row_count(arrays), rows)
         return functools.reduce(combine, (fn(*cut_rows(arrays, s, s + rows)) for s in starts))
 
-    def map_rows(self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
+    def map_rows[T](self, fn: Callable[..., T], arrays: Blocks, rows: int) -> T:
         """Join `fn(*block)`, an array or a tuple of them, over blocks of `rows` rows."""
         n = row_count(arrays)
         first = fn(*cut_rows(arrays, 0, rows))
@@ -67,7 +65,7 @@ class RowBlocks(Arrays):
         list(self.map(fill, range(0, n, rows)))
         return out
 
-    def scan_batches(
+    def scan_batches[T](
         self, step: Callable[..., T], state: T, arrays: Blocks, order: Array, size: int
     ) -> T:
         """Fold `step(state, *batch)` over the rows in `order`, `size` at a time."""
@@ -95,7 +93,7 @@ class RowBlocks(Arrays):
         """Over how many devices the first axis is spread; with `guess`, may be spread."""
         return 1
 
-    def on_shards(self, fn: Callable[..., T], *args: Any) -> T:
+    def on_shards[T](self, fn: Callable[..., T], *args: Any) -> T:
         """`fn` of the problems that each device holds."""
         raise NotImplementedError
 

@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..records import tree_map
 from ..types import Array
 from .arrays import Arrays
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 HIGHER_ORDER = "the gradient of a fit"
 _MOST = 0.7
@@ -22,16 +19,16 @@ class Control(Arrays):
     def any(self, flags: Array) -> bool:
         return bool(self.xp.any(flags))
 
-    def when(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+    def when[T](self, flags: Array, step: Callable[[T], T], state: T) -> T:
         """`step(state)` if any flag is set. The step must be harmless where none is."""
         return step(state) if self.any(flags) else state
 
-    def unless_none(self, flags: Array, step: Callable[[T], T], state: T) -> T:
+    def unless_none[T](self, flags: Array, step: Callable[[T], T], state: T) -> T:
         """`when`, for a step that costs less than waiting for a device, or compiling a branch."""
         skips = self.on_host and not self.is_traced(flags)
         return state if skips and not self.any(flags) else step(state)
 
-    def apply_where(self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
+    def apply_where[T](self, flags: Array, fix: Callable[..., T], state: T, *given: Any) -> T:
         """`fix(*given)` in place of `state`, for just the problems of a batch that have a flag set.
 
         The flags are (..., 1, k). As with `when`, the fix must be harmless to the other problems.
@@ -49,7 +46,9 @@ class Control(Arrays):
         pick = functools.partial(self.compile(_pick), backend=self, axis=axis)
         return pick(self.from_host(places), state, fix(*pick(index, given)))
 
-    def loop(self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int) -> T:
+    def loop[T](
+        self, flags: Callable[[T], Array], step: Callable[[T], T], state: T, limit: int
+    ) -> T:
         """Repeat `step` while any of `flags(state)` is set, at most `limit` times."""
         for _ in range(limit):
             if not self.any(flags(state)):
@@ -57,7 +56,7 @@ class Control(Arrays):
             state = step(state)
         return state
 
-    def iterate(
+    def iterate[T, U](
         self,
         flags: Callable[[T], Array],
         step: Callable[[T], T],
@@ -78,7 +77,7 @@ class Control(Arrays):
         """The `size` integers that `fn` computes on the host from an integer on the device."""
         return self.from_host(fn(int(argument)))
 
-    def compile(self, fn: Callable[..., T]) -> Callable[..., T]:
+    def compile[T](self, fn: Callable[..., T]) -> Callable[..., T]:
         """`fn` as one unit of work. Its keyword arguments are static."""
         return fn
 
@@ -86,16 +85,16 @@ class Control(Arrays):
         """The size to use for at least `size` items, where each new size must be compiled."""
         return size
 
-    def detached(self, tree: T) -> T:
+    def detached[T](self, tree: T) -> T:
         """`detach`, for each array of some records or tuples."""
         return tree_map(self.detach, tree)
 
-    def call(self, fn: Callable[..., T], *args: Any) -> T:
+    def call[T](self, fn: Callable[..., T], *args: Any) -> T:
         """Run `fn` at full precision, with overflow and NaN passing in silence."""
         with np.errstate(all="ignore"):
             return fn(*args)
 
-    def call_opaque(self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
+    def call_opaque[T](self, fn: Callable[..., T], *args: Any, gradient: Any) -> T:
         """`call`, hidden from autodiff, which is given `gradient` instead.
 
         `gradient(args, result, cotangent)` returns one tree like `args`, and reads the fields of
