@@ -39,6 +39,9 @@ WINDOW_ERROR = ByDtype(1e-10, 1e-4)
 """Of the running sums of a window, which are not refined. It left errors up to 5e-12."""
 WINDOW_LEFTOVER_ERROR = ByDtype(1e-7, 1e-2)
 """Of a window's residual sum of squares. Short windows often fit closely by chance."""
+OBJECTIVE_ERROR = ByDtype(1e-6, 1e-3)
+"""How far rounding may move the fitted values, relative to the spread of y. The objective rises by
+the square."""
 NOISE_ROUNDINGS = 64.0
 """How many roundings of its spread a column may have gathered. Less than that has no rank."""
 PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
@@ -70,7 +73,7 @@ PILOT_RIDGE = 1024
 SHIFT_INFLATION = 16.0
 """A shift that inflates the squares by more than this is worth a second pass from the mean."""
 MAX_PASSES = 3
-"""Of each kind, after the first. A rotation gains half the digits of the float."""
+"""Of each kind, after the first."""
 
 LEAST_PADDED_ROWS, PADDED_VALUES = 256, 1 << 19
 """Where each shape is compiled, rows are padded to a power of two, up to so many values."""
@@ -141,14 +144,11 @@ LEAST_STEPS, PATH_FACTORS = 60, 4
 what a ridge needs. A path costs so many factors."""
 
 DEPENDENT_FACTORS = 16
-"""Dependent columns, such as a full set of dummies, cost so many factors. They need two SVDs."""
+"""Dependent columns, such as a full set of dummies, cost so many factors."""
 
 RIDGE_ROUNDINGS = 0.25
 """Where only a ridge determines a direction, conjugate gradients miss by less than so many
 roundings, over its share of a column's variance. They do not notice that."""
-
-WEAK_DIRECTION = 1e-3
-"""A rotated pass reads the rows again only along directions with less of the largest variance."""
 
 KRYLOV_ERROR, KRYLOV_SCORING_ERROR = ByDtype(1e-8, 1e-4), ByDtype(1e-6, 1e-4)
 """Where the iterative solver stops; and for a fit that is only scored."""

@@ -1,6 +1,7 @@
 """Right answers that owe nothing to the package: exact rational arithmetic, and test data."""
 
 import json
+import math
 from fractions import Fraction
 from pathlib import Path
 
@@ -18,22 +19,35 @@ def exact(X, y, weights=None, *, intercept=True, l2=0.0, metric=None):
 
     A tiny `l2`, such as 1e-200, gives the minimum-norm solution of exactly dependent columns.
     """
-    X, y = rational(np.asarray(X).reshape(len(y), -1)), rational(y)
-    w = rational(np.ones(len(y)) if weights is None else weights)
-    total, p = w.sum(), X.shape[1]
-    x_mean, y_mean = (w @ X / total, w @ y / total) if intercept else (0 * X[0], 0)
-    A = (X.T * w) @ X / total - np.outer(x_mean, x_mean)
-    b = (X.T * w) @ y / total - x_mean * y_mean
-    A[range(p), range(p)] += (
+    n = len(y)
+    (data, unit), (w, _) = (
+        _integers(np.column_stack([rational(np.asarray(X).reshape(n, -1)), rational(y)])),
+        _integers(rational(np.ones(n) if weights is None else weights)),
+    )
+    total, p = w.sum(), data.shape[1] - 1
+    mean = w @ data * Fraction(bool(intercept), total * unit)
+    moments = (data.T * w) @ data * Fraction(1, total * unit**2) - np.outer(mean, mean)
+    moments[range(p), range(p)] += (
         Fraction(float(l2)) * rational(np.ones(p) if metric is None else metric) ** 2
     )
+    coef = _solve(_integers(moments[:p])[0])
+    return coef.astype(float), float(mean[p] - mean[:p] @ coef)
+
+
+def _integers(fractions):
+    """Whole numbers, and their common denominator."""
+    unit = math.lcm(*(value.denominator for value in fractions.flat))
+    return np.vectorize(int, otypes=[object])(fractions * unit), unit
+
+
+def _solve(A):
+    """Bareiss's elimination of [A | b], in which every division is exact."""
+    previous, p = 1, len(A)
     for j in range(p):
-        for i in range(p):
-            if i != j:
-                ratio = A[i, j] / A[j, j]
-                A[i], b[i] = A[i] - ratio * A[j], b[i] - ratio * b[j]
-    coef = b / A.diagonal()
-    return coef.astype(float), float(y_mean - x_mean @ coef)
+        row, pivot = A[j, j + 1 :].copy(), A[j, j]
+        A[:, j + 1 :] = (A[:, j + 1 :] * pivot - np.outer(A[:, j], row)) // previous
+        A[j, j + 1 :], previous = row, pivot
+    return np.array([Fraction(value, previous) for value in A[:, p]], dtype=object)
 
 
 def normwise(coef, right, X):

@@ -131,7 +131,7 @@ def test_dependent_and_collinear_columns_keep_the_promise(monkeypatch, caplog):
     monkeypatch.setattr("anylinreg._compress.moments.is_worth_it", lambda _: True)
     with pytest.warns(alr.RankWarning, match="rank 26 of 27"):
         model = alr.fit(sparse.csr_array(X), y)
-    assert {"rotated pass", "refinement"} <= set(caplog.messages)
+    assert {"weak directions", "refinement"} <= set(caplog.messages)
     assert normwise(model.coef, exact(X, y, l2=1e-200)[0], X) <= 1e-11
 
 

@@ -44,7 +44,7 @@ def test_a_target_without_l1_is_refined():
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
 @pytest.mark.xp("float64")
 @pytest.mark.parametrize("l2", [0, 0.01])
-@pytest.mark.parametrize("unit", [1, 100])
+@pytest.mark.parametrize("unit", [1, 100, 1000])
 def test_a_narrow_column_between_two_broad_ones(xp, unit, l2):
     for seed in range(4):
         rng = np.random.default_rng(seed)

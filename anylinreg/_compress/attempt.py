@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._backends import Array, Record, epsilon, kernel, tiniest, tree_map, updated
 from .._matrix.elementary import root
-from .._matrix.factoring import Cholesky, lifted_cholesky, triangular
+from .._matrix.factoring import Cholesky, lifted_cholesky
 from .._tolerances import NOISE_ROUNDINGS, SHIFT_INFLATION
 from .compressed import Compressed
 from .moments import Moments, inflation, summation_noise
@@ -34,13 +34,15 @@ class Attempt(Record):
 
     compressed: Compressed
     x_scale: Array
-    """The spread of each column, or a bound on it where rounding hid it."""
+    """The spread of each column: 0 where rounding hid it."""
     y_scale: Array
+    noise: Array
+    """(..., 1, 1): the error of an entry of the correlation matrix."""
     rescale: Array
     """Squares may have overflowed or underflowed."""
     recentre: Array
     """A better shift, a pilot fit or wider products would be enough."""
-    rotate: Array
+    failed: Array
     """The factor is not good enough."""
     unsure: Array
     """Any of those."""
@@ -61,25 +63,20 @@ class Reading(NamedTuple):
 @kernel
 def factor_moments(moments: Moments, *, goal: Goal) -> Attempt:
     backend, view, usable = moments.backend, moments.view, moments.totals.usable
-    xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
-    x_scale = xp.sqrt(moments.x_variance + noise * moments.x_square)
-    allowed: Array = goal.factor
-    if view.rotation is not None:  # the scales are the singular values: allow what QR would lose
-        least = backend.safe_divisor(xp.min(x_scale, axis=-1, keepdims=True))
-        condition = xp.max(x_scale, axis=-1, keepdims=True) / least
-        allowed = xp.clip(epsilon(backend.wide) * condition, goal.factor, max(goal.factor, 1e-2))
-        x_scale = xp.ones_like(x_scale)
-    x_scale = x_scale if view.x_scale is None else x_scale * view.x_scale
+    xp = backend.xp
+    x_scale = xp.sqrt(moments.x_variance) * (1.0 if view.x_scale is None else view.x_scale)
+    ratios = xp.where(moments.x_variance > 0, moments.x_square / moments.x_variance, 1.0)
+    noise = summation_noise(moments.dtype, moments.length) * xp.max(ratios, axis=-1, keepdims=True)
 
     gram = lifted_cholesky(moments.covariance, moments.x_variance)
     moments = updated(moments, cross=xp.where(usable, moments.cross, 0.0))
     amplification = gram.amplification()
-    found = read_factor(moments, gram, amplification, goal._replace(factor=allowed), x_scale)
+    found = read_factor(moments, gram, amplification, goal, x_scale)
     mild = amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
     failed = (found.failed if found.blurred is None else found.failed | found.blurred) & usable
-    recentre = (failed & mild | found.off_centre) & usable
+    recentre = (failed & (mild | (moments.dtype != backend.wide)) | found.off_centre) & usable
     flags = moments.out_of_range, recentre, failed, moments.out_of_range | recentre | failed
-    return Attempt(found.compressed, x_scale, found.y_scale, *flags)
+    return Attempt(found.compressed, x_scale, found.y_scale, noise, *flags)
 
 
 def read_factor(
@@ -95,16 +92,12 @@ def read_factor(
         coef = gram.inverse @ targets
         doubt = xp.sqrt(noise * (moments.y_square + gram.diagonal @ (coef * coef)))
 
-    if view.rotation is not None:
-        factor = factor @ view.rotation.mT
     if view.x_scale is not None:
         in_y = targets, leftover, doubt, blur
         targets, leftover, doubt, blur = tree_map(partial(operator.mul, view.y_scale), in_y)
         factor = factor * view.x_scale
     if view.pilot is not None:
         targets = targets + factor @ view.pilot
-    if view.rotation is not None:
-        factor, targets, leftover = triangular(factor, targets, leftover)
 
     y_scale = backend.column_norms(xp.concat([targets, leftover, blur], axis=-2))
     inflated = inflation(

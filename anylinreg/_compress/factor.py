@@ -1,9 +1,8 @@
 """Compress rows: one Gram matrix if that is accurate enough, and further passes if not.
 
-Each further pass looks at the rows through what the last one learnt. It measures them from
-their mean, subtracts a pilot fit from y, and if need be turns X onto its principal axes.
-There the columns are nearly orthogonal, so squaring them loses nothing, and the factor is as
-good as a QR decomposition's at the price of matrix products.
+Each further pass looks at the rows through what the last one learnt. It rescales them, measures
+them from their mean, and subtracts a pilot fit from y. If the columns are too collinear for any
+Gram matrix, `collinear.py` takes over.
 """
 
 import math
@@ -21,6 +20,7 @@ from .._tolerances import (
     ByDtype,
 )
 from .attempt import Attempt, Goal, factor_moments
+from .collinear import compress_collinear
 from .compressed import Compressed
 from .moments import View, take_moments
 from .preconditioning import extreme_view, first_pass, next_view
@@ -61,13 +61,13 @@ def improved(rows: Rows, attempt: Attempt, goal: Goal) -> Compressed:
         return attempt.compressed
     attempt = updated(attempt, rescale=out_of_range(rows, attempt.rescale, attempt.compressed))
     flags, again = (
-        attempt.rescale | attempt.recentre | attempt.rotate,
+        attempt.rescale | attempt.recentre | attempt.failed,
         partial(_look_again, goal=goal),
     )
     return rows.backend.apply_where(flags, again, attempt.compressed, rows, attempt)
 
 
-def by_reflections(rows: Rows, totals: Totals, extreme: Array) -> Compressed | None:
+def by_qr(rows: Rows, totals: Totals, extreme: Array) -> Compressed | None:
     """A QR decomposition, if it takes the place of further passes. It copies the rows.
 
     It takes fewer calls, which decide the time of a small problem. That starts from the `totals` of
@@ -87,12 +87,14 @@ def by_reflections(rows: Rows, totals: Totals, extreme: Array) -> Compressed | N
 
 def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Compressed:
     backend = rows.backend
-    if (reflected := by_reflections(rows, last.compressed, last.rescale)) is not None:
+    if (reflected := by_qr(rows, last.compressed, last.rescale)) is not None:
         return reflected
-    recentre, rotate = (partial(_next_pass, rows, goal, rotate=turn) for turn in (False, True))
     last = backend.when(last.rescale, partial(_rescaled_pass, rows, goal), last)
-    last = backend.loop(lambda last: last.recentre, recentre, last, MAX_PASSES)
-    return backend.loop(lambda last: last.rotate, rotate, last, MAX_PASSES).compressed
+    last = backend.loop(
+        lambda last: last.recentre, partial(_next_pass, rows, goal), last, MAX_PASSES
+    )
+    collinear = partial(compress_collinear, error=goal.factor)
+    return backend.apply_where(last.failed, collinear, last.compressed, rows, last)
 
 
 def _rescaled_pass(rows: Rows, goal: Goal, last: Attempt) -> Attempt:
@@ -100,9 +102,9 @@ def _rescaled_pass(rows: Rows, goal: Goal, last: Attempt) -> Attempt:
     return _pass(rows, extreme_view(rows, last.compressed.usable)[0], goal)
 
 
-def _next_pass(rows: Rows, goal: Goal, last: Attempt, *, rotate: bool) -> Attempt:
-    log.debug("rotated pass" if rotate else "recentred pass")
-    return _pass(rows, next_view(last, rotate=rotate), goal)
+def _next_pass(rows: Rows, goal: Goal, last: Attempt) -> Attempt:
+    log.debug("recentred pass")
+    return _pass(rows, next_view(last), goal)
 
 
 def _pass(rows: Rows, view: View, goal: Goal) -> Attempt:

@@ -6,7 +6,6 @@ from dataclasses import field
 from functools import partial
 
 from .._backends import STATIC, Array, DType, Record, backend_of, epsilon, kernel, tiniest
-from .._matrix.elementary import joined
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Rows
 from .._matrix.sparse import Sparse
@@ -17,7 +16,7 @@ from .totals import Totals, totals_of, weight_sums
 class View(Record):
     """The coordinates in which a pass sees the rows. Good ones make its sums accurate.
 
-    A row x becomes `(x - x_shift) / x_scale @ rotation - offset`, and its target becomes
+    A row x becomes `(x - x_shift) / x_scale`, and its target becomes
     `(y - y_shift - (x - x_shift) @ pilot) / y_scale`. None skips a step.
     """
 
@@ -26,9 +25,6 @@ class View(Record):
     pilot: Array | None = None
     x_scale: Array | None = None
     y_scale: Array | None = None
-    rotation: Array | None = None
-    offset: Array | None = None
-    """With a rotation: along its flattest axes, what the shift was too coarse to take away."""
 
 
 class Moments(Record):
@@ -75,7 +71,7 @@ def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) 
     origins = view.x_shift if shifted else None, view.y_shift
     if isinstance(rows.X, Sparse) and is_worth_it(rows.X):
         scales = view.x_scale, view.y_scale
-        found = sparse_sums(rows, origins, view.pilot, scales, view.rotation, view.offset)
+        found = sparse_sums(rows, origins, view.pilot, scales)
         if found is not None:
             return from_sums(rows, found[0], view, rows.backend.wide, found[1])
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
@@ -92,13 +88,7 @@ def block_sums(block: Block, view: View | None = None) -> Arrays:
     if view is not None and view.pilot is not None:
         y = y - block.times(backend.cast(view.pilot, y.dtype))
     if view is not None and view.x_scale is not None:
-        shrink = 1 / backend.safe_divisor(view.x_scale)
-        if view.rotation is None:
-            X = X * shrink
-        else:
-            X = X @ (shrink.mT * view.rotation)
-            X -= view.offset
-        y = y / view.y_scale
+        X, y = X * (1 / backend.safe_divisor(view.x_scale)), y / view.y_scale
     products = Block(X, y, weights).products()
     return products if weights is None else products + weight_sums(weights)
 
@@ -119,16 +109,12 @@ def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -
 
     poison = 0.0 * xp.sum(squares, axis=-1, keepdims=True)  # 0, or NaN
     variances = squares - means * means
-    if view.rotation is not None:  # null directions hold only rounding; a floor keeps them apart
-        variances = variances + joined([epsilon(wide) ** 2 + p * noise * x * x, 0 * y], -1)
     variances = variances * backend.cast(variances > noise * squares, wide) + poison
     # Deviations from a shift of ordinary size are either 0 or too large to underflow.
     small = tiniest(dtype) / epsilon(dtype) ** 2
     sizes = xp.maximum(squares, xp.abs(shifts) * small**0.6)
     out_of_range = ~(xp.min(sizes, axis=-1, keepdims=True) + poison >= small)
 
-    if view.rotation is not None:
-        x = (x + view.offset) @ view.rotation.mT
     if view.x_scale is not None:
         x, y = x * view.x_scale, y * view.y_scale
     if view.pilot is not None:
@@ -145,9 +131,7 @@ def inflation(moments: Moments, y_variance: Array) -> Array:
     The errors of the sums grow with it. `y_variance` includes what a pilot fit explained.
     """
     xp, noise = moments.backend.xp, summation_noise(moments.dtype, moments.length)
-    squares, variances = moments.y_square, y_variance
-    if moments.view.rotation is None:
-        squares = xp.concat([moments.x_square, squares], axis=-1)
-        variances = xp.concat([moments.x_variance, variances], axis=-1)
+    squares = xp.concat([moments.x_square, moments.y_square], axis=-1)
+    variances = xp.concat([moments.x_variance, y_variance], axis=-1)
     ratio = squares / xp.maximum(variances + noise * squares, tiniest(squares.dtype))
     return xp.maximum(xp.max(ratio, axis=-1, keepdims=True), 1.0)

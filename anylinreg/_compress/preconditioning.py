@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
-from .._matrix.elementary import finite_part, svd
+from .._matrix.elementary import finite_part
 from .._matrix.factoring import cholesky
 from .._matrix.operator import Operator
 from .._matrix.precision import snap
@@ -19,7 +19,6 @@ from .._tolerances import (
     SAMPLE_ROWS,
     TALL_ROWS,
     UNSHIFTED_VALUES,
-    WEAK_DIRECTION,
 )
 from .attempt import Attempt, Goal
 from .moments import Moments, View, summation_noise, take_moments
@@ -172,22 +171,18 @@ def _largest(block: Block) -> Arrays:
 
 
 @kernel
-def next_view(last: Attempt, *, rotate: bool) -> View:
-    """Measure from the means and subtract the fit so far; perhaps turn onto principal axes."""
+def next_view(last: Attempt) -> View:
+    """Measure from the means, and subtract the fit so far."""
     backend, found = last.backend, last.compressed
-    x_scale, rotation, offset = backend.safe_divisor(last.x_scale), None, None
-    if rotate:  # a scale of 0 keeps a constant column out of the mix
-        _, lengths, axes = svd(found.factor / x_scale)
-        rotation, flat = axes.mT, lengths.mT < WEAK_DIRECTION * lengths[..., :1, :]
-        offset = backend.xp.where(flat, (found.x_mean[1] / x_scale) @ rotation, 0.0)
-        x_scale = last.x_scale
     unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
     X = found.factor / unit
     pilot = finite_part(
         _pilot(_tamed_gram(X, backend.wide), X, found.targets, backend.wide) / unit.mT
     )
-    y_scale = backend.safe_divisor(last.y_scale)
-    return View(found.x_mean[0], found.y_mean[0], pilot, x_scale, y_scale, rotation, offset)
+    # A column that showed no spread may have had it hidden by a poor shift.
+    x_scale = backend.xp.where(last.x_scale > 0, last.x_scale, backend.xp.abs(found.x_mean[0]))
+    scales = map(backend.safe_divisor, (x_scale, last.y_scale))
+    return View(found.x_mean[0], found.y_mean[0], pilot, *scales)
 
 
 def _tamed_gram(X: Array, dtype: DType) -> Array:

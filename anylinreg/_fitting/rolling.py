@@ -145,7 +145,7 @@ def _with_factors(
 
 def _row_labels(index: Any, n: int, taken: tuple[Hashable, ...]) -> list[tuple[Hashable, Any]]:
     """The levels of a pandas index whose names are not `taken`, or else the row numbers."""
-    found = []
+    found: list[tuple[Hashable, Any]] = []
     for j in range(0 if index is None else index.nlevels):
         level = index.get_level_values(j)
         values, null = read_column(level.array, "The index", n, None)

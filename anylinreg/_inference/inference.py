@@ -431,7 +431,7 @@ class Inference:
         if self._filling is not None:
             directions = directions[..., None, :, :]
             variance = directions.mT @ self._filling @ directions
-            values, vectors = np.linalg.eigh(np.nan_to_num(variance))
+            values, vectors = NUMPY.eigh(np.nan_to_num(variance))
             kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
             # Too few clusters leave some combination without a variance.
             least = 1e4 * self._whitening.compressed.eps * values[..., -1:]

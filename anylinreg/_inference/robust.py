@@ -70,6 +70,7 @@ def robust_errors(
     _warn_of_gaps(tied & ~whitening.exact & (whitening.df_resid > 0), unknown & errors.known)
     # The filling is in this unit, which no outlier can inflate.
     whitening.residual = np.where(judged, whitening.unit * scores.size / slope, np.nan)
+    assert errors.filling is not None
     filling = bread @ errors.filling @ bread
     return whitening, errors._replace(filling=filling, known=errors.known & ~unknown)
 
@@ -162,7 +163,7 @@ def _bread(
     """The inverse of the curvature over its mean, and the projection on where there is none."""
     roots = rows.backend.xp.sqrt(rows.share * curvature)
     matrix = for_each_target(rows, roots, lambda root: gram(rows.z, root)) / mean.mT[..., None]
-    values, vectors = np.linalg.eigh(NUMPY.finite_part(matrix))
+    values, vectors = NUMPY.eigh(NUMPY.finite_part(matrix))
     flat = (values < 1e3 * whitening.compressed.eps)[..., None, :]
     inverse = vectors / np.where(flat, np.inf, values[..., None, :]) @ vectors.mT
     return inverse, (vectors * flat) @ vectors.mT

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 from .._backends import Array, backend_of, epsilon, kernel, tree_map
 from .._tolerances import GRAM_ROUNDINGS
-
-T = TypeVar("T")
 
 
 def clamp(values: Array, limit: Array | float) -> Array:
@@ -43,7 +40,7 @@ def finite_part(values: Array) -> Array:
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """The reduced singular value decomposition of the finite part: U, s as a column, and Vᵀ."""
-    left, values, right = backend_of(matrix).xp.linalg.svd(finite_part(matrix), full_matrices=False)
+    left, values, right = backend_of(matrix).svd(finite_part(matrix))
     return left, values[..., None], right
 
 
@@ -57,7 +54,7 @@ def singular_values(matrix: Array) -> Array:
     unit = backend.power_of_two(xp.max(xp.abs(tall), axis=(-2, -1), keepdims=True))
     tall = tall / unit
     gram = backend.inner(tall, tall)
-    squares = -xp.linalg.eigvalsh(-gram)[..., None]
+    squares = -backend.eigvalsh(-gram)[..., None]
     faint = squares < GRAM_ROUNDINGS * epsilon(gram.dtype) * squares[..., :1, :]
     rough = count_true(faint, axis=-2) > count_true(
         xp.all(tall == 0, axis=-2, keepdims=True), axis=-1
@@ -66,15 +63,15 @@ def singular_values(matrix: Array) -> Array:
 
 
 def _by_svd(matrix: Array) -> Array:
-    return backend_of(matrix).xp.linalg.svdvals(matrix)[..., None]
+    return backend_of(matrix).svdvals(matrix)[..., None]
 
 
-def either(flags: Array, chosen: T, other: T) -> T:
+def either[T](flags: Array, chosen: T, other: T) -> T:
     """`where`, for each array of two matching records or tuples."""
     return tree_map(partial(backend_of(flags).xp.where, flags), chosen, other)
 
 
-def joined(trees: Sequence[T], axis: int) -> T:
+def joined[T](trees: Sequence[T], axis: int) -> T:
     """`concat`, for each array of some matching records or tuples."""
     if len(trees) == 1:
         return trees[0]
@@ -82,7 +79,7 @@ def joined(trees: Sequence[T], axis: int) -> T:
 
 
 @kernel
-def gather(places: Array, batches: tuple[T, ...]) -> T:
+def gather[T](places: Array, batches: tuple[T, ...]) -> T:
     """The problems at these places, were the batches laid end to end."""
     return tree_map(
         lambda whole: backend_of(whole).xp.take(whole, places, axis=0), joined(batches, 0)

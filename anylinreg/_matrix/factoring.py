@@ -73,18 +73,17 @@ def lifted_cholesky(gram: Array, diagonal: Array) -> Cholesky:
     xp = backend.xp
     present = (diagonal > 0) & xp.isfinite(xp.sum(diagonal, axis=-1, keepdims=True))
     gram, diagonal = xp.where(present & present.mT, gram, 0.0), xp.where(present, diagonal, 0.0)
-    found = cholesky(gram, diagonal)
-    return backend.apply_where(xp.isnan(found.upper[..., -1:, -1:]), _lifted, found, gram, diagonal)
 
+    def failed(at: tuple[Cholesky, Array]) -> Array:
+        return xp.isnan(at[0].upper[..., -1:, -1:])
 
-def _lifted(gram: Array, diagonal: Array) -> Cholesky:
-    backend = backend_of(gram)
-    xp, scale = backend.xp, backend.xp.sqrt(backend.safe_divisor(diagonal))
-    correlation = backend.with_diagonal(gram / scale / scale.mT, xp.ones_like(scale))
-    least = xp.min(xp.linalg.eigvalsh(correlation), axis=-1)[..., None, None]
-    floor = 4 * gram.shape[-1] * epsilon(gram.dtype)
-    lift = xp.where(least < floor, floor + 2 * xp.abs(least), 0.0)
-    return updated(cholesky(gram, diagonal * (1 + lift)), diagonal=diagonal)
+    def lift_more(at: tuple[Cholesky, Array]) -> tuple[Cholesky, Array]:
+        lift = xp.where(failed(at), xp.maximum(1000 * at[1], least), at[1])
+        return cholesky(gram, diagonal * (1 + lift)), lift
+
+    least, found = 4 * gram.shape[-1] * epsilon(gram.dtype), cholesky(gram, diagonal)
+    found, _ = backend.loop(failed, lift_more, (found, xp.zeros_like(diagonal[..., :1])), 8)
+    return updated(found, diagonal=diagonal)
 
 
 def sharpened(basis: Array, bound: Array, diagonal: Array | None = None) -> Array:
@@ -120,7 +119,7 @@ def invert_patched(upper: Array) -> Array:
     """The inverse, with 1 in place of each zero on the diagonal."""
     backend = backend_of(upper)
     zeros = backend.diagonal(upper) == 0.0
-    return backend.invert_upper(backend.unless_none(zeros, _patch, upper))
+    return backend.invert_upper(backend.unless_none(zeros, _patch, upper), stable=True)
 
 
 def _patch(upper: Array) -> Array:
@@ -134,12 +133,13 @@ def triangular(X: Array, y: Array, leftover: Array) -> Triangle:
     if m < p:
         return X, y, leftover
     if backend.on_host and p < CHOLESKY_COLUMNS * (1 + 3 * backend.compiles):
-        return _by_reflections(X, y, leftover)
+        return by_reflections(X, y, leftover)
     found, rough = _by_cholesky(X, y, leftover)
-    return backend.apply_where(rough, _by_reflections, found, X, y, leftover)
+    return backend.apply_where(rough, by_reflections, found, X, y, leftover)
 
 
-def _by_reflections(X: Array, y: Array, leftover: Array) -> Triangle:
+def by_reflections(X: Array, y: Array, leftover: Array) -> Triangle:
+    """`triangular`, by Householder QR."""
     backend, (m, p) = backend_of(X), X.shape[-2:]
     xp = backend.xp
     if y.shape[-1] > p:  # many targets are cheaper to rotate by a product

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import field
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from .operator import Operator, times
 from .precision import accurate_sum, add_pairs
 from .sparse import Sparse
 
-T = TypeVar("T")
 Arrays = tuple[Array, ...]
 Origins = tuple[Array | None, Array | None]
 """What to measure X and y from. None stands for zero."""
@@ -209,7 +208,7 @@ class Rows(Record):
         leaf_rows = n // (blocks * count)
         return Blocking(leaf_rows * count, count, leaf_rows)
 
-    def map(
+    def map[T](
         self,
         fn: Callable[[Block], T],
         origins: Origins = (None, None),
@@ -258,7 +257,9 @@ class Rows(Record):
         totals = self.fold(on_block, combine, origins, blocking, dtype)
         return tuple(high + low for high, low in totals) if paired else totals
 
-    def _on_block(self, fn: Callable[[Block], T], origins: Origins, dtype: DType, *cut: Any) -> T:
+    def _on_block[T](
+        self, fn: Callable[[Block], T], origins: Origins, dtype: DType, *cut: Any
+    ) -> T:
         return fn(updated(self, X=cut[0], y=cut[1], weights=cut[2]).load(origins, dtype))
 
 

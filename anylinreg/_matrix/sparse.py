@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, STATIC, Array, Backend, DType, Record, maybe, tree_map, updated
+from .._backends import STATIC, Array, Backend, DType, Record, maybe, tree_map, updated
 from .matrix import Dense, Matrix, dense
 from .operator import Operator, with_values
 
@@ -97,9 +97,7 @@ class Sparse(Record):
         entries = with_values(self.entries, self.entries.data.astype(kind, copy=False))
         filled = backend.full((self.shape[0], 0), 0.0, dtype)
         if self.filled is not None:
-            block = tree_map(
-                backend.from_host if backend is not NUMPY else np.asarray, self.filled.dense()
-            )
+            block = tree_map(backend.from_host, self.filled.dense())
             filled = block.load(
                 None if origin is None else backend.xp.take(origin, places, axis=-1), dtype
             )

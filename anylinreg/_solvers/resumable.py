@@ -45,5 +45,5 @@ def resume(statistics: Compressed | Unfactored) -> tuple[Compressed, float]:
     backend, moments = statistics.backend, statistics.moments
     factor = partial(factor_moments, goal=Goal(FACTOR_ERROR[moments.totals.single]))
     attempt = backend.call(factor, moments)
-    lightest = backend.to_host(statistics.lightest).item() if surely(attempt.rotate) else 0.0
+    lightest = backend.to_host(statistics.lightest).item() if surely(attempt.failed) else 0.0
     return attempt.compressed, lightest

@@ -160,7 +160,7 @@ def _by_normal_equations(
 
 def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:
     attempt = factor_moments(moments, goal=goal)
-    return solve_squared(attempt.compressed, objective), attempt.rotate | attempt.rescale
+    return solve_squared(attempt.compressed, objective), attempt.failed | attempt.rescale
 
 
 def _solve_carefully(

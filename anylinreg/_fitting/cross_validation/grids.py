@@ -74,7 +74,7 @@ def _scales(parts: Compressed, counts: Array, objective: Objective, *, name: str
     shrink = objective.with_penalty(**{name: spread}).penalty.resolved(spread, constant).reach(name)
     X, widths = X * shrink, xp.where(constant, 0.0, spread * shrink)
     if name == "l2":
-        return widths, xp.linalg.eigvalsh(X @ X.mT if X.shape[-2] < X.shape[-1] else X.mT @ X)
+        return widths, backend.eigvalsh(X @ X.mT if X.shape[-2] < X.shape[-1] else X.mT @ X)
     leftover = backend.column_norms((parts.leftover * xp.sqrt(shares))[..., 0, :])
     rows = xp.sum(parts.count[0] * counts[:, None, None], axis=-3)
     return widths, xp.abs(backend.inner(X, y)), xp.hypot(backend.column_norms(y), leftover), rows

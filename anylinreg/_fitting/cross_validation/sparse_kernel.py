@@ -26,7 +26,7 @@ def sparse_basis(rows: Rows, totals: Totals, intercept: bool, lightest: float) -
         along = products @ roots
         half = (along - roots * ((roots.mT @ along + top) / 2)) * roots.mT
         products -= half + half.mT
-    values, vectors = xp.linalg.eigh(products)
+    values, vectors = backend.eigh(products)
     values, vectors = values[: n - intercept, None], vectors[:, : n - intercept]
     known = Kernel(vectors, xp.clip(values, 0.0, None), vectors.mT @ (y * roots))
     accurate = is_accurate(known, lightest, rows.single, top)

@@ -10,7 +10,7 @@ from ..._matrix.factoring import invert_patched, sharpened
 from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective, Penalty
 from ..._progress import log
-from ..._tolerances import PENALTY_HOLDS
+from ..._tolerances import NOISE_ROUNDINGS, OBJECTIVE_ERROR, PENALTY_HOLDS
 from ..small import SmallProblem, small_problem
 from .rank import NullSpace, minimum_norm_basis, null_space, sharpened_on_rows
 from .residuals import Source
@@ -63,7 +63,7 @@ class Inverse(Record):
 def invert(
     compressed: Compressed, objective: Objective, tolerance: float, source: Source | None = None
 ) -> tuple[SmallProblem, Inverse]:
-    """Factor the small problem; by SVD only if its rank is in doubt.
+    """Factor the small problem, and find its null space only if its rank is in doubt.
 
     `tolerance` is the error that the caller can repair or accept. A `source` sharpens the null
     space.
@@ -82,8 +82,8 @@ def _quickly(
     backend, problem = compressed.backend, small_problem(compressed, objective)
     xp, (m, p) = backend.xp, problem.X.shape[-2:]
     if m < p:
-        found, doubtful = quick_row_space(problem, tolerance)
-        return problem, _wide_inverse(problem, found), doubtful
+        row_space, doubtful = quick_row_space(problem, tolerance)
+        return problem, _wide_inverse(problem, row_space), doubtful
     scale = backend.safe_divisor(problem.spread)
     X, y = problem.X / scale, problem.y
     inverse, zeros = invert_patched(X), backend.diagonal(X) == 0.0
@@ -98,11 +98,10 @@ def _quickly(
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
     norm = backend.square_sum(inverse * (problem.noise / scale).mT)
     doubtful = ~(norm < 1.0) | xp.any(zeros != absent, axis=-1, keepdims=True)
-    return (
-        problem,
-        _square_inverse(problem, scale, ridge, count_true(~absent, axis=-1), absent),
-        doubtful,
-    )
+    found = _square_inverse(problem, scale, ridge, count_true(~absent, axis=-1), absent)
+    # The inverse of a triangle that is nearly singular loses the fit of the strong directions too.
+    faint = epsilon(X.dtype) * found.amplification**0.5 > OBJECTIVE_ERROR[compressed.single]
+    return problem, found, doubtful | faint
 
 
 def _without_constants(problem: SmallProblem, found: Arrays) -> Arrays:
@@ -115,37 +114,94 @@ def _without_constants(problem: SmallProblem, found: Arrays) -> Arrays:
 def _by_rank(
     totals: Totals, problem: SmallProblem, quick: Inverse, source: Source | None, centred: bool
 ) -> Inverse:
-    log.debug("rank by SVD")
+    log.debug("null space")
     if quick.span is not None:
         return _wide_inverse(problem, careful_row_space(problem))
     null = null_space(problem)
     if source is not None:
         null = sharpened_on_rows(source, totals, problem, null, centred)
-    return _outside_null_space(problem, null, quick, single=totals.single)
+    found, risky = _least_norm(problem, null, single=totals.single)
+    if problem.penalty.l2 is not None:  # a null vector that is merely inexact can then do harm
+        found, risky = _unless_held(problem, found, quick, single=totals.single)
+    safer = partial(_unless_worse, single=totals.single)
+    return problem.backend.apply_where(risky, safer, found, problem, null, found)
 
 
 @kernel
-def _outside_null_space(
-    problem: SmallProblem, null: NullSpace, quick: Inverse, *, single: bool
+def _least_norm(problem: SmallProblem, null: NullSpace, *, single: bool) -> tuple[Inverse, Array]:
+    """The inverse whose solutions have the least norm, and where rounding may spoil their fit."""
+    backend, subspace = problem.backend, minimum_norm_basis(problem, null.relations)
+    found = _on_subspace(problem, null, subspace, null.pivots)
+    sizes = backend.column_norms(found.ridge.basis.mT) * problem.spread @ abs(subspace).mT
+    rounding = backend.square_sum(sizes * problem.noise / backend.safe_divisor(problem.spread))
+    return found, ~(rounding < (NOISE_ROUNDINGS * OBJECTIVE_ERROR[single]) ** 2)
+
+
+@kernel
+def _unless_worse(
+    problem: SmallProblem, null: NullSpace, least_norm: Inverse, *, single: bool
 ) -> Inverse:
-    """The inverse on the subspace that the data determine."""
-    backend, l2 = problem.backend, problem.penalty.l2
-    scale, subspace = (
-        backend.safe_divisor(problem.spread),
-        minimum_norm_basis(problem, null.relations),
-    )
-    penalty = updated(problem.penalty, metric=problem.metric / scale)
-    ridge = factor_ridge(problem.X / scale, problem.y, penalty, null.pivots, subspace)
-    involved = backend.xp.any(null.relations != 0, axis=-2, keepdims=True)
-    found = _square_inverse(problem, scale, ridge, null.rank, involved)
-    if l2 is None:
-        return found
-    # A penalty that outweighs the rounding holds the other directions, and they may stay.
+    """Moving along a null vector, to lower the norm, magnifies its error by the ratio of the units.
+    Where that raises the objective, this gives the solution of a truncated SVD; or under a ridge,
+    the one that damps each column by its noise as well."""
+    backend = problem.backend
+    to_spread = backend.safe_divisor(problem.spread) / problem.noise
+    xp, p = backend.xp, to_spread.shape[-1]
+    if problem.penalty.l2 is None:
+        subspace, unused = null.root.mT, xp.all(null.root == 0, axis=-1, keepdims=True).mT
+    else:
+        subspace, unused = backend.eye(p, to_spread.dtype), to_spread > 0
+    safe = _on_subspace(problem, null, subspace * to_spread.mT, unused)
+    coef, safe_coef = least_norm.coef(), safe.coef()
+    ours, our_rounding = _objective(problem, coef)
+    theirs, rounding = _objective(problem, safe_coef)
+    # Rounding alone moves the computed objective of the same fitted values by as much.
+    same = backend.column_norms(problem.X @ (coef - safe_coef)) <= 2 * our_rounding
+    ours = xp.where(same, xp.maximum(ours - our_rounding, theirs), ours)
+    allowed = xp.hypot(theirs + 4 * rounding, OBJECTIVE_ERROR[single] * problem.y_size())
+    allowed = allowed * (1 + OBJECTIVE_ERROR[single] ** 1.5)
+    good = xp.all(xp.hypot(ours, our_rounding) <= allowed, axis=-1, keepdims=True)
+    for _ in range(good.ndim - problem.X.ndim):  # at every penalty of a path
+        good = xp.all(good, axis=0)
+    return _either(good, least_norm, safe)
+
+
+def _objective(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
+    """Its root, and what rounding the coefficients adds to residuals."""
+    backend, penalty, size = problem.backend, problem.penalty, problem.residual(coef)
+    if penalty.l2 is not None:
+        norm = backend.column_norms(coef * penalty.metric.mT)
+        size = backend.xp.hypot(size, penalty.l2**0.5 * norm)
+    return size, backend.column_norms(coef * problem.noise.mT) / NOISE_ROUNDINGS
+
+
+@kernel
+def _unless_held(
+    problem: SmallProblem, found: Inverse, quick: Inverse, *, single: bool
+) -> tuple[Inverse, Array]:
+    """A penalty that outweighs the rounding holds the null directions, and they may stay. Also
+    returns where they were dropped."""
+    backend = problem.backend
     held = backend.square_sum(quick.ridge.basis * problem.noise.mT) < 1
     held = held & (epsilon(backend.wide) * quick.amplification < PENALTY_HOLDS[single])
-    parts = ((each.ridge, each.amplification, each.error) for each in (quick, found))
-    ridge, amplification, error = either(held & (problem.penalty.least_l2(held.ndim) > 0), *parts)
-    return updated(found, ridge=ridge, amplification=amplification, error=error)
+    dropped = ~held | (problem.penalty.least_l2(held.ndim) == 0)
+    return _either(dropped, found, quick), dropped
+
+
+def _either(flags: Array, chosen: Inverse, other: Inverse) -> Inverse:
+    """With the rank of the first."""
+    parts = ((each.ridge, each.amplification, each.error) for each in (chosen, other))
+    ridge, amplification, error = either(flags, *parts)
+    return updated(chosen, ridge=ridge, amplification=amplification, error=error)
+
+
+def _on_subspace(problem: SmallProblem, null: NullSpace, subspace: Array, unused: Array) -> Inverse:
+    """For coefficients in the span of some columns, which are in units of spread."""
+    scale = problem.backend.safe_divisor(problem.spread)
+    penalty = updated(problem.penalty, metric=problem.metric / scale)
+    ridge = factor_ridge(problem.X / scale, problem.y, penalty, unused, subspace)
+    involved = problem.backend.xp.any(null.relations != 0, axis=-2, keepdims=True)
+    return _square_inverse(problem, scale, ridge, null.rank, involved)
 
 
 def _square_inverse(

@@ -2,25 +2,22 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
 
-from ..._backends import Array, Record, epsilon, kernel, maybe, read, updated
+from ..._backends import Array, Record, backend_of, epsilon, kernel, maybe, read, updated
+from ..._compress.moments import summation_noise
 from ..._compress.totals import Totals
-from ..._matrix.elementary import count_true, svd
-from ..._tolerances import MAX_REFINEMENTS, NULL_ROUNDINGS
+from ..._matrix.elementary import count_true, finite_part
+from ..._matrix.gram_schmidt import Accuracy, Orthogonal, Products, orthogonalize, principal_axes
+from ..._tolerances import MAX_REFINEMENTS, NULL_ROUNDINGS, ByDtype
 from ..small import SmallProblem
 from .residuals import Sizes, Source, parts_needed, precise_gradient, with_zero_targets
 
+_ACCURACY = ByDtype(1e-6, 1e-2)
+"""Of the strong directions, by the widest float. Null vectors are off by its square."""
 
-class Spectrum(NamedTuple):
-    """The SVD of X with each column in units of its noise. Rank counts the values above 1."""
 
-    left: Array
-    values: Array
-    """(..., m, 1), descending."""
-    right: Array
-    """(..., m, p): the right singular vectors, as rows."""
-    rank: Array
+_CLEAR = 16.0
+"""A pivot must be so many times its rounding."""
 
 
 class NullSpace(Record):
@@ -31,7 +28,7 @@ class NullSpace(Record):
     pivots: Array
     rank: Array
     root: Array
-    """`rootᵀ root` is the pseudo-inverse of XᵀX."""
+    """`rootᵀ root` is the pseudo-inverse of XᵀX. It has a row of zeros for each null vector."""
     rough: Array
     """(..., 1, 1): whether some entry is so small that rounding has taken digits that matter."""
 
@@ -40,13 +37,27 @@ class _Elimination(Record):
     vectors: Array
     """Rows that span what is left of the null space."""
     relations: Array
+    root: Array
+    """As in `NullSpace`, but of X without the pivots so far."""
     left: Array
 
 
-def spectrum(problem: SmallProblem) -> Spectrum:
-    scaled = problem.backend.xp.where(problem.constant, 0.0, problem.X / problem.noise)
-    left, values, right = svd(scaled)
-    return Spectrum(left, values, right, count_true(values > 1, axis=-2))
+def in_noise_units(problem: SmallProblem) -> Array:
+    """X with each column divided by its noise. The rank counts its singular values above 1."""
+    return problem.backend.xp.where(problem.constant, 0.0, problem.X / problem.noise)
+
+
+def _orthogonal(A: Array) -> Orthogonal:
+    backend = backend_of(A)
+    noise = backend.full((1, 1), summation_noise(A.dtype, A.shape[-2]), A.dtype)
+
+    def products(V: Array, mean: Array) -> Products:
+        images = A @ V
+        return Products(A.mT @ images, backend.inner(images, images), mean @ V, noise)
+
+    accuracy = Accuracy(_ACCURACY[A.dtype == backend.xp.float32], rounding=1 / 16)
+    no_mean = backend.xp.zeros_like(A[..., :1, :])
+    return orthogonalize(principal_axes(backend.inner(A, A), noise, no_mean, accuracy), products)
 
 
 @kernel
@@ -56,42 +67,54 @@ def null_space(problem: SmallProblem) -> NullSpace:
     Entries that may be rounding are exactly zero: left in, they would swamp the true ones once
     columns are back in units that differ by 1e8.
     """
-    backend, found = problem.backend, spectrum(problem)
+    backend, axes = problem.backend, _orthogonal(finite_part(in_noise_units(problem)))
     xp, dtype, p = backend.xp, problem.X.dtype, problem.X.shape[-1]
-    kept, identity, most_blur = found.values > 1, backend.eye(p, dtype), 0.1 / math.sqrt(p)
-    # Noise of size 1 moves entry j of a null vector by up to row j of the pseudo-inverse.
-    root = xp.where(kept, found.right / backend.safe_divisor(found.values), 0.0)
-    blur = xp.clip(backend.column_norms(root), 16 * epsilon(dtype), most_blur)
+    kept, identity = axes.lengths > 1, backend.eye(p, dtype)
+    root, rank = axes.basis(kept).mT, count_true(kept, axis=-1)
 
     start = _Elimination(
-        xp.where(kept | problem.constant, 0.0, found.right),
+        xp.where(kept.mT | problem.constant, 0.0, axes.directions.mT),
         identity * backend.cast(problem.constant, dtype),
-        p - found.rank - count_true(problem.constant, axis=-1),
+        root,
+        p - rank - count_true(problem.constant, axis=-1),
     )
-    step = partial(_eliminate, blur, xp.log(problem.metric) - xp.log(problem.noise))
-    relations = backend.loop(lambda state: state.left > 0, step, start, p).relations
+    preference = xp.log(problem.metric) - xp.log(problem.noise)
+    step = partial(_eliminate, preference)
+    end = backend.loop(lambda state: state.left > 0, step, start, p)
 
+    relations = end.relations
     pivots, lengths = backend.diagonal(relations) > 0.5, backend.column_norms(relations.mT).mT
-    real = (xp.abs(relations) > xp.clip(blur * lengths, None, most_blur)) & ~pivots
+    blur = xp.minimum(_blur(end.root), 0.1 / math.sqrt(p)) * lengths
+    # An entry that is far larger than its pivot, in the units of the penalty, was too unclear.
+    excess = xp.log(backend.safe_divisor(xp.abs(relations))) + preference - preference.mT
+    real = (xp.abs(relations) > blur) & (excess < math.log(1000)) & ~pivots
     roundings = backend.column_norms(root) * problem.spread / problem.noise * lengths
     rough = (real | (pivots & (identity == 1))) & (roundings > NULL_ROUNDINGS * xp.abs(relations))
     relations = xp.where(real, relations, identity * backend.cast(pivots, dtype))
-    return NullSpace(
-        relations, pivots, found.rank, root, xp.any(rough, axis=(-2, -1), keepdims=True)
-    )
+    return NullSpace(relations, pivots, rank, root, xp.any(rough, axis=(-2, -1), keepdims=True))
 
 
-def _eliminate(blur: Array, preference: Array, state: _Elimination) -> _Elimination:
+def _blur(root: Array) -> Array:
+    """Noise of size 1 moves entry j of a null vector by up to row j of the pseudo-inverse."""
+    backend = backend_of(root)
+    return backend.xp.maximum(backend.column_dots(root, root) ** 0.5, 16 * epsilon(root.dtype))
+
+
+def _eliminate(preference: Array, state: _Elimination) -> _Elimination:
     """One step of Gauss-Jordan elimination."""
     backend, vectors = state.backend, state.vectors
     xp, strength = backend.xp, backend.column_dots(vectors, vectors) ** 0.5
-    score = xp.where(strength > blur, xp.log(backend.safe_divisor(strength)) + preference, -xp.inf)
+    # A pivot that is mostly rounding would leave the other columns dependent.
+    clarity = strength / _blur(state.root)
+    clear = clarity >= xp.minimum(xp.max(clarity, axis=-1, keepdims=True) / 2, _CLEAR)
+    score = xp.where(clear, xp.log(backend.safe_divisor(strength)) + preference, -xp.inf)
     best = backend.arange(vectors.shape[-1]) == xp.argmax(score, axis=-1, keepdims=True)
     pivot = backend.cast(best & (state.left > 0), vectors.dtype).mT
     column = vectors @ pivot
     relation = (column.mT @ vectors) / backend.safe_divisor(column.mT @ column)
     relations = state.relations - (state.relations @ pivot - pivot) * relation
-    return _Elimination(vectors - column * relation, relations, state.left - 1)
+    root = state.root - (state.root @ pivot) * relation
+    return _Elimination(vectors - column * relation, relations, root, state.left - 1)
 
 
 def sharpened_on_rows(
@@ -134,7 +157,10 @@ def _sharpen(
     slope = precise_gradient(source, totals, vectors / unit / noise, sizes, centred, parts).slope
     change = pick @ (null.root.mT @ (null.root @ (slope / noise)) * unit).mT
     change = change - xp.where(null.pivots, change, 0.0) @ null.relations  # pivots stay 1 and 0
-    moves = (null.relations != 0) & ~null.pivots & xp.isfinite(change)
+    moves = (null.relations != 0) & ~null.pivots
+    # A relation that needs more than a small correction does not hold on the rows.
+    small = xp.abs(change) <= xp.abs(null.relations) / 2
+    moves = moves & xp.all(small | ~moves, axis=-1, keepdims=True)
     relations = xp.where(moves, null.relations + change, null.relations)
     rough = moves & (xp.abs(change) > eps**0.5 * xp.abs(relations))
     return updated(null, relations=relations, rough=xp.any(rough, axis=(-2, -1), keepdims=True))

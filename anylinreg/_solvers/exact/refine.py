@@ -123,14 +123,40 @@ def _needs(system: System, estimate: Estimate) -> Array:
     return error / backend.safe_divisor(COEF_ERROR[system.totals.single] * size)
 
 
+class _Progress(Record):
+    """Of refinement: the estimate, and the one before it."""
+
+    estimate: Estimate
+    before: Estimate
+    slope: Array
+    """Minus half the gradient of the objective at `before`."""
+
+
 def _steps(system: System, source: Source, estimate: Estimate, parts: int) -> Estimate:
-    step = partial(_step, system, source, parts=parts)
-    return system.backend.loop(lambda estimate: estimate.rough, step, estimate, MAX_REFINEMENTS)
+    step, start = partial(_step, system, source, parts=parts), _start(estimate)
+    return _checked(system.backend.loop(lambda at: at.estimate.rough, step, start, MAX_REFINEMENTS))
 
 
 @kernel
-def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> Estimate:
-    backend, inverse, totals = system.backend, system.inverse, system.totals
+def _start(estimate: Estimate) -> _Progress:
+    return _Progress(estimate, estimate, estimate.backend.xp.zeros_like(estimate.coef))
+
+
+@kernel
+def _checked(end: _Progress) -> Estimate:
+    """A large step that no later one has checked is not kept."""
+    return either(end.estimate.rough, end.before, end.estimate)
+
+
+@kernel
+def _step(system: System, source: Source, last: _Progress, *, parts: int) -> _Progress:
+    """A Newton step; or, if the last one raised the objective, a return to where it began."""
+    backend, inverse, totals, estimate = (
+        system.backend,
+        system.inverse,
+        system.totals,
+        last.estimate,
+    )
     xp, unit = backend.xp, backend.power_of_two(system.y_size)
     coef, residual = estimate.coef / unit, estimate.residual / unit  # y is now in this unit
     # A residual far below y is known only roughly, from a difference of squares.
@@ -144,8 +170,8 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
     change = inverse.apply(slope)
     if system.intercept:
         intercept = intercept - totals.x_mean[0] @ change
+    gain = backend.column_dots(slope, change)
     if square is not None:
-        gain = backend.column_dots(slope, change)
         residual = root(square - gain)
 
     moved = backend.column_norms(change * system.spread.mT) * unit
@@ -155,8 +181,22 @@ def _step(system: System, source: Source, estimate: Estimate, *, parts: int) -> 
         enough = allowed_doubt(totals, residual, system.y_size / unit, FACTOR_ERROR[totals.single])
         rough = rough | (inverse.error * gain > enough * enough)
     new = (coef + change) * unit, intercept * unit, residual * unit
-    kept = either(usable, new, (estimate.coef, estimate.intercept, estimate.residual))
-    return Estimate(*kept, usable & rough, estimate.amplification)
+    moved_on = Estimate(*new, rough, estimate.amplification)
+
+    rose = _has_risen(system, last, slope, unit)
+    stop = updated(either(rose, last.before, estimate), rough=xp.zeros_like(rough))
+    return _Progress(either(usable & ~rose, moved_on, stop), either(rose, stop, estimate), slope)
+
+
+def _has_risen(system: System, last: _Progress, slope: Array, unit: Array) -> Array:
+    """Whether the last step raised the objective by more than rounding the coefficients can.
+
+    The objective is quadratic, so the slopes at both ends of the step give its change exactly.
+    """
+    backend, coef = system.backend, last.estimate.coef
+    fall = backend.column_dots(last.slope + slope, (coef - last.before.coef) / unit)
+    rounding = epsilon(coef.dtype) * (system.spread @ backend.xp.abs(coef)) / unit
+    return ~(fall >= -rounding * rounding)
 
 
 @kernel

@@ -75,7 +75,7 @@ def _for_every_penalty(
     else:  # an eigendecomposition is several times faster, but squares the condition number
         unit = backend.power_of_two(xp.max(xp.abs(rows), axis=(-2, -1), keepdims=True))
         scaled = rows / unit
-        squares, turn = xp.linalg.eigh(-backend.inner(scaled, scaled))
+        squares, turn = backend.eigh(-backend.inner(scaled, scaled))
         squares = xp.abs(squares[..., None])
         error = eps * squares[..., :1, :] / xp.min(squares, axis=-2, keepdims=True)
         found, rough = (xp.sqrt(squares) * unit, turn, error), ~(error <= tolerance / 4)
@@ -96,7 +96,7 @@ def ridge_of_gram(gram: Array, cross: Array, least: Array) -> RidgeBasis:
     It is the quickest way, and has the error of the penalised normal equations.
     """
     backend = backend_of(gram)
-    values, vectors = backend.xp.linalg.eigh(finite_part(gram))
+    values, vectors = backend.eigh(finite_part(gram))
     values = backend.xp.maximum(values[..., None], 0.0) + least
     stiffness = 1 / backend.xp.sqrt(values)
     basis, error = vectors * stiffness.mT, values[..., -1:, :] / values[..., :1, :]

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ..._backends import Array, Record, backend_of, epsilon, kernel, maybe, updated
 from ..._compress.moments import summation_noise
-from ..._matrix.elementary import count_true, finite_part
+from ..._matrix.elementary import count_true, finite_part, svd
 from ..._matrix.factoring import cholesky
 from ..._matrix.rows import Arrays
 from ..._tolerances import WIDE_ERROR, WIDE_RANGE
 from ..small import SmallProblem
-from .rank import spectrum
+from .rank import in_noise_units
 from .ridge import RidgeBasis, factor_ridge
 
 
@@ -88,16 +88,17 @@ def _once_more(amplification: Array, first: _Orthogonal) -> _Orthogonal:
 @kernel
 def careful_row_space(problem: SmallProblem) -> RowSpace:
     """Drop the dependent rows, and take Q from a QR decomposition of Aᵀ, largest rows first."""
-    backend, found, (scale, unit) = problem.backend, spectrum(problem), _scaling(problem)
-    xp, kept = backend.xp, found.values > 1
-    turn = xp.where(kept, found.left.mT, 0.0)
+    backend, (scale, unit) = problem.backend, _scaling(problem)
+    left, values, _ = svd(in_noise_units(problem))
+    xp, kept = backend.xp, values > 1
+    turn = xp.where(kept, left.mT, 0.0)
     A, y, order = _staircase(problem, (turn @ problem.X) * scale, turn @ problem.y, scale)
     Q, upper = xp.linalg.qr(_permuted(A.mT, order))
     ridge = _square_ridge(problem, upper.mT, y, unit, ~kept.mT)
-    least = xp.min(xp.where(kept, found.values, xp.inf), axis=-2, keepdims=True)
-    condition = found.values[..., :1, :] / least
+    least = xp.min(xp.where(kept, values, xp.inf), axis=-2, keepdims=True)
+    condition = values[..., :1, :] / least
     span, error = _permuted(Q, xp.argsort(order, axis=-2)), epsilon(backend.wide) * condition
-    return RowSpace(ridge, span, scale, found.rank, condition**2, error)
+    return RowSpace(ridge, span, scale, count_true(kept, axis=-2), condition**2, error)
 
 
 def _scaling(problem: SmallProblem) -> tuple[Array, Array]:

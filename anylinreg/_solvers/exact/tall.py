@@ -12,7 +12,7 @@ from typing import Any
 from ..._backends import Array, Record, backend_of, kernel, leaves, maybe, surely, tree_map, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
-from ..._compress.factor import by_reflections, improved, out_of_range
+from ..._compress.factor import by_qr, improved, out_of_range
 from ..._compress.moments import Moments
 from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
@@ -137,7 +137,7 @@ def _with_refined_targets(system: System, estimate: Estimate, refined: Array) ->
 
 def _compress(rows: Rows, moments: Moments, goal: Goal) -> Compressed:
     log.debug("careful factor")
-    if (reflected := by_reflections(rows, moments.totals, moments.out_of_range)) is not None:
+    if (reflected := by_qr(rows, moments.totals, moments.out_of_range)) is not None:
         return reflected
     return improved(rows, factor_moments(moments, goal=goal), goal)
 

@@ -53,7 +53,7 @@ def decompose(compressed: Compressed, objective: Objective) -> Kernel:
     xp, span = backend.xp, _span(problem)
     products = backend.inner(span, span)
     poison = 0 * xp.sum(backend.diagonal(products), axis=-1, keepdims=True)
-    values, vectors = xp.linalg.eigh(backend.unless_none(poison != 0, finite_part, products))
+    values, vectors = backend.eigh(backend.unless_none(poison != 0, finite_part, products))
     return Kernel(vectors, xp.maximum(values[..., None], 0.0) + poison, vectors.mT @ problem.y)
 
 

@@ -61,10 +61,6 @@ def patternless(rows: Array) -> Array:
     return backend.xp.cos(backend.cast(backend.arange(rows.shape[-1]), rows.dtype) ** 2)
 
 
-def signs_of(values: Array) -> Array:
-    return values / backend_of(values).safe_divisor(abs(values))  # `sign` fails under torch.vmap
-
-
 def flagged_first(flags: Array) -> Array:
     """The order of the last axis that brings the set flags to the front."""
     backend = backend_of(flags)

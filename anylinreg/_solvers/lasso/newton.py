@@ -45,11 +45,19 @@ def by_gram(lift: float, columns: Array, l2: Array | None, active: Array, sides:
 
 def by_woodbury(lift: float, columns: Array, l2: Array, active: Array, sides: Array) -> Array:
     """On the side of the rows, for an elastic net that has far more columns."""
-    backend = backend_of(columns)
-    diagonal = backend.xp.maximum(l2, lift)
+    backend, m = backend_of(columns), columns.shape[-1]
+    diagonal = backend.xp.maximum(_evened(l2, m), lift)
     soft = columns / diagonal
-    inner = soft.mT @ columns + backend.eye(columns.shape[-1], columns.dtype)
+    inner = soft.mT @ columns + backend.eye(m, columns.dtype)
     return sides / diagonal - soft @ backend.linear_solve(inner, soft.mT @ sides)
+
+
+def _evened(l2: Array, m: int) -> Array:
+    """Solving on the side of m rows, a few columns whose ridge is far lighter than the rest would
+    round the step by the square of that ratio. So they are damped, until later steps."""
+    xp = backend_of(l2).xp
+    usual = xp.sort(clamp(l2, 1.0), axis=-2, stable=False)[..., 2 * m, None, :]
+    return xp.maximum(l2, 64 * epsilon(l2.dtype) ** 0.5 * usual)
 
 
 def by_svd(rounding: Array, columns: Array, l2: Array | None, active: Array, sides: Array) -> Array:
@@ -58,9 +66,14 @@ def by_svd(rounding: Array, columns: Array, l2: Array | None, active: Array, sid
     xp, (columns, unit) = backend.xp, _with_ridge(columns, l2, active)
     basis, values, _ = svd(columns / unit)
     squares, parts = values**2, basis.mT @ (sides / unit)
-    held, loose = xp.where(squares > 1, parts, 0.0), xp.where(squares > 1, 0.0, parts)
+    # An SVD gives a null direction up to a few dozen roundings of the largest value.
+    firm = values > xp.maximum(NOISE_ROUNDINGS * eps * values[..., :1, :], 1.0)
+    held, loose = xp.where(firm, parts, 0.0), xp.where(firm, 0.0, parts)
     rest = sides / unit - basis @ held
-    blur = 4 * rounding[..., None] + 32 * eps * backend.column_norms(sides)
+    # Rounding tilts the null space towards the weak directions, and some of their pull leaks in.
+    leak = backend.column_norms(held / backend.safe_divisor(values)) * values[..., :1, :]
+    leak = leak * xp.min(unit + 0 * sides, axis=-2, keepdims=True)
+    blur = 4 * rounding[..., None] + eps * (32 * backend.column_norms(sides) + 4 * leak)
     real = backend.column_norms(rest * unit)[..., :1] > blur[..., :1]
     rest = xp.where(real, rest - basis @ (loose * squares / (1 + squares)), 0.0)
     return (basis @ (held / (1 + squares)) + rest) / unit
@@ -80,4 +93,4 @@ def _with_ridge(columns: Array, l2: Array | None, active: Array) -> tuple[Array,
         ridge = backend.eye(size, columns.dtype) * xp.where(active, xp.sqrt(l2), 0.0)
         return xp.concat([columns, ridge], axis=-1), lift * xp.sqrt(1 + l2)
     heaviest = xp.max(xp.where(active, clamp(l2, 1.0), 0.0), axis=-2, keepdims=True)
-    return columns, xp.sqrt(xp.maximum(l2, lift * (lift + heaviest)))
+    return columns, xp.sqrt(xp.maximum(_evened(l2, m), lift * (lift + heaviest)))

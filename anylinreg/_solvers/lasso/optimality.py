@@ -1,7 +1,7 @@
 """Where the lanes are, and how far that is from the optimality conditions."""
 
 from ..._backends import Array, Record, epsilon
-from .lanes import Lanes, norms, signs_of, times
+from .lanes import Lanes, norms, times
 
 
 class State(Record):
@@ -47,7 +47,7 @@ def survey(lanes: Lanes, state: State) -> Survey:
     if lanes.l2 is not None:
         slope = slope - lanes.l2 * coef
     leaning = slope if lanes.bounds is None else xp.where(coef == 0, slope, coef)
-    sides = xp.where(outside, signs_of(leaning), state.signs)
+    sides = xp.where(outside, xp.sign(leaning), state.signs)
     pull, excess = slope - lanes.l1 * sides, xp.abs(slope) - lanes.l1
     if lanes.bounds is not None:
         excess = xp.where(coef == 0, excess, xp.abs(pull))

@@ -10,7 +10,7 @@ from ..._backends import Array, Record, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, pick_rows, within
 from ..._tolerances import MASKED_COLUMNS, SPARE_COLUMNS
 from .active_set import descend
-from .lanes import Lanes, along, signs_of, times
+from .lanes import Lanes, along, times
 from .optimality import State, Survey, is_optimal, survey
 
 
@@ -66,7 +66,7 @@ def _sizes(lanes: Lanes, screen: _Screen) -> tuple[int, int]:
 
 @kernel
 def _begin(lanes: Lanes, coef: Array) -> _Screen:
-    xp, signs = lanes.backend.xp, signs_of(coef)
+    xp, signs = lanes.backend.xp, lanes.backend.xp.sign(coef)
     if lanes.bounds is not None:
         coef = within(coef, *lanes.bounds)
         signs = xp.where((coef > lanes.bounds[0]) & (coef < lanes.bounds[1]), signs, 0.0)

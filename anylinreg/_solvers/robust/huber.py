@@ -7,7 +7,7 @@ has many ties, it is held until the line settles, and then moved by `delta_searc
 from collections.abc import Callable
 from functools import partial
 
-from ..._backends import Array, Record, backend_of, kernel, tree_map, updated
+from ..._backends import Array, Record, backend_of, epsilon, kernel, tree_map, updated
 from ..._compress.totals import Line
 from ..._matrix.elementary import clamp, either, joined
 from ..._matrix.rows import Rows
@@ -68,7 +68,7 @@ def _solve_target(start: Start, j: int, delta: Array | float | None) -> tuple[Li
     state, floor = _begin(target, line, tree_map(partial(column, j), delta))
     if target.penalty.l2 is None:  # that of least squares will do at first
         weight = target.backend.xp.ones_like(start.compressed.weight)
-        state = updated(state, hessian=Hessian(start.inverse, start.compressed.x_mean[1], weight))
+        state = updated(state, hessian=Hessian(start.inverse, start.offset, weight))
     else:
         state = _refactor(target, state)
     iterate = partial(_iterate, target, floor)
@@ -122,7 +122,7 @@ def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
         wanted = efficient_delta(residual, target.weights, floor)
         delta = xp.where(searching | ~state.running, delta, wanted)
     moved = distance + xp.abs(delta - state.delta)
-    goal, noise = _limits(target, residual, delta, floor)
+    goal, noise = _limits(target, line, residual, delta, floor)
     stalled = (moved >= state.moved) & (moved <= noise)
     running = state.running & (moved > goal) & ~stalled
     slow = running & (moved > SLOW_STEP * state.moved)
@@ -135,14 +135,17 @@ def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
     ), searching
 
 
-def _limits(target: Target, residual: Array, delta: Array, floor: Array) -> tuple[Array, Array]:
+def _limits(
+    target: Target, line: Line, residual: Array, delta: Array, floor: Array
+) -> tuple[Array, Array]:
     """A step that is small enough to stop at, and the largest that may be only rounding.
 
     Coefficients that cancel raise the rounding above the floor; steps then stop shrinking.
     """
     backend = target.backend
     error = target.tolerance * target.mean(clamp(backend.xp.abs(residual), delta))
-    return error + floor, 1000 * error + 30 * floor
+    cancelled = epsilon(floor.dtype) * (target.spread @ backend.xp.abs(line[0]))
+    return error + floor, 1000 * error + 30 * floor + cancelled
 
 
 @kernel
@@ -152,7 +155,7 @@ def _move_delta(target: Target, searching: Array, floor: Array, state: _State) -
     assert state.search is not None
     search, delta, line = next_trial(state.search, state.delta, state.wanted, state.line, floor)
     error, resting = xp.abs(state.wanted - state.delta), ~state.running
-    goal, noise = _limits(target, state.residual, state.delta, floor)
+    goal, noise = _limits(target, state.line, state.residual, state.delta, floor)
     right = (error <= noise) & (xp.abs(delta - state.delta) <= goal + SETTLED_STEP * error)
     move = searching & xp.where(resting, ~right, state.moved <= SETTLED_STEP * error)
     new = search, delta, line, xp.full_like(delta, xp.inf)

@@ -25,6 +25,8 @@ class Target(Record):
     shares: Array
     """The weights, summing to 1."""
     penalty: Penalty
+    spread: Array
+    """(..., 1, p): of each column."""
     rounding: Array
     """(..., 1, p): the relative precision of each centred column."""
     intercept: bool = field(metadata=STATIC)

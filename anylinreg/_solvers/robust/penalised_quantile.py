@@ -75,7 +75,9 @@ def _with_penalty_rows(
         target, xp.where(misses > 1000 * floor, xp.minimum(misses, sizes), sizes), floor, q
     )
     rounding = xp.full_like(X[..., :1, :], epsilon(X.dtype))
-    longer = Target(y, X, shares, Penalty(), rounding, False, True, target.tolerance, levels)
+    longer = Target(
+        y, X, shares, Penalty(), 1 + 0 * rounding, rounding, False, True, target.tolerance, levels
+    )
     return longer, joined([penalty.clipped(line[0] * spread.mT), line[1]], -2), spread, gap
 
 

@@ -6,7 +6,7 @@ Each target weighs the rows in its own way, so they are solved one by one.
 import math
 from functools import partial
 
-from ..._backends import Array, Record, kernel, tree_map, updated
+from ..._backends import Array, Record, epsilon, kernel, maybe, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.totals import Line, Totals
@@ -15,12 +15,21 @@ from ..._matrix.rows import Rows
 from ..._matrix.sparse import Sparse
 from ..._model.anchor import point_at
 from ..._model.losses import Squared
-from ..._model.penalty import Objective
-from ..._tolerances import ITERATION_ERROR, NOISE_ROUNDINGS, REFINABLE_ERROR, ROBUST_FACTOR_ERROR
+from ..._model.penalty import Objective, Penalty
+from ..._tolerances import (
+    ITERATION_ERROR,
+    NOISE_ROUNDINGS,
+    REFINABLE_ERROR,
+    ROBUST_FACTOR_ERROR,
+    ByDtype,
+)
 from ..exact.inverse import Inverse, invert
 from ..small import SmallProblem
 from ..solution import Solution, solution_of
 from .newton import Target
+
+_COLLINEAR = ByDtype(1e6, 1e3)
+"""The squared condition number beyond which X is whitened, by the widest float."""
 
 
 class Start(Record):
@@ -32,6 +41,10 @@ class Start(Record):
     """Its intercept is the value at the mean of X."""
     inverse: Inverse
     y_size: Array
+    offset: Array
+    """The mean that is left in the centred X."""
+    basis: Array | None = None
+    """If X has been whitened: what turns its coefficients into those of the caller's columns."""
 
     def target(self, j: int) -> tuple[Target, Line]:
         penalty = self.targets.penalty
@@ -61,7 +74,32 @@ def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start
     targets, line, y_size = _centre(
         rows, compressed, problem, inverse, intercept=objective.intercept
     )
-    return Start(compressed, targets, line, inverse, y_size)
+    start = Start(compressed, targets, line, inverse, y_size, compressed.x_mean[1])
+    plain = objective.penalty.l2 is None and not objective.penalty.kinked
+    collinear = (inverse.amplification > _COLLINEAR[backend.wide == backend.xp.float32]) | (
+        inverse.rank < p
+    )
+    return _whitened(start) if plain and targets.sparse is None and maybe(collinear) else start
+
+
+@kernel
+def _whitened(start: Start) -> Start:
+    """On orthonormal columns. Otherwise each reweighting would meet the weak directions anew, and
+    might judge the rank differently; and coefficients that cancel would round every residual."""
+    backend, old, basis = start.backend, start.targets, start.inverse.explicit_basis()
+    spread = backend.cast(backend.xp.any(basis != 0, axis=-2, keepdims=True), basis.dtype)
+    targets = updated(
+        old,
+        X=old.X @ basis,
+        penalty=Penalty(),
+        spread=spread,
+        rounding=epsilon(basis.dtype) + 0 * spread,
+    )
+    ridge = updated(start.inverse.ridge, basis=backend.eye(basis.shape[-1], basis.dtype) * spread)
+    inverse = updated(start.inverse, ridge=ridge, span=None, span_scale=None)
+    level, offset = start.line[1], start.offset @ basis
+    line = inverse.coef(), level
+    return updated(start, targets=targets, line=line, inverse=inverse, offset=offset, basis=basis)
 
 
 @kernel
@@ -81,7 +119,15 @@ def _centre(
         ],
     )
     targets = Target(
-        y, X, shares, problem.penalty, rounding, intercept, weights is not None, tolerance
+        y,
+        X,
+        shares,
+        problem.penalty,
+        problem.spread,
+        rounding,
+        intercept,
+        weights is not None,
+        tolerance,
     )
     if isinstance(rows.X, Sparse):
         targets = updated(targets, sparse=rows.X, origin=origin)
@@ -91,6 +137,7 @@ def _centre(
 @kernel
 def robust_solution(start: Start, line: Line, converged: Array) -> Solution:
     totals, (coef, level) = start.compressed, line
+    coef = coef if start.basis is None else start.basis @ coef
     x_mean, intercept = totals.x_mean[0], start.targets.intercept
     line = coef, (level - x_mean @ coef) * float(intercept)
     solution = solution_of(
