@@ -16,6 +16,8 @@ from oracle import conditioned, exact, normwise, problem
 import anylinreg as alr
 from anylinreg import GradientDescent
 
+pytestmark = pytest.mark.jax_by_default("x32")
+
 
 def plain(xp):
     return problem(40, 4)
@@ -78,14 +80,14 @@ ROUTES = {
     "compressed": (plain, compressed(l2=0.1), [FACTOR]),
     "path": (plain, (path, {"l2": 0.1}), []),
     "collinear": (collinear, fit(), [NORMAL, "refinement"]),
-    "dependent": (dependent, fit(), [NORMAL, "careful factor", "rotated pass", "rank by SVD"]),
-    "faint ridge": (dependent, fit(l2=1e-20), [NORMAL, "careful factor", "rank by SVD"]),
+    "dependent": (dependent, fit(), [NORMAL, "careful factor", "weak directions", "null space"]),
+    "faint ridge": (dependent, fit(l2=1e-20), [NORMAL, "careful factor", "null space"]),
     "close fit": (close, compressed(), [FACTOR]),
     "huge": (huge, fit(), []),
     "wide ridge": (wide, fit(l2=0.1), [KERNEL]),
     "wide, faint ridge": (wide_with_repeats, fit(l2=1e-20), [KERNEL, "careful factor"]),
     "wide": (wide, fit(), [FACTOR]),
-    "wide and dependent": (wide_with_repeats, fit(), [FACTOR, "rank by SVD"]),
+    "wide and dependent": (wide_with_repeats, fit(), [FACTOR, "null space"]),
     "windows": (plain, (last_window, {}), [NORMAL]),
     "merged windows": (dependent, (last_window, {}), ["merged windows"]),
     "Huber": (plain, fit(l2=0.1, loss=alr.Huber(1e3)), ["solver: Huber"]),
@@ -96,7 +98,7 @@ ROUTES = {
     "fast SVRG": (plain, descend(batch_size=16), ["AcceleratedBatches on the rows"]),
 }
 WHERE_PRECISION_IS_SHORT = {
-    "collinear": ["careful factor", "rotated pass"],
+    "collinear": ["careful factor", "weak directions"],
     "close fit": ["recentred pass"],
     "huge": ["rescaled pass"],
 }
@@ -120,7 +122,8 @@ def test_least_squares_by_every_route(xp, name, steps):
     elif name in ("collinear", "wide, faint ridge"):
         expected = expected[:1]
     if xp.name == "numpy" and name != "huge":  # so few rows get no further pass
-        expected = ["QR decomposition" if step.endswith(" pass") else step for step in expected]
+        further = "recentred pass", "weak directions"
+        expected = ["QR decomposition" if step in further else step for step in expected]
     assert set(expected) <= set(steps.messages)
     l2, intercept = options.get("l2", 1e-200), options.get("fit_intercept", True)
     tol = max(xp.tol, 1e-8) if "solver" in options else xp.tol
@@ -129,7 +132,7 @@ def test_least_squares_by_every_route(xp, name, steps):
 
 @pytest.mark.parametrize(
     ("name", "step"),
-    [("collinear", "rotated pass"), ("close fit", "recentred pass")],
+    [("collinear", "weak directions"), ("close fit", "recentred pass")],
 )
 def test_more_rows_of_numpy_get_further_passes(name, step, steps):
     data, (solve, _), _ = ROUTES[name]

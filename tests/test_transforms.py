@@ -21,6 +21,7 @@ def transforms(xp):
 
 
 @pytest.mark.xp("jax", "torch")
+@pytest.mark.jax_by_default("x32")
 def test_a_mapped_fit_is_as_accurate_as_an_eager_one(xp):
     vmap, _, jit = transforms(xp)
     X, y = (np.stack([xp.stored(v)] * 5) for v in conditioned(1e3 if xp.single else 1e6))
@@ -86,6 +87,7 @@ def test_inside_torch_compile(xp):
 
 
 @pytest.mark.xp("jax", "torch")
+@pytest.mark.jax_by_default("x32")
 def test_the_gradient_on_an_orthogonal_design(xp):
     _, grad, _ = transforms(xp)
     X, y = xp([[1, 1], [1, -1], [-1, 1], [-1, -1]]), xp([3, 1, 0, 2])
