@@ -181,3 +181,16 @@ def test_the_automatic_lasso_grid_serves_targets_in_any_units():
         axis=0
     )
     assert errors[1] * 1e10 == pytest.approx(errors[0], rel=0.01)
+
+
+@pytest.mark.parametrize("tilt", [1e-10, 1e-8, 1e-6])
+@pytest.mark.parametrize("delta", [None, 1.0])
+def test_huber_follows_a_nearly_flat_valley(tilt, delta):
+    """Two outliers that balance are all that a column holds."""
+    rng = np.random.default_rng(0)
+    X, column = rng.normal(size=(300, 4)), np.r_[1, 1 + tilt, tilt * rng.normal(size=298)]
+    y = X.sum(axis=1) + rng.standard_t(3, size=300) + np.r_[20, -20, np.zeros(298)]
+    model = alr.fit(X := np.column_stack([X, column]), y, loss=alr.Huber(delta))
+    scores = np.clip(model.residuals(X, y) / model.loss.delta, -1, 1)
+    assert model.converged
+    np.testing.assert_allclose(scores @ X / 300, 0, atol=1e-10)

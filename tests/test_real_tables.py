@@ -70,7 +70,10 @@ def least_squares(case):
 
 
 def compressed(case):
-    case.assert_optimal(alr.fit(alr.compress(*case.data)))
+    model = alr.fit(data := alr.compress(*case.data))
+    case.assert_optimal(model)
+    scores = [float(case.xp.host(model.score(*given))) for given in ([data], case.data)]
+    assert scores[0] == pytest.approx(scores[1], abs=10 * case.tol)
 
 
 def ridge(case):
@@ -174,6 +177,12 @@ def test_everything_on_every_backend(xp, name):
 @pytest.mark.parametrize("name", TABLES)
 def test_every_solver_on_every_table(xp, name):
     check(xp, name, SOLVERS + ENTRY_POINTS * (xp.name == "numpy"))
+
+
+@pytest.mark.xp("numpy")
+@pytest.mark.parametrize("name", ["card", "catholic", "voucher"])
+def test_null_directions_explain_none_of_y(xp, name):
+    check(xp, name, [compressed, inference], ["scaled quadratic"])
 
 
 @pytest.mark.xp("numpy-cpu-float64")

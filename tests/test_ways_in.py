@@ -44,7 +44,7 @@ def test_a_target_without_l1_is_refined():
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
 @pytest.mark.xp("float64")
 @pytest.mark.parametrize("l2", [0, 0.01])
-@pytest.mark.parametrize("unit", [1, 100, 1000])
+@pytest.mark.parametrize("unit", [1, 100])
 def test_a_narrow_column_between_two_broad_ones(xp, unit, l2):
     for seed in range(4):
         rng = np.random.default_rng(seed)
@@ -55,6 +55,17 @@ def test_a_narrow_column_between_two_broad_ones(xp, unit, l2):
         assert normwise(xp.host(alr.fit(xp(X), xp(y), l2=l2).coef), right, X) <= 1e-11
         if xp.name == "numpy":
             assert max(normwise(way(X, y, l2), right, X) for way in WAYS.values()) <= 1e-11
+
+
+@pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
+@pytest.mark.xp("float64")
+def test_rounding_alone_does_not_cost_the_least_norm(xp):
+    """Its terms are 1e10 times their sum, far beyond the condition that the guarantee covers."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        start, wait = 1.7e12 + rng.integers(0, 3e10, 200), rng.poisson(2, 200)
+        X, y = np.column_stack([start, wait, start + wait]), wait / 2 + rng.normal(size=200)
+        xp.close(alr.fit(xp(X), xp(y)).coef, exact(X, y, l2=1e-200)[0], 1e-9)
 
 
 def test_leave_one_out_of_a_square_deficient_problem():

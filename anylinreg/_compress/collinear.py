@@ -6,9 +6,16 @@ Here A is X, centred, weighted, and with each column scaled to unit spread.
 from functools import partial
 
 from .._backends import Array, Record, backend_of, epsilon, kernel, surely, updated
-from .._matrix.elementary import finite_part, root
+from .._matrix.elementary import finite_part, joined, root
 from .._matrix.factoring import by_reflections
-from .._matrix.gram_schmidt import Accuracy, Orthogonal, Products, orthogonalize, principal_axes
+from .._matrix.gram_schmidt import (
+    Accuracy,
+    Orthogonal,
+    Products,
+    orthogonalize,
+    principal_axes,
+    weak_count,
+)
 from .._matrix.operator import pull
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Blocking, Rows
@@ -49,8 +56,9 @@ def compress_collinear(rows: Rows, last: Attempt, error: float) -> Compressed:
     log.debug("weak directions")
     units, axes = _start(last, error=error)
     rows = rows.for_products() if _stays_sparse(rows, units) else rows
-    axes = orthogonalize(axes, partial(_products, rows, units))
-    fit, targets = partial(_fit_again, rows, units, axes), _first_targets(last, units, axes)
+    weak, axes = weak_count(axes), orthogonalize(axes, partial(_products, rows, units))
+    fit = partial(_fit_again, rows, units, axes, weak=max(weak, 1))
+    targets = _first_targets(last, units, axes)
     targets = rows.backend.loop(lambda targets: targets.rough, fit, targets, MAX_PASSES)
     return _compressed(last.compressed, units, axes, targets)
 
@@ -98,36 +106,49 @@ def _image_sums(V: Array, level: Array, block: Block) -> Arrays:
     return block.weight(), block.sum(images), pull(block.X, weighted), within
 
 
+def _real_basis(axes: Orthogonal) -> Array:
+    """Without the null directions: y's projection on those would be as much rounding as y."""
+    return axes.basis(axes.lengths > NOISE_ROUNDINGS / 2 * epsilon(axes.lengths.dtype))
+
+
 @kernel
 def _first_targets(last: Attempt, units: _Units, axes: Orthogonal) -> _Targets:
     found, xp = last.compressed, last.backend.xp
     cross = finite_part((found.factor * units.shrink).mT @ (found.targets / units.y_scale))
-    projections, zero = (axes.directions / axes.lengths).mT @ cross, xp.zeros_like(units.y_scale)
+    projections, zero = _real_basis(axes).mT @ cross, xp.zeros_like(units.y_scale)
     return _Targets(xp.zeros_like(cross), projections, zero + 1, zero, zero == 0)
 
 
 @kernel
-def _fit_again(rows: Rows, units: _Units, axes: Orthogonal, last: _Targets) -> _Targets:
-    """Improve the pilot, and read its residuals."""
-    backend, basis, eps = rows.backend, axes.directions / axes.lengths, epsilon(axes.mean.dtype)
+def _fit_again(
+    rows: Rows, units: _Units, axes: Orthogonal, last: _Targets, *, weak: int
+) -> _Targets:
+    """Improve the pilot, and read its residuals. The `weak` directions come first."""
+    backend, basis, eps = rows.backend, _real_basis(axes), epsilon(axes.mean.dtype)
     # A little ridge keeps faint directions out. Their huge coefficients would round the residuals.
     share = (axes.lengths**2 / (axes.lengths**2 + PILOT_RIDGE * eps)).mT
     pilot = last.pilot + basis @ (share * last.projections)
 
-    sums = partial(_residual_sums, pilot * units.shrink.mT, units.y_scale, axes.mean @ pilot)
-    weight, *found = rows.total(sums, (units.x_mean, units.y_mean), _blocking(rows, 1))
-    mean, cross, squares = (finite_part(total / backend.safe_divisor(weight)) for total in found)
-    projections = basis.mT @ (cross * units.shrink.mT - axes.mean.mT * mean)
+    V = joined([pilot, basis[..., :weak]], -1)
+    sums = partial(_residual_sums, V * units.shrink.mT, units.y_scale, axes.mean @ V)
+    weight, *found = rows.total(sums, (units.x_mean, units.y_mean), _blocking(rows, weak))
+    mean, cross, along, squares = (finite_part(v / backend.safe_divisor(weight)) for v in found)
+    # Along a weak direction the terms of `cross` would cancel, so its image is read instead.
+    strong = basis[..., weak:].mT @ (cross * units.shrink.mT - axes.mean.mT * mean)
+    projections = joined([along, strong], -2)
     squares = squares - mean * mean
     removable = backend.column_dots(share * projections, projections)
     rough = (removable > squares / 2) & (squares > (NOISE_ROUNDINGS * eps) ** 2)
     return _Targets(pilot, projections, squares, mean, rough)
 
 
-def _residual_sums(pilot: Array, y_scale: Array, level: Array, block: Block) -> Arrays:
-    residuals = block.y / y_scale - (block.times(pilot) - level)
+def _residual_sums(V: Array, y_scale: Array, level: Array, block: Block) -> Arrays:
+    """V has the pilot of each target, and then some directions."""
+    k, images = block.y.shape[-1], block.times(V) - level
+    residuals = block.y / y_scale - images[..., :k]
     weighted = residuals if block.weights is None else residuals * block.weights
-    return block.weight(), block.sum(residuals), pull(block.X, weighted), block.squares(residuals)
+    cross, along = pull(block.X, weighted), backend_of(V).inner(images[..., k:], weighted)
+    return block.weight(), block.sum(residuals), cross, along, block.squares(residuals)
 
 
 @kernel
@@ -135,11 +156,9 @@ def _compressed(last: Compressed, units: _Units, axes: Orthogonal, fit: _Targets
     backend, factor = last.backend, axes.factor()
     xp, spread = backend.xp, backend.xp.where(units.shrink > 0, 1 / units.shrink, 0.0)
     leftover = root(fit.squares - backend.column_dots(fit.projections, fit.projections))
-    factor, targets, leftover = by_reflections(
-        factor * backend.cast(spread > 0, factor.dtype),
-        factor @ fit.pilot + fit.projections,
-        leftover,
-    )
+    small = factor * backend.cast(spread > 0, factor.dtype), factor @ fit.pilot + fit.projections
+    # Householder's QR keeps the digits of short rows only if the long ones come first.
+    factor, targets, leftover = by_reflections(*(xp.flip(v, axis=-2) for v in small), leftover)
     # What fainter directions lack is the error of QR, which a solver adds for itself.
     error = xp.minimum(xp.max(axes.errors, axis=-1, keepdims=True), axes.accuracy.error)
     terms = xp.max(backend.column_norms(fit.pilot), axis=-1, keepdims=True)

@@ -72,7 +72,7 @@ def orthogonalize(first: Orthogonal, products: Callable[[Array, Array], Products
     """Settle every direction. `products(V, mean)` reads A along the directions V."""
 
     def one_round(found: Orthogonal) -> Orthogonal:
-        weak = _weak_directions(found, count=_most_set(found.weak))
+        weak = _weak_directions(found, count=weak_count(found))
         return _settle_more(found, weak, products(weak, found.mean))
 
     return first.backend.loop(lambda found: found.weak, one_round, first, MAX_ROUNDS)
@@ -95,10 +95,10 @@ def _judge(values: Array, error: Array, accuracy: Accuracy) -> tuple[Array, Arra
     return lengths, errors, (errors > allowed) & (error > rounding**2)
 
 
-def _most_set(flags: Array) -> int:
-    """In any problem; but under a trace, all of them."""
-    known, p = read(flags), flags.shape[-1]
-    return p if known is None else min(backend_of(flags).padded(int(known.sum(axis=-1).max())), p)
+def weak_count(found: Orthogonal) -> int:
+    """The most weak directions that any problem has; but under a trace, all of them."""
+    known, p = read(found.weak), found.weak.shape[-1]
+    return p if known is None else min(found.backend.padded(int(known.sum(axis=-1).max())), p)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """The inverse of the penalised covariance, factored once and then applied to anything."""
 
-from functools import partial
+import operator
+from functools import partial, reduce
 
 from ..._backends import Array, Record, epsilon, kernel, updated
 from ..._compress.compressed import Compressed
@@ -152,26 +153,34 @@ def _unless_worse(
     else:
         subspace, unused = backend.eye(p, to_spread.dtype), to_spread > 0
     safe = _on_subspace(problem, null, subspace * to_spread.mT, unused)
-    coef, safe_coef = least_norm.coef(), safe.coef()
-    ours, our_rounding = _objective(problem, coef)
-    theirs, rounding = _objective(problem, safe_coef)
+    ends = [l2 := problem.penalty.l2]
+    if safe.ridge.stiffness is not None:  # it serves a range of penalties
+        ends = [safe.ridge.least, xp.max(l2)]
+    good = (_fits_as_well(problem, least_norm.ridge, safe.ridge, l2, single) for l2 in ends)
+    return _either(reduce(operator.and_, good), least_norm, safe)
+
+
+def _fits_as_well(
+    problem: SmallProblem, ridge: RidgeBasis, safe: RidgeBasis, l2: Array | None, single: bool
+) -> Array:
+    """Whether the objective at this penalty is as low, for every target, as the `safe` one."""
+    backend, xp = problem.backend, problem.backend.xp
+    coef, safe_coef = (each.basis @ each.shrunk(each.rotated, l2) for each in (ridge, safe))
+    ours, our_rounding = _objective(problem, coef, l2)
+    theirs, rounding = _objective(problem, safe_coef, l2)
     # Rounding alone moves the computed objective of the same fitted values by as much.
     same = backend.column_norms(problem.X @ (coef - safe_coef)) <= 2 * our_rounding
     ours = xp.where(same, xp.maximum(ours - our_rounding, theirs), ours)
     allowed = xp.hypot(theirs + 4 * rounding, OBJECTIVE_ERROR[single] * problem.y_size())
     allowed = allowed * (1 + OBJECTIVE_ERROR[single] ** 1.5)
-    good = xp.all(xp.hypot(ours, our_rounding) <= allowed, axis=-1, keepdims=True)
-    for _ in range(good.ndim - problem.X.ndim):  # at every penalty of a path
-        good = xp.all(good, axis=0)
-    return _either(good, least_norm, safe)
+    return xp.all(xp.hypot(ours, our_rounding) <= allowed, axis=-1, keepdims=True)
 
 
-def _objective(problem: SmallProblem, coef: Array) -> tuple[Array, Array]:
+def _objective(problem: SmallProblem, coef: Array, l2: Array | None) -> tuple[Array, Array]:
     """Its root, and what rounding the coefficients adds to residuals."""
-    backend, penalty, size = problem.backend, problem.penalty, problem.residual(coef)
-    if penalty.l2 is not None:
-        norm = backend.column_norms(coef * penalty.metric.mT)
-        size = backend.xp.hypot(size, penalty.l2**0.5 * norm)
+    backend, size = problem.backend, problem.residual(coef)
+    if l2 is not None:
+        size = backend.xp.hypot(size, l2**0.5 * backend.column_norms(coef * problem.metric.mT))
     return size, backend.column_norms(coef * problem.noise.mT) / NOISE_ROUNDINGS
 
 

@@ -97,16 +97,19 @@ def _begin(target: Target, line: Line, delta: Array | None) -> tuple[_State, Arr
 
 
 def _refactor(target: Target, state: _State) -> _State:
-    weights = _curvature(target, state.residual, state.delta)
+    weights = _curvature(target, state.residual, state.delta, state.moved)
     return updated(state, hessian=factor_hessian(target, weights))
 
 
 @kernel
-def _curvature(target: Target, residual: Array, delta: Array) -> Array:
-    """1 within delta. Beyond it the loss is flat, and a little curvature keeps steps finite."""
-    xp = target.backend.xp
-    size = xp.abs(residual)
-    return target.shares * xp.where(size <= delta, 1.0, 0.01 * delta / xp.maximum(size, delta))
+def _curvature(target: Target, residual: Array, delta: Array, moved: Array) -> Array:
+    """1 within delta. Beyond it the loss is flat, and a little curvature keeps steps finite.
+
+    As in Levenberg-Marquardt, that shrinks with the steps, which would else crawl along a valley.
+    """
+    xp, size = target.backend.xp, abs(residual)
+    damping = xp.clip(moved / delta, epsilon(size.dtype) ** (1 / 3), 0.01)
+    return target.shares * xp.where(size <= delta, 1.0, damping * delta / xp.maximum(size, delta))
 
 
 @kernel
@@ -174,7 +177,9 @@ def _newton_step(target: Target, state: _State) -> tuple[Line, Array]:
     step = state.hessian.step(target, pull, state.line[0])
     change = target.predict(step)
     length = _line_search(partial(_descent_rate, target, state, step, change), state.delta)
-    length = xp.where(state.running, length, 0.0)
+    # Near the end a new Hessian is exact, but for any flat valley. To overshoot would zigzag there.
+    exact = state.slow & (state.moved < state.delta / 100) & (length > 1) & (length < 2)
+    length = xp.where(state.running, xp.where(exact, 1.0, length), 0.0)
     return advance(state.line, step, length), length * target.mean(xp.abs(change))
 
 
