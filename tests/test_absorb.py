@@ -116,8 +116,7 @@ def test_missing_values_and_labels():
         for m, d in [(model, gaps), (right, clean)]
     )
     np.testing.assert_allclose(*errors)
-    with pytest.raises(ValueError, match="'worker' has levels that the fit did not see: 0"):
-        model.predict(data)
+    np.testing.assert_equal(np.isnan(model.predict(data)), data["worker"] == 0)
 
 
 def test_a_column_that_the_effects_explain_is_named():

@@ -169,8 +169,6 @@ def test_a_known_level_may_come_as_a_number_or_text(value, dtype):
 
 @pytest.mark.parametrize("term", ["t", "center(t)", "I(t - 1700000000000000000)"])
 def test_large_integers_keep_their_digits(term):
-    if term != "t" and np.finfo(np.longdouble).eps > 1e-18:
-        pytest.skip("this platform has no long float")
     steps = np.arange(40) ** 2
     data = pd.DataFrame({"t": 1700000000000000001 + steps, "y": 2.0 * steps + steps % 3})
     assert alr.fit(f"y ~ {term}", data).coef[0] == pytest.approx(

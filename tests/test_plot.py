@@ -201,3 +201,11 @@ def test_cross_validation_marks_each_choice():
         ax = plot.cross_validation(result)
         assert [text.get_text() for text in ax.get_legend().get_texts()][:2] == expected
         assert ax.collections[0].get_offsets()[:, 0].tolist() == result.best.ravel().tolist()
+
+
+@pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
+def test_an_estimate_that_is_not_identified_has_no_dot():
+    X, y, _ = alr.data.simulate(50, 2)
+    ax = plot.coefficients(alr.infer(alr.fit(X[:, [0, 1, 1]], y)))
+    assert ax.lines[-1].get_ydata().tolist() == [0]
+    assert [text.get_text().strip() for text in ax.texts] == ["collinear"] * 2

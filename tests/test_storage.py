@@ -87,9 +87,9 @@ def test_bad_files(tmp_path):
         alr.load(path)
     np.savez(
         path,
-        header=np.frombuffer(json.dumps({"format": "anylinreg", "version": 3}).encode(), np.uint8),
+        header=np.frombuffer(json.dumps({"format": "anylinreg", "version": 4}).encode(), np.uint8),
     )
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         alr.load(path)
 
 
@@ -141,3 +141,14 @@ def test_a_file_that_contradicts_itself_is_refused(change, tmp_path):
     np.savez(tmp_path / "model.npz", **entries)
     with pytest.raises(ValueError, match="damaged"):
         alr.load(tmp_path / "model.npz")
+
+
+def test_an_entry_whose_checksum_and_sizes_are_zeroed(tmp_path):
+    path = tmp_path / "model.npz"
+    alr.save(alr.fit(X, y), path)
+    good = path.read_bytes()
+    for record in re.finditer(b"PK\x01\x02", good):
+        at = record.start() + 16
+        path.write_bytes(good[:at] + bytes(12) + good[at + 12 :])
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            alr.load(path)

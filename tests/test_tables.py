@@ -227,3 +227,35 @@ def test_names_stay_text_in_latex(awkward):
         "1.50",
         "007",
     ]
+
+
+def shops():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(60, 3)), columns=["x", "z", "y"])
+    return data.assign(g=rng.choice(["a", "b", "c"], 60))
+
+
+def lines_of(*given, **options):
+    results = [alr.infer(alr.fit(formula, data)) for formula, data in given]
+    return [line.split() for line in str(alr.table(results, **options)).splitlines()]
+
+
+def test_two_results_must_come_as_a_list():
+    result = alr.infer(alr.fit("y ~ x", shops()))
+    with pytest.raises(TypeError, match=r"table\(\[a, b\]\)"):
+        alr.table(result, result)
+
+
+@pytest.mark.parametrize("keep", [None, ["x:z", "x:g[b]"]])
+def test_an_interaction_has_one_row_in_any_order(keep):
+    lines = lines_of(("y ~ x * z + x * g", shops()), ("y ~ z * x + g * x", shops()), keep=keep)
+    rows = [line for line in lines if ":" in line[0]]
+    assert [row[0] for row in rows] == ["x:z", "x:g[b]", "x:g[c]"][: 2 if keep else 3]
+    assert all(first == second for _, first, second in rows)
+
+
+def test_references_that_differ_are_shown():
+    data = shops()
+    fits = ("y ~ x + g", data), ("y ~ x + g", data[data["g"] != "a"]), ("y ~ g - 1", data)
+    assert ["reference", "of", "g", "a", "b", "none"] in lines_of(*fits)
+    assert "reference" not in str(lines_of(*fits, keep="x") + lines_of(fits[0], fits[0]))

@@ -160,7 +160,7 @@ class NumPy(Backend):
 
     def subtract_row(self, block: Array, row: Array) -> Array:
         values = self.cast(block, row.dtype)
-        if block.size < 4096:
+        if block.size < 4096 or np.broadcast_shapes(block.shape, row.shape) != block.shape:
             return values - row
         if not row.any():
             return values

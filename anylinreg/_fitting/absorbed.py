@@ -8,9 +8,10 @@ import numpy as np
 
 from .._backends import leaves, no_gradient, tree_map, updated
 from .._inputs.absorb import Given, split_absorbed
-from .._inputs.formulas.factors import read_variables
 from .._inputs.formulas.parsing import Factor, parse
-from .._inputs.frames import column_names_of, column_of
+from .._inputs.formulas.variables import read_variables
+from .._inputs.frames import column_names_of, labels_in, named_column
+from .._inputs.labels import require_clean_text
 from .._inputs.options import require_flag
 from .._inputs.problem import Problem, names_in
 from .._matrix.batches import with_batch
@@ -31,7 +32,8 @@ def fit_absorbed(
 ) -> LinearModel:
     """`read` checks the rest of the call, with an intercept, and `solve` fits it."""
     if isinstance(X, str):
-        given = [Given(name, column_of(y, name), True) for name in after_bar(X, y)]
+        columns = column_names_of(y)
+        given = [Given(named_column(c, columns), labels_in(y, c), True) for c in after_bar(X, y)]
         given += [] if absorb is None else split_absorbed(y, absorb, drop=False)[1]
     else:
         X, given = split_absorbed(X, absorb)
@@ -47,15 +49,20 @@ def fit_absorbed(
         raise no_gradient("a fit with absorb")
 
     found = backend.call(demeaned, Problem(rows, request.layout), given)
+    for each, labels in zip(given, found.labels, strict=True):
+        require_clean_text(each.labels, labels, f"absorb {each.name!r}", found.rows)
     objective = request.objective.with_penalty(spread=found.spread)
     model = solve(request._replace(data=found.rows, objective=objective, absorbed=True))
     model = backend.call(
         partial(_with_effects, intercept=require_flag(fit_intercept, "fit_intercept")), model, found
     )
     present = [totals > 0 for totals in found.levels.totals]
+    nulls = found.levels.null_direction() or (None,) * len(given)
     categories = tuple(
-        Category(each.name, labels.values[kept], each.in_frame)
-        for each, labels, kept in zip(given, found.labels, present, strict=True)
+        Category(name, values[kept], in_frame, values[~kept], null if null is None else null[kept])
+        for (name, _, in_frame), (values, _), kept, null in zip(
+            given, found.labels, present, nulls, strict=True
+        )
     )
     effects = tuple(
         values if kept.all() else backend.take_rows(values, backend.from_host(np.flatnonzero(kept)))
@@ -69,10 +76,12 @@ def fit_absorbed(
 
 
 def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
-    """The columns that a formula absorbs."""
+    """The columns that a formula absorbs, as it writes them."""
     columns = column_names_of(frame)
     names = parse(formula, columns).absorbed if columns else ()
-    unknown = [Factor(name, False) for name in names if name not in columns]
+    unknown = [
+        Factor(name, name.startswith("C(")) for name in names if named_column(name, columns) is None
+    ]
     read_variables(frame, unknown)  # raises for the first of them
     return names
 

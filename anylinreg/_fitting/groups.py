@@ -11,8 +11,9 @@ from .._backends import ArrayLike, public, updated
 from .._errors import require_memory
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
-from .._inputs.labels import Padded, by_column, factorize, padded_groups
+from .._inputs.labels import by_column, factorize, require_clean_text
 from .._inputs.options import Missing
+from .._inputs.padding import Padded, padded_groups
 from .._inputs.problem import named_columns, names_in
 from .._matrix.elementary import gather
 from .._matrix.rows import Rows
@@ -85,6 +86,7 @@ def fit_groups(
     rows = request.require_single("fit_groups")
     backend, (_, p, k) = rows.backend, rows.sizes
     labels = factorize(groups, "groups", rows, pandas_index(X, y))
+    require_clean_text(groups, labels, "groups", rows)
     order, sizes = labels.members()
     request = request.for_each_of(len(sizes), l1, l2)
     purpose = f"A fit of {len(sizes):,} groups"

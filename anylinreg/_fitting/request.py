@@ -1,6 +1,6 @@
 """What a caller asked for, checked: the way into every kind of fit, and the way back out."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -180,7 +180,7 @@ def read_request(
     share: bool = False,
     iterative: bool = False,
     absorbs: bool = False,
-    reserved: Sequence[str] = (),
+    reserved: Sequence[Hashable] = (),
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
     `iterative`, a sparse X needs no room for a factor."""

@@ -14,11 +14,12 @@ from .._backends import ArrayLike, maybe, public, tree_map, updated
 from .._errors import counted, warn
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.frames import pandas_index
-from .._inputs.labels import Labels, by_column, factorize, name_of, read_column
+from .._inputs.labels import Labels, by_column, factorize, name_of, read_column, require_clean_text
 from .._inputs.layout import Layout
 from .._inputs.options import Missing
 from .._inputs.problem import named_columns, names_in
-from .._inputs.windows import Windows, read_times, read_windows
+from .._inputs.times import read_times
+from .._inputs.windows import Windows, read_windows
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
 from .._model.origin import Origin, Refit
@@ -110,6 +111,7 @@ def fit_rolling(
     labels = Labels(np.zeros(1), np.zeros(n, np.intp))
     if groups is not None:
         labels = factorize(groups, "groups", n, index)
+        require_clean_text(groups, labels, "groups", n)
     stamps = None if times is None else read_times(times, n, index)
     parameters = p + request.objective.intercept
     windows = read_windows(window, min_rows, parameters, stamps, labels, index)

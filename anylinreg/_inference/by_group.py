@@ -6,7 +6,8 @@ import numpy as np
 
 from .._backends import Array
 from .._errors import counted
-from .._inputs.labels import Labels, Padded, padded_groups
+from .._inputs.labels import Labels
+from .._inputs.padding import Padded, padded_groups
 from .._inputs.problem import Problem
 from .cautions import warn_of_leverage
 from .errors import Errors

@@ -14,12 +14,14 @@ def why_nan(inference: Any, at: tuple[int, ...], lacks_f: bool) -> list[str]:
     whitening, errors = inference._whitening, inference._errors
 
     def column(values: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(values, inference._params.shape).mT[at]
+        """A value for each parameter, or one for them all."""
+        *batch, _, k = inference._params.shape
+        return np.broadcast_to(values, (*batch, values.shape[-2], k)).mT[at]
 
     def names(mask: np.ndarray) -> str:
         return listed([str(inference.names[i]) for i in np.flatnonzero(mask)], _MOST_NAMES)
 
-    if np.isnan(column(inference._params)).all():
+    if np.isnan(inference._line[1].mT[at]).all():
         return ["NaN: this fit has no solution, as it has too few usable rows."]
     identified, known = column(whitening.identified), column(errors.known)
     reasons = []

@@ -19,3 +19,5 @@ class Errors(NamedTuple):
     """For each set of clusters, its name or None, and how many count."""
     method: str = "Least squares"
     """Of the fit, for the title of its table."""
+    lags: np.ndarray | None = None
+    """(..., 1, 1): those of HAC or DK errors."""

@@ -21,10 +21,11 @@ from .counts import require_whole_weights
 from .errors import Errors
 from .inference import Inference
 from .influence import Whitened
-from .refusals import require_errors, require_options, require_rows, require_suitable
+from .refusals import require_errors, require_options, require_rows, require_suitable, require_times
 from .robust import robust_errors
 from .same_rows import fitted_rows
-from .sandwich import clustered, heteroskedastic, newey_west, rounding_floor
+from .sandwich import clustered, heteroskedastic, rounding_floor
+from .serial import Panel, read_panel, serial_errors
 from .whitening import Whitening
 
 
@@ -42,6 +43,8 @@ def infer(
     absorb: RowLabels | None = None,
     groups: ArrayLike | None = None,
     counts: bool = False,
+    times: ArrayLike | None = None,
+    units: RowLabels | None = None,
 ) -> Inference:
     """Standard errors, p-values and intervals for a least-squares, Huber or quantile fit.
 
@@ -51,15 +54,17 @@ def infer(
     X, y, weights : optional
         The data that the model was fitted on. You need them for robust errors, for `leverage` and
         `cooks`, and for Huber and quantile fits. For a model of a formula, pass the frame alone.
-        `weights`, `clusters` and `groups` may name columns of a frame.
+        `weights`, `clusters`, `groups`, `times` and `units` may name columns of a frame.
     cov : str, default "classical"
         "HC0" to "HC3" are robust to heteroskedasticity, "HAC" (Newey-West) to autocorrelation too,
-        and "cluster" to correlation within clusters. For a Huber or quantile fit, the default is
-        already robust to heteroskedasticity, and "cluster" is the only other choice.
+        "DK" (Driscoll-Kraay) also to correlation between the units of a panel, and "cluster" to
+        correlation within clusters. For a Huber or quantile fit, the default is already robust to
+        heteroskedasticity, and "cluster" is the only other choice.
     clusters : array of shape (n,), or a pair of those, optional
         For "cluster": a label for each row, or two sets of labels.
     lags : int, optional
-        For "HAC". By default `floor(4 * (n / 100) ** (2 / 9))`.
+        For "HAC" and "DK". By default, with T periods, `floor(4 * (T / 100) ** (2 / 9))` for one
+        series and `floor(T ** 0.25)` for a panel.
     level : float, default 0.95
         The confidence level of intervals.
     absorb : optional
@@ -71,6 +76,11 @@ def infer(
     counts : bool, default False
         If true, the weights of the fit are frequency weights, and must be whole numbers. Every
         result is then what it would be if each row were repeated that many times.
+    times : array of shape (n,), optional
+        For "HAC" and "DK": the date or number of each row's period. The rows may then be in any
+        order, with gaps. "DK" needs it, and so does "HAC" with fixed effects.
+    units : array of shape (n,), optional
+        For "HAC" on a panel: the label of each row's unit. Only rows of one unit are correlated.
 
     Returns
     -------
@@ -96,9 +106,12 @@ def infer(
     require_errors(model)
     if X is not None:
         named = {"weights": weights, "clusters": clusters, "groups": groups}
-        X, (weights, clusters, groups) = named_columns(X, y, model._layout, **named)
+        X, (weights, clusters, groups, times, units) = named_columns(
+            X, y, model._layout, **named, times=times, units=units
+        )
     require_options(cov, clusters, lags, level)
     require_suitable(model, cov, counts, groups is not None)
+    require_times(model, cov, times, units)
     require_rows(model, X, y, cov, weights is not None or groups is not None)
     backend = backend_of(model.coef)
     if read(model.coef) is None:
@@ -128,8 +141,9 @@ def infer(
             else:
                 whitening, errors = _classical(model, cov, counts)
                 rows = backend.call(fitted_rows, problem.rows, whitening, coef, problem)
+                panel = read_panel(times, units, cov, problem.rows, index)
                 errors = backend.call(
-                    _sandwich, errors, rows, whitening, sets, lags, index, effects
+                    _sandwich, errors, rows, whitening, sets, lags, panel, index, effects
                 )
                 rows = rows.for_influence()
         if errors.filling is not None:
@@ -180,6 +194,7 @@ def _sandwich(
     whitening: Whitening,
     clusters: Clusters,
     lags: int | None,
+    panel: Panel | None,
     index: Any,
     effects: Within | None,
 ) -> Errors:
@@ -189,12 +204,8 @@ def _sandwich(
     rows = rows.with_scores(rows.residual)
     if errors.kind == "cluster":
         return clustered(errors, rows, whitening, clusters, effects)
-    if errors.kind == "HAC":
-        usual = 4 * (whitening.n[..., None] / 100) ** (2 / 9)
-        each = usual.astype(int) if lags is None else np.full(usual.shape, lags)
-        counts = np.unique(each).tolist()
-        filling = np.select([each == n for n in counts], [newey_west(rows, n) for n in counts])
-        return errors._replace(filling=filling)
+    if errors.kind in ("HAC", "DK"):
+        return serial_errors(errors, rows, whitening, lags, panel, effects)
     filling, unknown, pinned = heteroskedastic(rows, whitening, errors.kind)
     warn_of_leverage(errors.kind, np.nonzero(pinned)[-1], index)
     return errors._replace(filling=filling, known=errors.known & ~unknown)

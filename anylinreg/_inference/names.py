@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import listed
+from .._inputs.formulas.learnt import Learnt
 from .._inputs.layout import Layout
 
 Meanings = dict[Hashable, set[tuple[int, ...]]]
@@ -26,7 +27,27 @@ def meanings_of(names: tuple[Hashable, ...], layout: Layout, intercept: bool) ->
     if layout.formula is None:
         return meanings
     text = layout.formula.text
-    return meanings | {_as_typed(str(name), text): at for name, at in meanings.items()}
+    meanings |= {_as_typed(str(name), text): at for name, at in meanings.items()}
+    turned = {":".join(parts_of(name)[::-1]): at for name, at in meanings.items()}
+    return meanings | {name: at for name, at in turned.items() if name not in meanings}
+
+
+def parts_of(name: Hashable) -> list[str]:
+    """The factors of an interaction. A colon within the brackets of a level does not part them."""
+    return re.split(r":(?![^\[]*\])", str(name))
+
+
+def references_of(layout: Layout) -> dict[Hashable, Hashable]:
+    """The level that the dummies of each category are measured from, or "none"."""
+    found: dict[Hashable, Hashable] = {}
+    if layout.formula is not None:  # a category may be in interactions alone
+        dummies = {part for name in layout.feature_names or () for part in parts_of(name)}
+        for name, levels in Learnt.from_json(layout.formula.learnt).levels.items():
+            found[name] = "none" if f"{name}[{levels[0]}]" in dummies else levels[0]
+    for feature in layout.features or ():
+        if feature.levels:
+            found[feature.name] = feature.levels[0] if feature.has_reference else "none"
+    return found
 
 
 def _as_typed(name: str, formula: str) -> str:

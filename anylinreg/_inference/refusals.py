@@ -11,7 +11,8 @@ from .._model.losses import Custom
 from .._model.model import LinearModel
 from .._tolerances import DIRECT_COLUMNS
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "cluster")
+_SERIAL = "HAC", "DK"
 
 
 def require_errors(model: LinearModel) -> None:
@@ -65,9 +66,24 @@ def require_options(cov: str, clusters: Any, lags: int | None, level: float) -> 
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     if (clusters is None) == (cov == "cluster"):
         raise ValueError('clusters and cov="cluster" go together: pass both or neither.')
-    if lags is not None and not (cov == "HAC" and isinstance(lags, numbers.Integral) and lags >= 0):
+    if lags is not None and not (
+        cov in _SERIAL and isinstance(lags, numbers.Integral) and lags >= 0
+    ):
         raise ValueError(
-            f'lags goes with cov="HAC", and must be an integer that is not negative; got {lags!r}.'
+            'lags goes with cov="HAC" or "DK", and must be an integer that is not negative; got '
+            f"{lags!r}."
+        )
+
+
+def require_times(model: LinearModel, cov: str, times: Any, units: Any) -> None:
+    if cov not in _SERIAL and not (times is None and units is None):
+        raise ValueError('times and units go with cov="HAC" or "DK". Pass one of those as cov.')
+    if cov in _SERIAL and times is None and (cov == "DK" or units is not None or model._categories):
+        which = "" if cov == "DK" else " on a panel"
+        units = "" if cov == "DK" else ", and its unit as units"
+        raise ValueError(
+            f"cov={cov!r}{which} cannot take the rows for one series. Pass the period of each row "
+            f"as times{units}."
         )
 
 
@@ -83,14 +99,14 @@ def require_suitable(model: LinearModel, cov: str, counts: bool, grouped: bool) 
         raise ValueError(
             f'{cov} needs the leverage of the absorbed effects. Use "HC1" or "cluster".'
         )
-    if grouped and (cov in ("HAC", "cluster") or not loss._quadratic or model._categories):
+    if grouped and (cov in (*_SERIAL, "cluster") or not loss._quadratic or model._categories):
         raise ValueError(
             "groups goes with a model from fit_groups, and with classical errors or HC0 to HC3. "
             "For others, pass model[i] with its own rows."
         )
-    if counts and cov == "HAC":
+    if counts and cov in _SERIAL:
         raise ValueError(
-            'cov="HAC" needs the time of every row, which counts=True does not give for the '
+            f'cov="{cov}" needs the time of every row, which counts=True does not give for the '
             "repeats. Repeat the rows in their order, and fit those."
         )
     if counts and evidence and evidence.absorbed and evidence.absorbed.singletons:

@@ -12,10 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, kernel, surely
-from .._errors import require_memory
 from .._fitting.within import Within
-from .._inputs.labels import Labels
-from .._matrix.elementary import pick_rows
 from .clusters import Clusters
 from .errors import Errors
 from .influence import Whitened, block_rows, pinned_rows
@@ -75,65 +72,17 @@ def moved_by(projection: np.ndarray, whitening: Whitening) -> np.ndarray:
     return ((root @ projection) * root).sum(axis=-1, keepdims=True) > whitening.compressed.eps**0.5
 
 
-def newey_west(rows: Whitened, lags: int) -> np.ndarray:
-    """Bartlett's weights are what the products of moving sums of lags + 1 scores add up to."""
-    backend = rows.backend
-    xp, n = backend.xp, rows.z.shape[-2]
-    if isinstance(rows.z, SparseRows):
-        remedy = 'Cluster the rows by period instead, with cov="cluster".'
-        require_memory(backend, 24 * math.prod(rows.z.shape), "HAC on a sparse X", remedy)
-    z, scales = rows.z[..., :, :], rows.share * rows.residual
-    if surely(rows.share == 0):  # deleted rows do not count as lags
-        order = xp.argsort(backend.cast(rows.share == 0, backend.index), axis=-2, stable=True)
-        z, scales = (pick_rows(v, order.mT)[..., 0, :, :] for v in (z, scales))
-    # Moving sums that hold every score are 0, so lags past the last row add nothing.
-    length = min(lags, n) + 1
-    step = min(max(4 * length, block_rows(z) // 2), n + length)
-
-    def filling(scale: Array) -> Array:
-        def ending_from(start: int) -> Array:
-            index = backend.from_host(np.arange(start + 1 - length, start + step))
-            return _gram_of_moving_sums(z, scale, index, length=length)
-
-        return sum(backend.map(ending_from, range(0, n + length - 1, step))) / (lags + 1)
-
-    return for_each_target(rows, scales, filling)
-
-
-@kernel
-def _gram_of_moving_sums(z: Array, scale: Array, index: Array, *, length: int) -> Array:
-    """For the scores at `index`, which are 0 beyond the rows. Runs double until they are long."""
-    backend = backend_of(z)
-    inside = (index >= 0) & (index < z.shape[-2])
-    z, scale = (backend.take_rows(v, backend.xp.where(inside, index, 0)) for v in (z, scale))
-    scores = runs = z * backend.xp.where(inside[:, None], scale, 0.0)
-    size = 1
-    for digit in f"{length:b}"[1:]:
-        runs, size = runs[..., :-size, :] + runs[..., size:, :], 2 * size
-        if digit == "1":
-            runs, size = runs[..., :-1, :] + scores[..., size:, :], size + 1
-    return backend.inner(runs, runs)
-
-
 def clustered(
     errors: Errors, rows: Whitened, whitening: Whitening, clusters: Clusters, effects: Within | None
 ) -> Errors:
     """The errors with the filling for one or two sets of clusters."""
-    backend, labels = rows.backend, clusters.labels
-    counted = backend.cast(rows.share > 0, backend.wide)
-    if effects is not None:
-        counted = counted * backend.from_host(~effects.singletons[:, None], backend.wide)
+    labels, counted = clusters.labels, counted_rows(rows, effects)
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = int(codes.max()) + 1
-
         def filling(scale: Array) -> Array:
-            if isinstance(rows.z, SparseRows):
-                return gram(rows.z.sum_by_label(scale, codes, size))
-            return gram(backend.sum_by_label(rows.z, scale, codes, size))
+            return gram(summed_scores(rows, scale, codes))
 
-        members = backend.to_host(backend.sum_by_label(counted, counted, codes, size))
-        count = (members > 0.5).sum(axis=-2, keepdims=True)
+        count = count_labels(counted, codes)
         if count.max() < 2:
             raise ValueError(
                 "clusters has a single label among the rows of the fit. Clustered errors need "
@@ -150,7 +99,7 @@ def clustered(
         parts.append((-shared, count))
     if effects is not None:  # as in fixest
         parts = [(filling, least) for filling, _ in parts]
-        df = _df_beside_clusters(whitening, effects, labels, backend.to_host(counted)[:, 0] > 0)
+        df = _df_beside_clusters(whitening, effects, [each.codes for each in labels], counted)
     corrected = (
         filling * (count / np.where(count > 1, count - 1, np.nan))[..., None]
         for filling, count in parts
@@ -162,17 +111,42 @@ def clustered(
     )
 
 
+def counted_rows(rows: Whitened, effects: Within | None) -> Array:
+    """(..., n, 1): 1 for each row that has weight and is not a singleton, and else 0."""
+    backend = rows.backend
+    counted = backend.cast(rows.share > 0, backend.wide)
+    if effects is None:
+        return counted
+    return counted * backend.from_host(~effects.singletons[:, None], backend.wide)
+
+
+def count_labels(counted: Array, codes: np.ndarray) -> np.ndarray:
+    """(..., 1, 1): how many labels the `counted` rows have."""
+    backend = backend_of(counted)
+    members = backend.sum_by_label(counted, counted, codes, int(codes.max()) + 1)
+    return (backend.to_host(members) > 0.5).sum(axis=-2, keepdims=True)
+
+
+def summed_scores(rows: Whitened, scale: Array, codes: np.ndarray) -> Any:
+    """For each label, the sum of `z * scale` over its rows."""
+    size = int(codes.max()) + 1
+    if isinstance(rows.z, SparseRows):
+        return rows.z.sum_by_label(scale, codes, size)
+    return rows.backend.sum_by_label(rows.z, scale, codes, size)
+
+
 def _df_beside_clusters(
-    whitening: Whitening, effects: Within, clusters: list[Labels], counted: np.ndarray
+    whitening: Whitening, effects: Within, clusters: list[np.ndarray], counted: Array
 ) -> np.ndarray:
     """A category whose levels each lie within one cluster costs no degrees of freedom."""
+    counted = backend_of(counted).to_host(counted)[:, 0] > 0
     rows, spent, nested = slice(None) if counted.all() else counted, 1, False
     for category in effects.labels:
         codes, inside = category.codes[rows], False
         for cluster in clusters:
             own = np.zeros(len(category.values), np.intp)
-            own[codes] = cluster.codes[rows]
-            inside = inside or bool((own[codes] == cluster.codes[rows]).all())
+            own[codes] = cluster[rows]
+            inside = inside or bool((own[codes] == cluster[rows]).all())
         spent += (not inside) * int(np.count_nonzero(np.bincount(codes)) - 1)
         nested = nested or inside
     return (

@@ -46,6 +46,11 @@ class Fit(NamedTuple):
         return origin_labels(origin, problem[:axes]) + rest
 
     @property
+    def lags(self) -> int | None:
+        lags = self.inference._errors.lags
+        return None if lags is None else int(self.entry(lags))
+
+    @property
     def is_centred(self) -> bool:
         whitening = self.inference._whitening
         return bool(whitening.absorbed or self.entry(whitening.has_constant))
@@ -121,6 +126,7 @@ def _title(fit: Fit) -> str:
         rows += f" ({dropped:,.0f} dropped)" if dropped else ""
     clusters = clusters_of(inference)
     errors = f"errors clustered by {clusters}" if clusters else f"{inference.cov} errors"
+    errors += "" if fit.lags is None else f" with {counted(fit.lags, 'lag')}"
     return f"{inference._errors.method} of {', '.join([fit.target, *fit.place])}: {rows}, {errors}"
 
 

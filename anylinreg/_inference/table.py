@@ -8,7 +8,7 @@ import numpy as np
 from .._model.display import label
 from .formats import STARS, Cell, Table
 from .inference import Inference
-from .names import positions, read_keep
+from .names import parts_of, positions, read_keep, references_of
 from .summary import Fit, clusters_of, fits_of
 
 
@@ -52,6 +52,8 @@ def table(
     errors  classical
     Standard errors in parentheses. * p < 0.05, ** p < 0.01, *** p < 0.001
     """
+    if isinstance(keep, Inference):
+        raise TypeError("table takes its results as one list or dict, as in table([a, b]).")
     named = _named(results)
     header, fits = [""], []
     for name, result in named.items():
@@ -59,10 +61,13 @@ def table(
             header.append(", ".join([label(name), *fit.place]))
             fits.append(fit)
     estimates: list[list[Cell]] = []
-    for name in _names_to_show(list(named.values()), keep):
-        above, below = zip(*(_estimate(fit, name) for fit in fits), strict=True)
+    shown = _names_to_show(list(named.values()), keep)
+    places = {result: _places(result) for result in named.values()}
+    for key, name in shown.items():
+        cells = (_estimate(fit, places[fit.inference].get(key)) for fit in fits)
+        above, below = zip(*cells, strict=True)
         estimates += [[Cell(label(name)), *above], [Cell(""), *below]]
-    return Table(header, estimates, _facts(fits))
+    return Table(header, estimates, _facts(fits, shown.values()))
 
 
 def _named(results: Any) -> dict[Hashable, Inference]:
@@ -80,23 +85,36 @@ def _named(results: Any) -> dict[Hashable, Inference]:
     return dict(results)
 
 
-def _names_to_show(results: list[Inference], keep: Any) -> list[Hashable]:
-    if keep is None:
-        return list(dict.fromkeys(name for result in results for name in result.names))
-    known = dict.fromkeys(name for result in results for name in result._meanings)
-    shown = (
-        result.names[i]
-        for name in read_keep(keep, known)
-        for result in results
-        if name in result._meanings
-        for i in positions(name, result._meanings)
-    )
-    return list(dict.fromkeys(shown))
+def _key(result: Inference, name: Hashable) -> Hashable:
+    """What the names of one parameter have in common: in a formula, x:z is z:x."""
+    return ":".join(sorted(parts_of(name))) if result._model.formula else str(name)
+
+
+def _places(result: Inference) -> dict[Hashable, Hashable]:
+    return {_key(result, name): name for name in result.names}
+
+
+def _names_to_show(results: list[Inference], keep: Any) -> dict[Hashable, Hashable]:
+    """By their keys."""
+    names = [(result, name) for result in results for name in result.names]
+    if keep is not None:
+        known = dict.fromkeys(name for result in results for name in result._meanings)
+        names = [
+            (result, result.names[i])
+            for name in read_keep(keep, known)
+            for result in results
+            if name in result._meanings
+            for i in positions(name, result._meanings)
+        ]
+    shown: dict[Hashable, Hashable] = {}
+    for result, name in names:
+        shown.setdefault(_key(result, name), name)
+    return shown
 
 
 def _estimate(fit: Fit, name: Hashable) -> tuple[Cell, Cell]:
     """The cell of the estimate, and that of its error."""
-    if name not in fit.inference.names:
+    if name is None:
         return Cell(""), Cell("")
     (i,) = positions(name, fit.inference._meanings)
     estimate, stderr, p = (fit.columns[column][i] for column in ("params", "stderr", "p"))
@@ -111,7 +129,19 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 
-def _facts(fits: list[Fit]) -> list[list[Cell]]:
+def _differing_references(fits: list[Fit], shown: Iterable[Hashable]) -> dict[str, list[str]]:
+    """A row for each category whose dummies are shown, if the fits differ in its reference."""
+    dummies = {part for name in shown for part in parts_of(name)}
+    references = [references_of(fit.inference._model._layout) for fit in fits]
+    return {
+        f"reference of {label(name)}": [label(own.get(name, "")) for own in references]
+        for name in dict.fromkeys(name for own in references for name in own)
+        if len({str(own[name]) for own in references if name in own}) > 1
+        and any(dummy.startswith(f"{name}[") for dummy in dummies)
+    }
+
+
+def _facts(fits: list[Fit], shown: Iterable[Hashable]) -> list[list[Cell]]:
     """The rows under the estimates. One that no fit has is left out."""
 
     def share(fit: Fit, name: str) -> str:
@@ -120,6 +150,7 @@ def _facts(fits: list[Fit]) -> list[list[Cell]]:
     methods = [fit.inference._errors.method for fit in fits]
     absorbed = [[label(c.name) for c in fit.inference._model._categories] for fit in fits]
     rows = {
+        **_differing_references(fits, shown),
         "target": [fit.target for fit in fits],
         "method": methods if set(methods) != {"Least squares"} else [],
         "rows": [f"{fit.entry(fit.inference._whitening.counted):,.0f}" for fit in fits],
@@ -131,6 +162,7 @@ def _facts(fits: list[Fit]) -> list[list[Cell]]:
             for name in dict.fromkeys(name for names in absorbed for name in names)
         },
         "errors": [fit.inference.cov for fit in fits],
+        "lags": ["" if fit.lags is None else str(fit.lags) for fit in fits],
         "clustered by": [clusters_of(fit.inference) for fit in fits],
     }
     return [[Cell(name), *map(Cell, cells)] for name, cells in rows.items() if any(cells)]

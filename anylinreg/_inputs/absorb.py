@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import listed
-from .frames import column_names_of, column_of, without_columns
+from .frames import column_names_of, labels_in, named_column, without_columns
+from .labels import LabelSet, label_sets, name_of
 
 
 class Given(NamedTuple):
@@ -18,12 +19,11 @@ def split_absorbed(X: Any, absorb: Any, drop: bool = True) -> tuple[Any, list[Gi
     """X, with `drop` less the columns that `absorb` names; and the categories."""
     columns = column_names_of(X)
     given = []
-    for position, item in enumerate(_each(absorb, columns, X)):
+    for position, (name, item) in enumerate(_each(absorb, columns, X)):
         if not _is_name(item):
-            name = getattr(item, "name", None)
-            given.append(Given(position if name in (None, "") else name, item, False))
-        elif item in columns:
-            given.append(Given(item, column_of(X, item), True))
+            given.append(Given(position if name is None else name, item, False))
+        elif (name := named_column(item, columns)) is not None:
+            given.append(Given(name, labels_in(X, item), True))
         else:
             has = f"its columns are {listed(columns, 30)}" if columns else "it is not a frame"
             raise ValueError(
@@ -39,21 +39,15 @@ def split_absorbed(X: Any, absorb: Any, drop: bool = True) -> tuple[Any, list[Gi
     return without_columns(X, named) if named else X, given
 
 
-def _each(absorb: Any, columns: Sequence[Hashable], X: Any) -> list[Any]:
+def _each(absorb: Any, columns: Sequence[Hashable], X: Any) -> list[LabelSet]:
     """A list of as many plain values as there are rows is one set of labels."""
-    if names := column_names_of(absorb):
-        return [column_of(absorb, name) for name in names]
-    if getattr(absorb, "ndim", 1) == 2:
-        return [absorb[:, j] for j in range(absorb.shape[1])]
     if not isinstance(absorb, list | tuple):
-        return [absorb]
+        return label_sets(absorb)
     rows = X.shape[0] if hasattr(X, "shape") else len(X)
     plain = len(absorb) == rows and all(map(_is_name, absorb[:100]))
-    return (
-        [absorb]
-        if plain and not (rows <= len(columns) and set(absorb) <= set(columns))
-        else list(absorb)
-    )
+    if plain and not (rows <= len(columns) and set(absorb) <= set(columns)):
+        return [LabelSet(None, absorb)]
+    return [LabelSet(name_of(item, None), item) for item in absorb]
 
 
 def _is_name(item: Any) -> bool:

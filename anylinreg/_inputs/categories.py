@@ -10,8 +10,8 @@ from .._errors import listed
 from .._matrix.frame import Frame, Part, frame
 from .._matrix.precision import difference
 from .arrays import as_array
-from .frames import Column, Table, recode
-from .layout import Feature
+from .columns import Column, Table, recode
+from .layout import DroppedLevels, Feature
 
 
 def numeric(values: Any, table: Table | None, name: str, home: Backend | None) -> Array:
@@ -66,6 +66,26 @@ def choose_features(
     return tuple(features)
 
 
+def dropped_levels(columns: Sequence[Column], used: np.ndarray | None) -> DroppedLevels:
+    """Those that only the rows which are not `used` have."""
+    if used is None or used.all():
+        return {}
+    found = {}
+    for name, codes, levels, *_ in columns:
+        if levels is not None:
+            only = np.setdiff1d(codes[~used & (codes >= 0)], codes[used])
+            found[name] = tuple(levels[i] for i in only)
+    return {name: levels for name, levels in found.items() if levels}
+
+
+def without_dropped_levels(column: Column, dropped: DroppedLevels) -> Column:
+    """With null for those levels: the fit saw them, but has no estimate."""
+    if column.levels is None or column.name not in dropped:
+        return column
+    lost = recode(column.values, column.levels, dropped[column.name]) >= 0
+    return column._replace(values=np.where(lost, -1, column.values))
+
+
 def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray | None) -> Frame:
     """The table coded as `features` are. An unknown level in a `used` row is an error."""
     if len(table.columns) != len(features):
@@ -74,7 +94,7 @@ def design_matrix(table: Table, features: tuple[Feature, ...], used: np.ndarray 
         raise ValueError("X has no columns but categories of a single level. Add a feature.")
     pairs = zip(table.columns, features, strict=True)
     parts = [_match(column, feature, used) for column, feature in pairs]
-    return frame(parts or [Part(np.zeros(table.length, int), range(0))], table.labels)
+    return frame(parts or [Part(np.zeros(table.length, int), range(0))], table.pandas_index)
 
 
 def _match(column: Column, feature: Feature, used: np.ndarray | None) -> Part:
@@ -100,17 +120,13 @@ def with_levels(column: Column, levels: tuple[Hashable, ...], used: np.ndarray |
 
 def _rebased(column: Column) -> Part:
     """Integers that are too large for float64 are held as measured from their median."""
-    integers = column.values if column.integers is None else column.integers
-    if (
-        not isinstance(integers, np.ndarray)
-        or integers.dtype.kind not in "iu"
-        or integers.itemsize < 8
-    ):
-        return Part(column.values)
-    if max(float(integers.max(initial=0)), -float(integers.min(initial=0))) < 2**53:
+    integers = column.long_integers()
+    if integers is None:
         return Part(column.values)
     base = float(np.nanmedian(column.values.astype(np.float64))) or 1.0
-    return Part(np.where(np.isnan(column.values), np.nan, difference(integers, base)), base=base)
+    python = integers.dtype == object
+    offsets = (integers - int(base)).astype(float) if python else difference(integers, base)
+    return Part(np.where(np.isnan(column.values), np.nan, offsets), base=base)
 
 
 def unseen_levels(name: object, levels: Sequence[object]) -> ValueError:

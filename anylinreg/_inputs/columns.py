@@ -1,8 +1,9 @@
-"""Read pandas, Polars and Arrow data through narwhals, a column at a time."""
+"""Read a frame or a series, a column at a time."""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
-from typing import Any, NamedTuple
+from numbers import Number
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from .._errors import listed
 from .._matrix.frame import SparseColumn
 from .._tolerances import SHORT_FRAME_ROWS
 from .arrays import is_null, is_plain, not_numeric, objects_as_floats
+from .frames import pandas_index, wrapped
+from .labels import code_labels
+from .levels import as_levels, positions
 
 
 class Column(NamedTuple):
@@ -20,16 +24,25 @@ class Column(NamedTuple):
     values: Any
     levels: tuple[Hashable, ...] | None = None
     integers: np.ndarray | None = None
-    """The exact values of an integer column that has nulls, with 0 for those."""
-    kind: str | None = None
-    """Either "text" or "date", if such values were coded as a category."""
+    """The exact values of whole numbers that `values` may round, with 0 for null."""
+    kind: Literal["text", "date", "ordered"] | None = None
+    """Of a category: what was coded as one, or that its declared order ranks its levels."""
+
+    def long_integers(self) -> np.ndarray | None:
+        """The values, if they are integers that float64 would round."""
+        integers = self.values if self.integers is None else self.integers
+        if not isinstance(integers, np.ndarray) or integers.dtype.kind not in "iuO":
+            return None
+        if integers.itemsize < 8:
+            return None
+        largest = max(float(integers.max(initial=0)), -float(integers.min(initial=0)))
+        return integers if largest >= 2**53 else None
 
 
 class Table(NamedTuple):
     columns: list[Column]
     is_series: bool
-    labels: Any
-    """The pandas index, if there is one."""
+    pandas_index: Any
     length: int = 0
     """Of a table with no columns."""
 
@@ -89,8 +102,7 @@ def read_table(
 
     def read(key: Any) -> Column:
         if key in categorical:
-            column = read_any_column(data, key)
-            return coded(key, column.values) if column.levels is None else column
+            return read_category(frame.get_column(key))
         if key in plain:
             return Column(key, plain[key])
         return _read_column(frame.get_column(key), f"{name} column {key!r}")
@@ -98,73 +110,54 @@ def read_table(
     return Table([read(key) for key in wanted or present], False, pandas_index(data))
 
 
-def read_any_column(data: Any, name: Hashable) -> Column:
-    """Text and dates are read as categories."""
+def read_any_column(series: Any) -> Column:
+    """Of a narwhals series. Text, dates and other labels are read as categories."""
     import narwhals as nw
 
-    series = wrapped(data).get_column(name)
-    if series.dtype.is_temporal():
-        dates = series.to_numpy().astype(str).astype(object)
-        dates[series.is_null().to_numpy()] = None
-        return coded(name, dates)._replace(kind="date")
-    if series.dtype == nw.Object and any(isinstance(v, str) for v in series.to_numpy()):
-        values = [None if is_null(v) else str(v) for v in series.to_numpy()]
-        return coded(name, np.array(values, object))._replace(kind="text")
     if series.dtype == nw.String:
         codes, levels = _read_categories(series.cast(nw.Categorical))
-        return Column(name, codes, levels, kind="text")
-    return _read_column(series, f"Column {name!r}")
+        return Column(series.name, codes, levels, kind="text")
+    if series.dtype.is_temporal():
+        return coded(series.name, series)._replace(kind="date")
+    if series.dtype in (nw.Object, nw.Unknown) and not _is_sparse(series):
+        items = series.to_numpy().tolist()
+        kinds = {type(item) for item in items if not is_null(item)}
+        if any(issubclass(kind, str) for kind in kinds):
+            text = [None if is_null(item) else str(item) for item in items]
+            return coded(series.name, text)._replace(kind="text")
+        if not all(issubclass(kind, Number | np.bool_) for kind in kinds):
+            return coded(series.name, series)._replace(kind="date")
+    return _read_column(series, f"Column {series.name!r}")
 
 
-def coded(name: Hashable, values: np.ndarray) -> Column:
-    """Any values as a category, with sorted levels. Whole numbers are integers."""
-    if values.dtype.kind in "biuf":
-        distinct, codes = np.unique(values, return_inverse=True)
-        levels = [
-            int(v) if v.dtype.kind == "f" and v % 1 == 0 else v.item() for v in distinct if v == v
-        ]
-        return Column(name, np.where(codes < len(levels), codes, -1), tuple(levels))
-    items = values.tolist()
-    place = {level: i for i, level in enumerate(sorted(v for v in set(items) if not is_null(v)))}
-    return Column(name, np.array([place.get(item, -1) for item in items], int), tuple(place))
+def read_category(series: Any) -> Column:
+    """Any narwhals series as a category. Numbers are not rounded on the way."""
+    if series.dtype.is_numeric():
+        return coded(series.name, series)
+    column = read_any_column(series)
+    return coded(series.name, series) if column.levels is None else column
 
 
-def wrapped(data: Any) -> Any:
-    """A narwhals frame or series, also of the bare arrays of pandas and Arrow; else `data`."""
-    import narwhals as nw
-
-    if isinstance(data, nw.DataFrame):
-        return data
-    pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
-    if pd is not None and isinstance(data, pd.api.extensions.ExtensionArray):
-        data = pd.Series(data)
-    elif pa is not None and isinstance(data, pa.Array):
-        data = pa.chunked_array([data])
-    elif pa is not None and isinstance(data, pa.RecordBatch):
-        data = pa.table(data)
-    return nw.from_native(data, pass_through=True, allow_series=True)
+def coded(name: Hashable, values: Any) -> Column:
+    """Any labels as a category, with sorted levels. Whole numbers are integers."""
+    labels, null = code_labels(values, f"Column {name!r}")
+    levels = [] if null.all() else as_levels(labels.values)
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)
+    return Column(name, np.where(null, -1, labels.codes), tuple(whole))
 
 
-def column_names_of(data: Any) -> list[Hashable]:
-    """An empty list, unless `data` is a frame."""
-    if is_array(data) or is_plain(data) or is_dask(data) or isinstance(data, str):
-        return []
-    frame = wrapped(data)
-    return list(frame.columns) if hasattr(frame, "get_column") else []
+def of_numbers(name: Hashable, objects: np.ndarray, label: str) -> Column:
+    """From Python's numbers, such as decimals, and nulls. Long integers keep their digits."""
+    values = objects_as_floats(objects, label)
+    if not (abs(values) >= 2.0**53).any() or np.isinf(values).any():
+        return Column(name, values)
+    present = np.where(np.isnan(values), 0, objects)
+    integers = np.fromiter(map(int, present), object, len(present))
+    return Column(name, values, integers=integers if (integers == present).all() else None)
 
 
-def column_of(data: Any, name: Hashable) -> Any:
-    """As a series of the frame's own library."""
-    return wrapped(data).get_column(name).to_native()
-
-
-def without_columns(data: Any, names: Sequence[Hashable]) -> Any:
-    return wrapped(data).drop(names).to_native()
-
-
-def pandas_index(*data: Any) -> Any:
-    """The index of the first of these that has one."""
-    return next((d.index for d in data if hasattr(d, "iloc")), None)
+def _is_sparse(series: Any) -> bool:
+    return hasattr(series.to_native(), "sparse")
 
 
 def _is_plain_series(series: Any) -> bool:
@@ -182,7 +175,7 @@ def _plain_columns(frame: Any) -> dict[Hashable, Any]:
     found = _columns_by_dtype(native) if len(native) < SHORT_FRAME_ROWS else {}
     for place, key in enumerate(native.columns.tolist()):
         if key not in found:
-            values = _without_pandas(native.iloc[:, place].values)
+            values = _without_pandas(native.iloc[:, place])
             if isinstance(values, np.ndarray | SparseColumn) and _is_real(values.dtype):
                 found[key] = values
     return found
@@ -205,9 +198,11 @@ def _is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _without_pandas(values: Any) -> Any:
+def _without_pandas(series: Any) -> Any:
     """pandas' sparse columns may be filled with any value, and by default with NaN."""
-    if not hasattr(values, "sp_values"):
+    if _is_real(series.dtype):
+        return series.to_numpy()
+    if not hasattr(values := series.array, "sp_values"):
         return values
     if values.fill_value != 0 or 4 * values.npoints > len(values):
         return values.to_dense()
@@ -218,20 +213,20 @@ def _read_column(series: Any, label: str) -> Column:
     import narwhals as nw
 
     dtype, name = series.dtype, None if series.name == "" else series.name
-    if hasattr(series.to_native(), "sparse"):
+    if _is_sparse(series):
         return Column(name, series.to_native().to_numpy())
+    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such integers
+        return of_numbers(name, np.array(series.to_list(), object), label)
     if dtype.is_float() or dtype.is_integer():
-        beyond_numpy = dtype in (nw.Int128, nw.UInt128)
-        values = (series.cast(nw.Float64) if beyond_numpy else series).to_numpy()
+        values = series.to_numpy()
         if dtype in (nw.Int64, nw.UInt64) and values.dtype.kind == "f":
             return Column(name, values, integers=series.fill_null(0).to_numpy())
         if values.dtype.kind in "fiu":
             return Column(name, values)
     if dtype == nw.Categorical or dtype == nw.Enum:
         codes, levels = _read_categories(series)
-        # Intervals and dates become text, which can be matched anywhere and saved.
-        plain = tuple(v if isinstance(v, str | int | float) else str(v) for v in levels)
-        return Column(name, codes, plain)
+        kind: Any = "ordered" if nw.is_ordered_categorical(series) else None
+        return Column(name, codes, tuple(as_levels(levels)), kind=kind)
     null = series.is_null().to_numpy()
     if dtype == nw.Boolean and not null.any():
         return Column(name, series.to_numpy())
@@ -240,7 +235,7 @@ def _read_column(series: Any, label: str) -> Column:
     values = np.where(null, None, np.asarray(series.to_numpy(), dtype=object))  # type: ignore[call-overload]
     if dtype == nw.String and (stray := _first_non_number(values)) is not None:
         raise TypeError(not_numeric(label, "str", f", such as {values[stray]!r} in row {stray}"))
-    return Column(name, objects_as_floats(values, label))
+    return of_numbers(name, values, label)
 
 
 def _first_non_number(values: np.ndarray) -> int | None:
@@ -275,31 +270,4 @@ def _read_categories(series: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
 
 def recode(codes: np.ndarray, old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
     """Codes for `old` levels as codes for `new` ones; -1 for null and for a level not in `new`."""
-    position = {level: code for code, level in enumerate(new)}
-    found = [position.get(level, -1) for level in old]
-    if -1 in found:  # a number and its text are the same level
-        position = {_spelt(level): code for level, code in position.items()}
-        found = [
-            position.get(_spelt(level), -1) if code < 0 else code
-            for level, code in zip(old, found, strict=True)
-        ]
-    return np.array([*found, -1], dtype=np.int32)[codes]
-
-
-def _spelt(level: Hashable) -> str:
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
-
-
-def require_aligned(**tables: Table | None) -> None:
-    """Refuse pandas inputs whose rows are labelled differently, since rows pair by position."""
-    labelled = [
-        (name, t.labels) for name, t in tables.items() if t is not None and t.labels is not None
-    ]
-    for name, labels in labelled[1:]:
-        first, reference = labelled[0]
-        if len(labels) == len(reference) and not labels.equals(reference):
-            raise ValueError(
-                f"{first} and {name} have different pandas indexes, so their rows may not belong "
-                f"together. Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() "
-                "to pair rows by position."
-            )
+    return np.append(positions(old, new), -1).astype(np.int32)[codes]

@@ -1,6 +1,6 @@
-"""Labels that put rows into groups, folds or clusters. They are read on the host."""
+"""Read a label for each row, on the host: for categories, effects, clusters, groups and folds."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ from .._backends import backend_of, is_array
 from .._errors import counted
 from .._matrix.rows import Rows
 from .arrays import is_null, is_plain
-from .frames import Table, column_names_of, column_of, pandas_index, require_aligned, wrapped
+from .frames import column_names_of, column_of, pandas_index, require_aligned, wrapped
+from .levels import in_numpy, positions, require_one_spelling
 from .nonfinite import row_name
 
 
@@ -26,7 +27,36 @@ class Labels(NamedTuple):
         return np.argsort(codes, kind="stable"), np.bincount(self.codes, minlength=len(self.values))
 
 
-def factorize(labels: Any, name: str, rows: Rows | int, index: Any) -> Labels:
+class LabelSet(NamedTuple):
+    name: Hashable
+    """That of its series or column, or None."""
+    labels: Any
+
+
+def label_sets(given: Any) -> list[LabelSet]:
+    """The columns of a frame or a matrix, the arrays in a list or tuple, or else the one set."""
+    if names := column_names_of(given):
+        return [LabelSet(name, column_of(given, name)) for name in names]
+    first: Any = given[0] if isinstance(given, list | tuple) and given else None
+    if hasattr(first, "__len__") and not isinstance(first, str | bytes) and _axes(first):
+        sets = list(given)
+    else:
+        sets = [given[:, j] for j in range(given.shape[1])] if _axes(given) == 2 else [given]
+    return [LabelSet(name_of(labels, None), labels) for labels in sets]
+
+
+def _axes(values: Any) -> int:
+    return getattr(values, "ndim", 1)
+
+
+def name_of(column: Any, default: Hashable) -> Hashable:
+    name = getattr(column, "name", None)
+    return default if name is None or name == "" else name  # Polars calls no name ""
+
+
+def factorize(
+    labels: Any, name: str, rows: Rows | int, index: Any, remedy: str | None = None
+) -> Labels:
     """Code a label for each row: numbers, text or dates, in one column or several.
 
     Deleted rows need none; of a mere number of `rows`, all do. `index` is the pandas index, if any.
@@ -36,14 +66,15 @@ def factorize(labels: Any, name: str, rows: Rows | int, index: Any) -> Labels:
     if bad.any() or null.all():
         raise ValueError(
             f"{name} has missing labels ({counted(bad.sum(), 'row')}, first at "
-            f"{row_name(int(bad.argmax()), index)}). Give those rows a label, or leave them out."
+            f"{row_name(int(bad.argmax()), index)}). "
+            + (remedy or "Give those rows a label, or leave them out.")
         )
     return found
 
 
 def with_nulls(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
     """Also says which rows lack a label, in any column. Their code is 0."""
-    columns = [_code_column(column, name, n, index) for column in label_columns(labels)]
+    columns = [_code_rows(each.labels, name, n, index) for each in label_sets(labels)]
     null = np.any([null for _, null in columns], axis=0)
     if len(columns) == 1 or null.all():
         return columns[0][0], null
@@ -55,25 +86,34 @@ def with_nulls(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.n
     return Labels(np.fromiter(zip(*parts, strict=True), object, len(examples)), codes), null
 
 
-def label_columns(labels: Any) -> list[Any]:
-    """The columns of a frame, the arrays in a list or tuple, or else just the labels."""
-    if names := column_names_of(labels):
-        return [column_of(labels, name) for name in names]
-    first: Any = labels[0] if isinstance(labels, list | tuple) and labels else None
-    return list(labels) if hasattr(first, "__len__") and np.ndim(first) else [labels]
+def require_clean_text(labels: Any, found: Labels, name: str, rows: Rows | int) -> None:
+    """Refuse text that may spell one level in two ways, in the rows that count. A categorical
+    column has declared its levels."""
+    if found.values.dtype.kind not in "OUT":
+        return
+    values, sets = found.values, label_sets(labels)
+    if not isinstance(rows, int) and (deleted := rows.deleted()).any():
+        values = values[np.unique(found.codes[~deleted])]
+    for j, each in enumerate(sets):
+        if not _is_categorical(each.labels):
+            levels = dict.fromkeys(label[j] for label in values) if sets[1:] else values.tolist()
+            require_one_spelling(levels, name, each.name)
 
 
-def name_of(column: Any, default: Hashable) -> Hashable:
-    name = getattr(column, "name", None)
-    return default if name is None or name == "" else name
+def _is_categorical(labels: Any) -> bool:
+    if is_plain(labels) or is_array(labels):
+        return False
+    import narwhals as nw
+
+    return getattr(_as_series(labels), "dtype", None) in (nw.Categorical, nw.Enum)
 
 
 def by_column(labels: Any, found: Labels) -> tuple[tuple[Hashable, ...], tuple[np.ndarray, ...]]:
     """The name of each column of some groups, and its part of their distinct labels."""
-    columns = label_columns(labels)
-    if len(columns) == 1:
-        return (name_of(columns[0], "group"),), (found.values.copy(),)
-    names = column_names_of(labels) or [name_of(c, f"group {j}") for j, c in enumerate(columns)]
+    sets = label_sets(labels)
+    if len(sets) == 1:
+        return (name_of(sets[0], "group"),), (found.values.copy(),)
+    names = (name_of(each, f"group {j}") for j, each in enumerate(sets))
     parts = zip(*found.values, strict=True)
     return tuple(names), tuple(_typed(np.fromiter(part, object)) for part in parts)
 
@@ -85,7 +125,7 @@ def matches(
 
     Also the first row whose label is not known, and that label.
     """
-    read = [_code_column(column, name, n, index) for column in columns]
+    read = [_code_rows(column, name, n, index) for column in columns]
     null = np.any([null for _, null in read], axis=0)
     if null.all():
         return np.full(n, -1), None
@@ -108,14 +148,24 @@ def matches(
 
 def read_column(values: Any, name: str, n: int, index: Any) -> tuple[np.ndarray, np.ndarray]:
     """Of one value for each row: those that are present, and where the others are."""
-    require_aligned(X=Table([], False, index), **{name: Table([], True, pandas_index(values))})
     present, null = _read(values)
+    _require_one_for_each_row(values, null, name, n, index)
+    return present, null
+
+
+def _code_rows(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
+    found, null = code_labels(labels, name)
+    _require_one_for_each_row(labels, null, name, n, index)
+    return found, null
+
+
+def _require_one_for_each_row(given: Any, null: np.ndarray, name: str, n: int, index: Any) -> None:
+    require_aligned(X=index, **{name: pandas_index(given)})
     if null.shape != (n,):
         raise ValueError(
             f"{name} has shape {null.shape}, but there must be one label for each of "
             f"{counted(n, 'row')}."
         )
-    return present, null
 
 
 def _combined(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -131,31 +181,27 @@ def _items(values: np.ndarray) -> list[Any]:
     return list(values) if values.dtype.kind in "mM" else values.tolist()
 
 
-def _code_column(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.ndarray]:
-    categorical = hasattr(labels, "cat") and hasattr(labels.cat, "codes")  # pandas has coded them
-    present, null = read_column(labels.cat.codes if categorical else labels, name, n, index)
+def code_labels(labels: Any, name: str) -> tuple[Labels, np.ndarray]:
+    """One column of labels, and which rows lack one. Their code is 0."""
+    categorical = hasattr(labels, "iloc") and hasattr(labels, "cat")  # pandas has coded them
+    present, null = _read(labels.cat.codes if categorical else labels)
     if categorical:
         null, present = present < 0, present[present >= 0]
     if null.all():
-        return Labels(np.zeros(1), np.zeros(n, np.intp)), null
-    found = _coded(present, name)
+        return Labels(np.zeros(1), np.zeros(null.shape, np.intp)), null
+    found = _coded(present.ravel(), name)
     if categorical:
         levels = _coded(_read(labels.cat.categories[found.values])[0], name)
         found = Labels(levels.values, levels.codes[found.codes])
     if not null.any():
         return found, null
-    codes = np.zeros(n, np.intp)
+    codes = np.zeros(null.shape, np.intp)
     codes[~null] = found.codes
     return Labels(found.values, codes), null
 
 
-def positions(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Of each label among some that are sorted, matched by value; or -1."""
-    kinds = {labels.dtype.kind, known.dtype.kind}
-    if "M" in kinds:  # dates may have come in another unit, or as Python's
-        labels, known = (np.asarray(each, "datetime64[us]") for each in (labels, known))
-    place = {label: i for i, label in enumerate(known.tolist())}
-    return np.array([place.get(label, -1) for label in labels.tolist()], np.intp)
+def _as_series(labels: Any) -> Any:
+    return wrapped(labels.to_series() if hasattr(labels, "nlevels") else labels)  # an Index
 
 
 def _read(labels: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -170,18 +216,24 @@ def _read(labels: Any) -> tuple[np.ndarray, np.ndarray]:
         return _typed(objects), null
     if is_array(labels):
         values = backend_of(labels).to_host(labels)
+    elif hasattr(series := _as_series(labels), "is_null"):
+        present, null = _read(_in_full(series.drop_nulls()))  # Polars' NaN is not null
+        nulls = np.array(series.is_null().to_numpy(), bool)
+        nulls[~nulls] = null
+        return present, nulls
     else:
-        series = wrapped(labels.to_series() if hasattr(labels, "nlevels") else labels)  # an Index
-        if hasattr(series, "is_null"):
-            present, null = _read(series.drop_nulls().to_numpy())  # Polars' NaN is not null
-            nulls = np.array(series.is_null().to_numpy(), bool)
-            nulls[~nulls] = null
-            return present, nulls
         values = np.asarray(labels)
     if values.dtype.kind in "OT":
         return _read_objects(values.astype(object, copy=False))
     null = values != values
     return values[~null] if null.any() else values, null
+
+
+def _in_full(series: Any) -> np.ndarray:
+    import narwhals as nw
+
+    beyond_numpy = series.dtype in (nw.Int128, nw.UInt128)
+    return _typed(np.array(series.to_list(), object)) if beyond_numpy else series.to_numpy()
 
 
 def _read_objects(objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -196,6 +248,8 @@ def _read_objects(objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _typed(objects: np.ndarray) -> np.ndarray:
     """The items of a list in NumPy's own dtype, unless that would merge them or make them text."""
     typed = np.array(objects.tolist())
+    if typed.shape != objects.shape:
+        return objects
     return typed if typed.dtype.kind in "mM" or (typed.astype(object) == objects).all() else objects
 
 
@@ -213,34 +267,9 @@ def _coded(values: np.ndarray, name: str) -> Labels:
     try:  # hashing is far faster than sorting every string
         code = {label: position for position, label in enumerate(sorted(set(items)))}
     except TypeError:
+        dates = [in_numpy(item) for item in items]
+        if all(isinstance(date, np.datetime64) for date in dates):  # Python's, of several kinds
+            return _coded(np.array(dates), name)
         raise TypeError(f"{name} mixes types. Convert all labels to text or to numbers.") from None
     distinct = np.fromiter(code, object, len(code)).astype(values.dtype)
     return Labels(distinct, np.fromiter(map(code.__getitem__, items), np.intp, n))
-
-
-class Padded(NamedTuple):
-    """A batch of groups of like size, padded with repeats to the size of the largest."""
-
-    groups: np.ndarray
-    rows: np.ndarray
-    present: np.ndarray
-    """False for the padding."""
-
-
-def padded_groups(
-    order: np.ndarray, sizes: np.ndarray, least: int, most: int, growth: float
-) -> Iterator[Padded]:
-    """Batches of about `most` rows, of groups within a factor `growth` of one size.
-
-    Every group is padded to at least `least` rows.
-    """
-    starts = np.cumsum(sizes) - sizes
-    classes = np.ceil(np.log(np.maximum(sizes, least) / least) / np.log(growth))
-    for size_class in np.unique(classes):
-        members = np.flatnonzero(classes == size_class)
-        steps = np.arange(max(least, sizes[members].max()))
-        count = max(1, most // len(steps))
-        for groups in np.split(members, range(count, len(members), count)):
-            last = sizes[groups, None] - 1
-            rows = order[starts[groups, None] + np.minimum(steps, last)]
-            yield Padded(groups, rows, steps <= last)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from .._backends import Array
 from .._errors import listed
 
+type DroppedLevels = dict[Hashable, tuple[Hashable, ...]]
+"""By category, the levels that only dropped or zero-weight rows had."""
+
 _KEPT = {True: slice(None), False: 0}
 """The index that keeps an axis, or drops it."""
 
@@ -51,6 +54,7 @@ class Layout:
     features: tuple[Feature, ...] | None = None
     target_names: tuple[Hashable, ...] | None = None
     formula: Formula | None = None
+    dropped_levels: DroppedLevels = field(default_factory=dict, compare=False)
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:

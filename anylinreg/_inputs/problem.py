@@ -5,19 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, DType, is_array
+from .._backends import Array, Backend, DType, backend_of, is_array
 from .._errors import counted, listed
 from .._matrix.batches import unshared, with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
 from .._matrix.rows import Rows
 from .arrays import as_array, as_sparse, home_of, require_together
-from .categories import choose_features, design_matrix, numeric, used_rows
+from .categories import (
+    choose_features,
+    design_matrix,
+    dropped_levels,
+    numeric,
+    used_rows,
+    without_dropped_levels,
+)
+from .columns import Table, read_table
 from .formulas.design import read_formula
-from .frames import Table, column_names_of, column_of, read_table, require_aligned, without_columns
-from .layout import Layout
+from .frames import column_names_of, labels_in, named_column, require_aligned, without_columns
+from .layout import DroppedLevels, Layout
 from .nonfinite import require_no_hidden_nulls
-from .weights import survey_weights, weights_column
+from .weights import survey_weights, weights_column, without_missing
 
 
 class Problem(NamedTuple):
@@ -38,6 +46,7 @@ def read_problem(
     all_levels: bool = False,
     share: bool = False,
     reserved: Sequence[Hashable] = (),
+    predicting: bool = False,
 ) -> Problem:
     """Check everything but the values of X and y, which show in the results of a pass.
 
@@ -45,39 +54,42 @@ def read_problem(
     With `all_levels`, categories keep levels that do not occur, since later rows may have them.
     With `share`, X and the weights keep their leading axes of size 1: see `unshared`.
     The dot of a formula does not stand for the `reserved` columns.
+    When `predicting`, a level that only dropped rows of the fit had is a missing value.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
     x_table = y_table = w_table = formula = None
+    drop = missing == "drop"
+    dropped: DroppedLevels = {}
     if not (is_array(X) and is_array(y) and weights is None):
         reserved = [*reserved, weights] if isinstance(weights, str) else reserved
         X, (weights,) = named_columns(X, y, fitted, weights=weights)
         w_table, home = read_table(weights, "weights"), home_of(X, y, weights) or home
+        if weights is not None:
+            weights = numeric(weights, w_table, "weights", home)
+            weights = without_missing(weights) if drop else weights
+        excused = fitted.dropped_levels if fitted and predicting else {}
         if isinstance(X, str) or (fitted and fitted.formula and y is None):
-            counts = (
-                None
-                if weights is None
-                else np.asarray(numeric(weights, w_table, "weights", None)) != 0
-            )
             text, data = (X, y) if isinstance(X, str) else (None, X)
             given: Any = (fitted and fitted.formula) or text
-            x_table, y_table, formula = read_formula(
+            x_table, y_table, formula, dropped = read_formula(
                 given,
                 data,
-                counts,
-                missing == "drop",
+                None if weights is None else backend_of(weights).to_host(weights) != 0,
+                drop,
                 reserved=reserved,
                 allow_empty=allow_empty or fitted is not None,
+                excused=excused,
             )
             intercept = intercept and formula.intercept
         elif y is None:
             raise TypeError("y is missing. Pass the targets, or a Compressed in place of X and y.")
         else:
-            x_table = read_features(X, fitted) if fitted else read_table(X, "X")
+            x_table = read_features(X, fitted, predicting) if fitted else read_table(X, "X")
             y_table = read_table(y, "y", fitted.target_names if fitted else None)
-        require_aligned(X=x_table, y=y_table, weights=w_table)
+        tables = {"X": x_table, "y": y_table, "weights": w_table}
+        require_aligned(**{name: table and table.pandas_index for name, table in tables.items()})
     y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
-    weights = None if weights is None else numeric(weights, w_table, "weights", home)
     matrix = None if x_table or type(X) is np.ndarray else as_sparse(X)
     X = matrix.like.values if matrix else None if x_table else as_array(X, "X", home)
     if not (type(X) is type(y) is np.ndarray and weights is None):
@@ -94,19 +106,19 @@ def read_problem(
     if x_table is None:
         X = matrix or dense(as_column(X) if len(shape) == 1 else X)
     else:
-        used = used_rows(x_table, y, weights, missing == "drop")
+        used = used_rows(x_table, y, weights, drop)
+        dropped = dropped if formula else dropped_levels(x_table.columns, used)
         features = (fitted and fitted.features) or choose_features(
             x_table, used, intercept, all_levels
         )
         X = design_matrix(x_table, features, used)
-        if missing == "raise":
+        if not drop:
             require_no_hidden_nulls(X, features, used)
         X = X.compact()
         features = features if x_table.names or len(shape) > 1 else None
-    layout = Layout(
-        len(shape) > 1, target_axis, features, y_table.names if y_table else None, formula
-    )
-    rows = make_rows(X, dense(y), weights, missing == "drop", allow_empty)
+    target_names = y_table.names if y_table else None
+    layout = Layout(len(shape) > 1, target_axis, features, target_names, formula, dropped)
+    rows = make_rows(X, dense(y), weights, drop, allow_empty)
     return Problem(rows if share or len(shape) < 3 else unshared(rows), layout)
 
 
@@ -125,15 +137,19 @@ def _with_all_problems(
     return with_batch(batch, y), weights
 
 
-def read_features(X: Any, fitted: Layout) -> Table | None:
+def read_features(X: Any, fitted: Layout, predicting: bool = True) -> Table | None:
     """The columns that a model needs, if X is a frame or a series."""
     if is_array(X):
         return None
+    excused = fitted.dropped_levels if predicting else {}
     if fitted.formula is not None and column_names_of(X):
-        return read_formula(fitted.formula, X, None, drop=True, targets=False).X
+        return read_formula(fitted.formula, X, None, drop=True, targets=False, excused=excused).X
     features = fitted.features or ()
     categorical = {feature.name for feature in features if feature.levels is not None}
-    return read_table(X, "X", [feature.name for feature in features] or None, categorical)
+    table = read_table(X, "X", [feature.name for feature in features] or None, categorical)
+    if table is None or not excused:
+        return table
+    return table._replace(columns=[without_dropped_levels(c, excused) for c in table.columns])
 
 
 def named_columns(
@@ -151,22 +167,26 @@ def named_columns(
                 f"{option}={value!r} is not a column: {has}. Pass a name, or a value for each row."
             )
         if names:
-            series = [column_of(frame, name) for name in names]
+            series = [labels_in(frame, name) for name in _as_list(value)]
             value, taken = series if series[1:] else series[0], taken + names
         found.append(value)
     by_name = isinstance(X, str) or (fitted is not None and fitted.features is not None)
     return without_columns(X, list(dict.fromkeys(taken))) if taken and not by_name else X, found
 
 
-def names_in(frame: Any, *options: Any) -> list[str]:
+def names_in(frame: Any, *options: Any) -> list[Hashable]:
     """The columns that some options name. A list may also hold a label for each row."""
-    found: list[str] = []
-    for value in options:
-        names = value if isinstance(value, list | tuple) else [value]
+    found: list[Hashable] = []
+    for names in map(_as_list, options):
         columns = column_names_of(frame) if names and isinstance(names[0], str) else []
-        if len(names) <= len(columns) and all(name in columns for name in names):
-            found += names
+        if len(names) <= len(columns) and all(isinstance(name, Hashable) for name in names):
+            own = [named_column(name, columns) for name in names]
+            found += [] if None in own else own
     return found
+
+
+def _as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empty: bool) -> bool:

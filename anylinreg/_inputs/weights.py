@@ -25,6 +25,15 @@ def _for_each_problem(weights: Array, *, shape: tuple[int, ...]) -> Array:
     return weights[..., None]
 
 
+@kernel
+def without_missing(weights: Array) -> Array:
+    """With 0 for NaN, which leaves those rows out."""
+    backend = backend_of(weights)
+    if backend.kind(weights.dtype)[0] != "float":
+        return weights
+    return backend.xp.where(backend.xp.isnan(weights), 0.0, weights)
+
+
 def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
     """A power of two near each problem's largest weight, and whether any weight may be zero."""
     backend = backend_of(weights)
@@ -40,7 +49,8 @@ def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
         fault = "a negative value" if value < 0 else "NaN" if np.isnan(value) else "infinity"
         raise ValueError(
             f"weights has {fault} at row {bad[0, -1]} ({counted(len(bad), 'bad weight')} in all). "
-            "Weights must be finite and at least 0; use 0 to leave a row out."
+            "Weights must be finite and at least 0; use 0 to leave a row out"
+            + (', or pass missing="drop".' if fault == "NaN" else ".")
         )
     if most == 0 and not allow_empty:
         raise ValueError("weights are all zero, so no rows are left. Give some a positive weight.")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import counted
-from .labels import Labels, read_column
+from .labels import Labels
+from .levels import in_numpy
 from .nonfinite import row_name
 
 
@@ -58,36 +58,6 @@ def read_windows(
     return Windows(order, starts, np.searchsorted(keys, keys, side="right"), least)
 
 
-def read_times(times: Any, n: int, index: Any) -> np.ndarray:
-    """A copy, as numbers, `datetime64` or `timedelta64`. Times with a zone are in UTC."""
-    values, null = read_column(times, "times", n, index)
-    if values.dtype == object:
-        values = np.array([_in_numpy(item) for item in values])
-    if values.dtype.kind not in "iufmM":
-        raise TypeError(
-            f"times must be dates or numbers, but has {values[:1].tolist()[0]!r}. Convert them, "
-            "as with pd.to_datetime."
-        )
-    null[~null] = np.isinf(values)
-    if null.any():
-        raise ValueError(
-            f"times has missing or infinite values ({counted(null.sum(), 'row')}, first at "
-            f"{row_name(int(null.argmax()), index)}). Give those rows a time, or leave them out."
-        )
-    return values.copy()
-
-
-def _in_numpy(item: Any) -> Any:
-    """A date or a span of Python or pandas as NumPy's; anything else as it is."""
-    if hasattr(item, "asm8"):  # pandas keeps nanoseconds
-        return item.asm8
-    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
-        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(item, datetime.date):
-        return np.datetime64(item)
-    return np.timedelta64(item) if isinstance(item, datetime.timedelta) else item
-
-
 def _require_order(
     keys: np.ndarray, order: np.ndarray, times: np.ndarray, grouped: bool, index: Any
 ) -> None:
@@ -104,7 +74,7 @@ def _require_order(
 
 def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
     """For each of some rising times t, the position of the first that is after `t - window`."""
-    span, dated = _in_numpy(window), times.dtype.kind in "mM"
+    span, dated = in_numpy(window), times.dtype.kind in "mM"
     is_number = isinstance(span, int | float | np.integer | np.floating)  # as a timedelta64 is
     if not is_number or isinstance(span, np.timedelta64) != dated:
         kind = "a timedelta, such as timedelta(days=90)" if dated else "a number, as the times are"
@@ -115,12 +85,24 @@ def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
     if not span > np.zeros_like(span):  # a timedelta cannot be compared with a plain 0
         raise ValueError(f"window must be positive, or None; got {window!r}.")
     if times.dtype.kind == "f":
-        first = np.searchsorted(times, times.astype(np.float64) - span, side="right")
+        ends = times.astype(np.float64) - span + _rounding(times, span)
+        first = np.searchsorted(times, ends, side="right")
         return np.minimum(first, np.arange(len(times)))  # the span may be lost in rounding
+    if isinstance(span, float) and math.isfinite(span) and math.isclose(span, round(span)):
+        span = round(span)
     ticks, length = _in_ticks(times, span) if dated else (times, span)
     elapsed = ticks.astype(np.uint64) - ticks[:1].astype(np.uint64)  # exact, and cannot overflow
     back = np.uint64(math.ceil(min(length, 2**64)) - 1)
     return np.searchsorted(elapsed, elapsed - np.minimum(elapsed, back))
+
+
+def _rounding(times: np.ndarray, span: float) -> float:
+    """How far after `t - span` a time may be, and still be meant to equal it: 0.8 - 0.5 > 0.3."""
+    if len(times) < 2 or not math.isfinite(span) or not (span % 1 or (times % 1).any()):
+        return 0.0
+    stored = 4 * float(np.finfo(times.dtype).eps * abs(times).max())
+    summed = 1e-9 * span  # times that were added up step by step drift further
+    return min(stored + summed, float(np.median(np.diff(times))) / 4)
 
 
 def _in_ticks(times: np.ndarray, span: Any) -> tuple[np.ndarray, int]:

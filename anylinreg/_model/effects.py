@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array, backend_of
-from .._errors import listed
+from .._errors import RankWarning, counted, listed, warn
 from .._inputs.absorb import Given, split_absorbed
 from .._inputs.categories import unseen_levels
-from .._inputs.frames import column_names_of, recode
-from .._inputs.labels import positions, with_nulls
-from .._matrix.elementary import joined
+from .._inputs.frames import column_names_of
+from .._inputs.labels import with_nulls
+from .._inputs.levels import as_levels, positions
+from .._inputs.nonfinite import row_name
 from .._matrix.matrix import Matrix
 from .._matrix.rows import Arrays
 
@@ -32,6 +33,10 @@ class Category:
     """Sorted: those that some row of the fit had."""
     in_frame: bool
     """Whether it was a column of X."""
+    dropped: np.ndarray
+    """The labels that only dropped or zero-weight rows had."""
+    null: np.ndarray | None
+    """For each label. The data identify a sum of effects only if that of these is within ±1."""
 
 
 class Absorbed(NamedTuple):
@@ -74,25 +79,47 @@ def effects_on_rows(
     effects: Arrays,
     given: list[Given],
     X: Matrix,
-    counts: np.ndarray | None = None,
+    counts: np.ndarray | bool = True,
+    predicting: bool = True,
 ) -> Array:
-    """Their sum, (..., n, k). It is NaN for a row with no label. An unknown label is an error,
-    unless `counts` is false for its row."""
-    total = 0.0
-    for category, values, (_, labels, _) in zip(categories, effects, given, strict=True):
-        backend = backend_of(values)
-        found, null = with_nulls(labels, f"absorb {category.name!r}", X.shape[-2], X.index)
-        codes = positions(found.values, category.labels)
-        if (codes < 0).any():  # a number and its text are the same level
-            again = recode(np.arange(len(codes)), found.values.tolist(), category.labels.tolist())
-            codes = np.where(codes < 0, again, codes)
-        codes = codes[found.codes]
-        unseen = (codes < 0) & ~null & (True if counts is None else counts)
-        if unseen.any():
-            raise unseen_levels(
-                category.name, found.values[np.unique(found.codes[unseen])].tolist()
-            )
-        with_nan = joined([values, values[..., :1, :] * math.nan], -2)
-        codes = np.where(null | (codes < 0), len(category.labels), codes)
-        total = total + backend.take_rows(with_nan, backend.from_host(codes))
+    """Their sum, (..., n, k). It is NaN for a row with no label, or whose levels the data do not
+    connect; and when `predicting`, for a level that only dropped rows had.
+
+    An unknown label is an error, unless `counts` is false for its row.
+    """
+    backend = backend_of(effects[0])
+    codes = [
+        _codes(category, each.labels, X, counts, predicting)
+        for category, each in zip(categories, given, strict=True)
+    ]
+    lacking = np.any([each < 0 for each in codes], axis=0)
+    null = sum(c.null[own] for c, own in zip(categories, codes, strict=True) if c.null is not None)
+    unidentified = (abs(null) > 1) & ~lacking
+    if (asked := unidentified & counts).any():
+        warn(
+            f"The data do not identify the effects of {counted(asked.sum(), 'row')}, first at "
+            f"{row_name(int(asked.argmax()), X.index)}, so those are NaN: no rows of the fit "
+            f"connect their levels of {listed([c.name for c in categories])}. Absorb fewer "
+            "categories, or add rows that connect them.",
+            RankWarning,
+        )
+    total = backend.from_host(
+        np.where(lacking | unidentified, math.nan, 0.0)[:, None], backend.wide
+    )
+    for values, own in zip(effects, codes, strict=True):
+        total = total + backend.take_rows(values, backend.from_host(np.maximum(own, 0)))
     return total
+
+
+def _codes(
+    category: Category, labels: Any, X: Matrix, counts: np.ndarray | bool, predicting: bool
+) -> np.ndarray:
+    """The position of each row's level, or -1."""
+    found, null = with_nulls(labels, f"absorb {category.name!r}", X.shape[-2], X.index)
+    places = positions(found.values, category.labels)
+    unknown = places < 0
+    if predicting and unknown.any():
+        unknown &= positions(found.values, category.dropped) < 0
+    if (unseen := unknown[found.codes] & ~null & counts).any():
+        raise unseen_levels(category.name, as_levels(found.values[np.unique(found.codes[unseen])]))
+    return np.where(null, -1, places[found.codes])

@@ -7,7 +7,8 @@ from typing import Any
 from .._backends import Array, ArrayLike, backend_of, public
 from .._inputs.arrays import home_of, require_together
 from .._inputs.categories import numeric
-from .._inputs.frames import read_table, require_aligned
+from .._inputs.columns import read_table
+from .._inputs.frames import require_aligned
 from .._inputs.layout import Layout
 from .._inputs.problem import make_rows
 from .._inputs.weights import weights_column
@@ -143,7 +144,7 @@ def r2(
 def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> Array:
     given = {"y_true": y_true, "y_pred": y_pred} | ({} if weights is None else {"weights": weights})
     tables = {name: read_table(values, name) for name, values in given.items()}
-    require_aligned(**tables)
+    require_aligned(**{name: table and table.pandas_index for name, table in tables.items()})
     true, pred = tables["y_true"], tables["y_pred"]
     if true and pred and not pred.is_series:
         names = [column.name for column in true.columns]

@@ -43,7 +43,7 @@ from .display import describe_model, model_html
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .losses import AnyLoss, Custom, Loss, Squared
 from .origin import Origin, own_entries
-from .prediction import predict, predict_each, residuals
+from .prediction import predict, predict_each, residuals, residuals_each
 from .scoring import score_compressed, score_rows
 
 
@@ -256,12 +256,18 @@ class LinearModel:
         Returns
         -------
         array of shape (..., m) or (..., m, k)
-            NaN for a row that has a missing value. For Dask data, a lazy collection.
+            NaN for a row that has a missing value, or a level that only dropped rows had in the
+            fit. For Dask data, a lazy collection.
 
         Raises
         ------
         ValueError, TypeError
             If X lacks a column, has a level that the fit did not see, or is in another library.
+
+        Warns
+        -----
+        RankWarning
+            If no rows of the fit connect the absorbed levels of a row. Its prediction is NaN.
 
         Examples
         --------
@@ -345,7 +351,13 @@ class LinearModel:
 
     @public
     def residuals(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, absorb: RowLabels | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        absorb: RowLabels | None = None,
+        groups: RowLabels | None = None,
+        rowwise: bool = False,
     ) -> Array:
         """`y - predict(X)`, without the rounding that forming the prediction would bring.
 
@@ -353,7 +365,7 @@ class LinearModel:
         ----------
         X, y
             As for `fit`. A model of a formula takes the frame alone.
-        absorb : optional
+        absorb, groups, rowwise : optional
             As for `predict`.
 
         Returns
@@ -371,17 +383,22 @@ class LinearModel:
         >>> alr.LinearModel(2, 1).residuals([0, 1, 2], [1, 3, 6])
         array([0., 0., 1.])
         """
-        backend, given = backend_of(self.coef), None
+        backend, given, each = backend_of(self.coef), None, groups is not None or rowwise
         if self._categories or absorb is not None:
             X, given = given_again(self, X, absorb)
-        rows = updated(self, _missing="drop")._read_rows(X, y, None).rows
+        if each:
+            X, groups = self._own_groups(X, groups)
+        rows = updated(self, _missing="drop")._read_rows(X, y, None, predicting=True).rows
         effects = given and effects_on_rows(
             self._categories, self._effects, given, rows.X, ~rows.deleted()
         )
-        rows = updated(rows, drop_missing=False).for_products()
-        return self._layout.per_row(
-            backend.call(residuals, rows, self._line, self._anchor, effects)
-        )
+        rows = updated(rows, drop_missing=False)
+        if each:
+            entries = self._own_entries(groups, rows.X)
+            found = backend.call(residuals_each, rows, self._line, self._anchor, entries)
+        else:
+            found = backend.call(residuals, rows.for_products(), self._line, self._anchor, effects)
+        return self._layout.per_row(found)
 
     def to(self, xp: ModuleType, device: object = None) -> LinearModel:
         """Move the model to another library or device.
@@ -443,7 +460,9 @@ class LinearModel:
     def _score_with_effects(self, X: Any, y: Any, weights: Any, absorb: Any) -> Array:
         X, given = given_again(self, X, absorb)
         (rows, layout), backend = self._read_rows(X, y, weights), backend_of(self.coef)
-        effects = effects_on_rows(self._categories, self._effects, given, rows.X, ~rows.deleted())
+        effects = effects_on_rows(
+            self._categories, self._effects, given, rows.X, ~rows.deleted(), predicting=False
+        )
         shaped = functools.partial(predict, layout=self._layout, has_rows=True)
         line = backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), rows.X)
         found = effects + backend.cast(
@@ -464,19 +483,30 @@ class LinearModel:
         return updated(self, _evidence=again.to(backend.xp, backend.device)._evidence)
 
     def _predict_each(self, X: Any, groups: Any) -> Array:
+        X, groups = self._own_groups(X, groups)
+        matrix = self._read(X)[0]
+        shaped = functools.partial(predict_each, layout=self._layout)
+        arrays = self.coef, self.intercept, self._needed_anchor()
+        return backend_of(self.coef).call(
+            shaped, *arrays, matrix, self._own_entries(groups, matrix)
+        )
+
+    def _own_groups(self, X: Any, groups: Any) -> tuple[Any, Any]:
+        """X without the columns that `groups` names, and the labels of its rows."""
         if self._origin is None:
             raise ValueError(
-                "Only a model of fit_groups takes groups, and of fit_rolling rowwise. Call "
-                "predict(X) alone."
+                "Only a model of fit_groups takes groups, and of fit_rolling rowwise. Leave them "
+                "out."
             )
         X, (groups,) = named_columns(X, None, self._layout, groups=groups)
-        matrix, backend = self._read(X)[0], backend_of(self.coef)
-        if len(matrix.shape) > 2:
-            raise ValueError(f"X has shape {matrix.shape}. Pass one table, with no leading axes.")
-        entries = backend.from_host(own_entries(self._origin, groups, matrix)[:, None])
-        return predict_each(
-            self.coef, self.intercept, self._needed_anchor(), matrix, entries, self._layout
-        )
+        return X, groups
+
+    def _own_entries(self, groups: Any, X: Matrix) -> Array:
+        """A column with the position of each row's own fit."""
+        assert self._origin is not None
+        if len(X.shape) > 2:
+            raise ValueError(f"X has shape {X.shape}. Pass one table, with no leading axes.")
+        return backend_of(self.coef).from_host(own_entries(self._origin, groups, X)[:, None])
 
     def _predict_lazily(self, X: Any) -> Array:
         if self._batch:
@@ -514,10 +544,11 @@ class LinearModel:
         self._require_columns(X.shape[-1])
         return X if table else dense(X), True
 
-    def _read_rows(self, X: Any, y: Any, weights: Any) -> Any:
+    def _read_rows(self, X: Any, y: Any, weights: Any, predicting: bool = False) -> Any:
         """A problem whose columns are this model's."""
+        fitted, home = self._layout, backend_of(self.coef)
         problem = read_problem(
-            X, y, weights, self._missing, fitted=self._layout, home=backend_of(self.coef)
+            X, y, weights, self._missing, fitted=fitted, home=home, predicting=predicting
         )
         require_together(model=self.coef, y=problem.rows.y.values)
         self._require_columns(*problem.rows.sizes[1:])

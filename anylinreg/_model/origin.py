@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import backend_of, is_array
 from .._errors import counted, listed
-from .._inputs.labels import label_columns, matches, name_of
+from .._inputs.labels import label_sets, matches
 from .._inputs.nonfinite import row_name
 from .._matrix.matrix import Matrix
 
@@ -62,8 +62,8 @@ def own_entries(origin: Origin, groups: Any, X: Matrix) -> np.ndarray:
 
 
 def _own_groups(origin: Origin, groups: Any, n: int, index: Any) -> np.ndarray:
-    columns = [] if groups is None else label_columns(groups)
-    named = {name_of(column, None): column for column in columns}
+    sets = [] if groups is None else label_sets(groups)
+    columns, named = [each.labels for each in sets], dict(sets)
     if len(named) == len(columns) and all(name in named for name in origin.names):
         columns = [named[name] for name in origin.names]
     if len(columns) != len(origin.names):

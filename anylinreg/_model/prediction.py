@@ -1,13 +1,15 @@
 """`X @ coef + intercept`, a block of rows at a time."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from .._backends import Array, DType, backend_of, kernel, tree_map, updated
+from .._backends import Array, DType, backend_of, kernel, leaves, tree_map, updated
 from .._compress.totals import Line
 from .._inputs.layout import Layout
 from .._inputs.problem import result_dtype
-from .._matrix.matrix import Matrix
+from .._matrix.matrix import Dense, Matrix
 from .._matrix.operator import times
 from .._matrix.rows import Rows
 from .._matrix.sparse import Sparse
@@ -55,21 +57,40 @@ def _predict_block(
 def predict_each(
     coef: Array, intercept: Array, anchor: Anchor | None, X: Matrix, entries: Array, layout: Layout
 ) -> Array:
-    """Each row of X by its own entry of a model, or NaN where that is -1. `entries` is a column."""
-    backend = backend_of(coef)
+    """Each row of X by its own entry of a model."""
 
-    def on_block(block: Matrix, own: Array) -> Array:
-        places = own[:, 0] % coef.shape[0]
-        picked = tree_map(
-            lambda stack: backend.xp.take(stack, places, axis=0), (coef, intercept, anchor)
-        )
-        rows = block.dense()
-        rows = updated(rows, values=rows.values[:, None, :])
-        found = predict(*picked, rows, layout=layout, has_rows=False)
-        return backend.xp.where(own < 0, math.nan, found if layout.target_axis else found[:, None])
+    def of_rows(model: tuple[Array, Array, Anchor | None], X: Dense) -> Array:
+        found = predict(*model, X, layout=layout, has_rows=False)
+        return found if layout.target_axis else found[:, None]
 
-    rows = max(1, backend.block_bytes // (16 * (math.prod(coef.shape[1:]) + 1)))
-    return layout.per_row(backend.map_rows(on_block, [X, entries], rows))
+    return layout.per_row(_by_own_entry(of_rows, (coef, intercept, anchor), [X], entries))
+
+
+def residuals_each(rows: Rows, line: Line, anchor: Anchor | None, entries: Array) -> Array:
+    """(n, k): that of each row from its own entry of a model."""
+
+    def of_rows(model: tuple[Line, Anchor | None], X: Dense, y: Dense) -> Array:
+        return residuals(updated(rows, X=X, y=y), *model, None)[:, 0, :]
+
+    return _by_own_entry(of_rows, (line, anchor), [rows.X, rows.y], entries)
+
+
+def _by_own_entry(
+    fn: Callable[..., Array], model: Any, data: list[Matrix], entries: Array
+) -> Array:
+    """`fn(model, *data)`, with each row as a problem of its own beside its entry of the model.
+
+    `entries` is a column. Where it is -1, the result is NaN.
+    """
+    backend, (count, *shape) = backend_of(entries), leaves(model)[0].shape
+
+    def on_block(own: Array, *blocks: Matrix) -> Array:
+        picked = tree_map(lambda stack: backend.xp.take(stack, own[:, 0] % count, axis=0), model)
+        alone = (tree_map(lambda values: values[:, None, :], block.dense()) for block in blocks)
+        return backend.xp.where(own < 0, math.nan, fn(picked, *alone))
+
+    rows = max(1, backend.block_bytes // (16 * (math.prod(shape) + 1)))
+    return backend.map_rows(on_block, [entries, *data], rows)
 
 
 @kernel

@@ -15,7 +15,9 @@ import numpy as np
 
 from .._backends import NUMPY, updated
 from .._compress.compressed import Compressed
+from .._inputs.formulas.learnt import from_version_2
 from .._inputs.layout import Feature, Formula, Layout, scalar_if_0d
+from .._inputs.levels import as_levels, in_numpy
 from .._inputs.options import require_flag
 from .anchor import Anchor
 from .effects import Absorbed, Category
@@ -23,8 +25,8 @@ from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
 from .origin import Origin
 
-VERSION = 2
-"""Version 2 only added entries, so a file of version 1 is read as it is."""
+VERSION = 3
+"""Versions 2 and 3 added entries. Version 3 also changed what a formula keeps."""
 
 # These names are the format. To change or drop one takes a new version, and a migration in `load`.
 _MODEL = ("coef", "intercept", "rank", "n_rows", "converged", "l1", "l2")
@@ -75,7 +77,9 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
     arrays = {name: v for name, v in values.items() if v is not None and name not in numbers}
     header |= {"format": "anylinreg", "version": VERSION}
-    header |= {"layout": dataclasses.asdict(layout), "numbers": numbers, "entries": [*arrays]}
+    header["layout"] = dataclasses.asdict(layout)
+    header["layout"]["dropped_levels"] = list(layout.dropped_levels.items())
+    header |= {"numbers": numbers, "entries": [*arrays]}
     text = json.dumps(header, default=_plain_name)
 
     target = Path(path).resolve()
@@ -128,14 +132,16 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                header = json.loads(stored["header"].tobytes())
+                header = json.loads(_entry(stored, "header").tobytes())
                 if header["format"] != "anylinreg":
                     raise KeyError("format")
                 if header["version"] <= VERSION:
                     _require_whole(file, stored, header)
-                    values = {name: scalar_if_0d(stored[name]) for name in stored.files}
+                    values = {name: scalar_if_0d(_entry(stored, name)) for name in stored.files}
                     if formula := header["layout"].get("formula"):
                         formula["trusted"] = trusted
+                        if header["version"] == 2:
+                            formula["learnt"] = from_version_2(formula["learnt"], formula["text"])
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
@@ -147,6 +153,13 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
         f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
         "Upgrade anylinreg."
     )
+
+
+def _entry(stored: Any, name: str) -> np.ndarray:
+    """NumPy gives the bytes of an entry that does not start as an array does."""
+    if not isinstance(array := stored[name], np.ndarray):
+        raise ValueError(f"{name} is not an array")
+    return array
 
 
 def _copy_access(old: Path, new: Path) -> None:
@@ -216,7 +229,9 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     header["categories"] = [{"name": c.name, "in_frame": c.in_frame} for c in model._categories]
     for i, (category, effects) in enumerate(zip(model._categories, model._effects, strict=True)):
         values |= {
-            f"effects.{i}.labels": _plain_labels(category.name, category.labels),
+            f"effects.{i}.labels": _plain_labels(category.labels),
+            f"effects.{i}.dropped": _plain_labels(category.dropped),
+            f"effects.{i}.null": category.null,
             f"effects.{i}.values": effects,
         }
     header |= {"kind": "model", "loss": type(model.loss).__name__.lower()}
@@ -229,10 +244,7 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     values["dropped"] = model._dropped
     if (origin := model._origin) is not None:
         header["origin"] = {"unit": origin.unit, "names": origin.names}
-        values |= {
-            f"origin.{i}": _plain_labels(*each)
-            for i, each in enumerate(zip(origin.names, origin.labels, strict=True))
-        }
+        values |= {f"origin.{i}": _plain_labels(each) for i, each in enumerate(origin.labels)}
     values |= {f"loss.{name}": value for name, value in vars(model.loss).items()}
     if (anchor := model._anchor) is not None:
         values |= dict(
@@ -243,16 +255,17 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
     return header, values
 
 
-def _plain_labels(name: object, given: np.ndarray) -> np.ndarray:
-    labels, first = given, given.flat[0]
-    if given.dtype == object:
-        labels = np.array(given.tolist(), "datetime64[us]" if hasattr(first, "isoformat") else None)
-    if labels.dtype == object or labels.shape != given.shape:
-        raise TypeError(
-            f"Cannot save the labels of {name!r}, such as {first!r}. Convert them to text, numbers "
-            "or dates, and fit again."
-        )
-    return labels
+def _plain_labels(labels: np.ndarray) -> np.ndarray:
+    """Python's objects as NumPy's dates or numbers, or else as the text that matches them."""
+    if labels.dtype != object:
+        return labels
+    dates = [in_numpy(label) for label in labels.flat]
+    if all(isinstance(date, np.datetime64 | np.timedelta64) for date in dates):
+        return np.reshape(dates, labels.shape)
+    levels = as_levels(labels.flat)
+    typed = np.array(levels)
+    exact = typed.dtype != object and typed.tolist() == levels
+    return np.reshape(typed if exact else list(map(str, levels)), labels.shape)
 
 
 def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
@@ -265,10 +278,7 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields["penalty_weights"] = values.get("penalty_weights")
     fields["bounds"] = (*values["bounds"],) if "bounds" in values else None
     stored = list(enumerate(header.get("categories", ())))
-    fields["_categories"] = tuple(
-        Category(_tuples(c["name"]), values[f"effects.{i}.labels"], c["in_frame"])
-        for i, c in stored
-    )
+    fields["_categories"] = tuple(_read_category(c, values, f"effects.{i}") for i, c in stored)
     fields["_effects"] = tuple(values[f"effects.{i}.values"] for i, _ in stored)
     shapes = [(*coef.shape[:-2], len(c.labels), coef.shape[-1]) for c in fields["_categories"]]
     _require_shapes(values, {f"effects.{i}.values": shape for i, shape in enumerate(shapes)})
@@ -294,6 +304,13 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
         x, y, spread = (values[name] for name in _ANCHOR)
         fields["_anchor"] = Anchor(spread, (x[0], x[1]), (y[0], y[1]))
     return new_model(values["coef"], values["intercept"], layout, **fields)
+
+
+def _read_category(stored: dict[str, Any], values: dict[str, Any], key: str) -> Category:
+    labels, null = values[f"{key}.labels"], values.get(f"{key}.null")
+    _require_shapes(values, {} if null is None else {f"{key}.null": labels.shape})
+    dropped = values.get(f"{key}.dropped", labels[:0])
+    return Category(_tuples(stored["name"]), labels, stored["in_frame"], dropped, null)
 
 
 def _model_shapes(
@@ -343,4 +360,5 @@ def _read_layout(stored: dict[str, Any]) -> Layout:
         features,
         _tuples(stored["target_names"]),
         formula,
+        dict(_tuples(stored.get("dropped_levels", []))),
     )

@@ -11,7 +11,7 @@ from .._backends import STATIC, Array, ArrayLike, backend_of, epsilon, kernel, r
 from .._errors import counted
 from .._inputs.arrays import require_together
 from .._inputs.categories import numeric
-from .._inputs.frames import Table, read_table
+from .._inputs.columns import Table, read_table
 from .._inputs.problem import result_dtype
 from .._matrix.elementary import root
 from .._matrix.precision import difference
@@ -166,7 +166,7 @@ def _as_frame(values: np.ndarray, table: Table, like: Any) -> Any:
 
     columns = {column.name: values[:, j] for j, column in enumerate(table.columns)}
     frame = nw.from_dict(columns, backend=nw.get_native_namespace(like)).to_native()  # type: ignore[arg-type]
-    return frame if table.labels is None else frame.set_axis(table.labels)
+    return frame if table.pandas_index is None else frame.set_axis(table.pandas_index)
 
 
 def _deviations(values: Array, mean: Array) -> Array:

@@ -14,7 +14,7 @@ from matplotlib.typing import ColorType
 
 from .._backends import backend_of
 from .._inputs.categories import numeric
-from .._inputs.frames import read_table
+from .._inputs.columns import read_table
 from .._model.display import label
 
 GREY = "0.45"

@@ -158,6 +158,8 @@ def coefficients(
 ) -> Axes:
     """Draw each coefficient with its confidence interval.
 
+    One that the data do not identify is marked "collinear", and has no dot.
+
     Parameters
     ----------
     inference : Inference
@@ -197,7 +199,10 @@ def coefficients(
     ax.set_ylim(0.4 - len(values), 0.6)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.hlines(places, low, high)
-    ax.plot(values, places, "o", markersize=4)
+    identified = inference._whitening.identified.ravel()[rows]
+    ax.plot(values[identified], places[identified], "o", markersize=4)
+    for place in places[~identified]:  # its estimate is one of many that fit as well
+        ax.annotate(" collinear", (0, place), color=GREY, va="center", fontsize="small")
     ax.set_yticks(places, [label(inference.names[i]) for i in rows], parse_math=False)
     return ax
 

@@ -1,6 +1,7 @@
 """The tables of X and y that a formula makes of a frame. Categories stay codes, and their
 interactions are sparse, so no dummy is formed."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -12,19 +13,22 @@ import numpy as np
 
 from ..._errors import counted
 from ..._matrix.frame import SparseColumn
-from ..categories import with_levels
-from ..frames import Column, Table, column_names_of, pandas_index, wrapped
-from ..layout import Formula
+from ..categories import dropped_levels, with_levels, without_dropped_levels
+from ..columns import Column, Table
+from ..frames import column_names_of, named_column, pandas_index, wrapped
+from ..layout import DroppedLevels, Formula
 from ..nonfinite import FILL_OR_DROP, empty_column, row_name
-from .factors import evaluate, nulls_of, read_variables
-from .learnt import as_json, from_json
-from .parsing import Factor, Parsed, parse
+from .factors import Context, evaluate
+from .learnt import Learnt
+from .parsing import Factor, Parsed, parse, require_meaningful
+from .variables import Variable, read_variables
 
 
 class Design(NamedTuple):
     X: Table
     y: Table | None
     formula: Formula
+    dropped: DroppedLevels
 
 
 def read_formula(
@@ -36,85 +40,101 @@ def read_formula(
     targets: bool = True,
     reserved: Sequence[Hashable] = (),
     allow_empty: bool = True,
+    excused: DroppedLevels | None = None,
 ) -> Design:
     """Text is fitted to the frame, and a `Formula` reuses what it learnt.
 
     Only the rows that `counts` flags are read. A dot does not stand for the `reserved` columns.
+    The `excused` levels are read as missing values.
     """
-    columns = column_names_of(frame)
+    columns, fitting = column_names_of(frame), isinstance(formula, str)
+    text, parsed, learnt = _parsed(formula, frame, columns, reserved)
+    terms = parsed.features + parsed.targets * targets
+    factors, index = list(dict.fromkeys(itertools.chain(*terms))), pandas_index(frame)
+    absorbed = tuple(str(named_column(name, columns) or name) for name in parsed.absorbed)
+    variables = read_variables(
+        frame, factors + [Factor(name, False) for name in absorbed if drop and targets]
+    )
+    rows = _complete_rows(variables, len(wrapped(frame)), counts, drop, index)
+    if len(rows) and not (allow_empty or rows.any()):
+        for name, variable in variables.items():
+            if variable.nulls().all():
+                raise empty_column(f"column {name!r}")
+
+    context = Context(variables, rows, index, learnt, fitting)
+    values = {factor: evaluate(factor, context) for factor in factors}
+    dropped: DroppedLevels = {}
+    for factor, (column, *_) in values.items():
+        if not fitting and (column.levels is None) == (factor.text in learnt.levels):
+            raise TypeError(
+                f"{factor.text!r} was {'numeric' if column.levels else 'categorical'} in the "
+                "fit, and is not now. Convert it."
+            )
+        if column.levels is None:
+            continue
+        if fitting:
+            learnt.levels[factor.text] = _levels_in(column, rows)
+            dropped |= _only_in_dropped_rows(factor, column, context)
+        column = without_dropped_levels(column, excused or {})
+        values[factor] = [with_levels(column, tuple(learnt.levels[factor.text]), rows)]
+
+    X = Table(_features(parsed, values, len(rows)), False, index, len(rows))
+    y = [
+        _blanked(_product(each, len(rows)), rows)
+        for term in parsed.targets * targets
+        for each in itertools.product(*map(values.__getitem__, term))
+    ]
+    if isinstance(formula, str):
+        formula = Formula(text, learnt.as_json(), parsed.intercept, absorbed)
+    return Design(X, Table(y, len(y) == 1, index) if y else None, formula, dropped)
+
+
+def _parsed(
+    formula: str | Formula, frame: Any, columns: list[Hashable], reserved: Sequence[Hashable]
+) -> tuple[str, Parsed, Learnt]:
     if not columns:
         raise TypeError(
             'A formula takes a pandas, Polars or Arrow frame in memory, as in fit("y ~ x", frame); '
             f"got {type(frame).__name__}."
         )
-    learnt: dict[str, Any]
     if isinstance(formula, str):
-        dotted = [
-            name
-            for name in columns
-            if isinstance(name, str) and name not in reserved and "." in formula
-        ]
-        text, learnt = formula, {"transforms": {}, "levels": {}, "columns": dotted}
-    elif formula.trusted:
-        text, learnt = formula.text, from_json(formula.learnt)
-    else:
+        dotted = [str(name) for name in columns if name not in reserved]
+        parsed = parse(formula, dotted)
+        require_meaningful(formula, parsed, columns)
+        if parsed.has_dot and len(set(dotted)) < len(dotted):
+            twice = next(name for name in dotted if dotted.count(name) > 1)
+            raise ValueError(f"The frame has two columns that read as {twice!r}. Rename one.")
+        return formula, parsed, Learnt(dotted * parsed.has_dot)
+    if not formula.trusted:
         raise ValueError(
             f"The formula {formula.text!r} came from a file, and running it runs Python code. "
             "If you trust it, load the file with trust_formula=True."
         )
-    parsed = parse(text, learnt["columns"])
-    terms = parsed.features + parsed.targets * targets
-    factors, index = list(dict.fromkeys(itertools.chain(*terms))), pandas_index(frame)
-    labels = [Factor(name, False) for name in parsed.absorbed if drop and targets]
-    frame = wrapped(frame)
-    variables = read_variables(frame, factors + labels)
-    rows = _complete_rows(variables, len(frame), counts, drop, index)
-    if len(rows) and not (allow_empty or rows.any()):
-        for name, column in variables.items():
-            if nulls_of(column).all():
-                raise empty_column(f"column {name!r}")
-
-    values = {factor: evaluate(factor, variables, rows, learnt, index) for factor in factors}
-    for factor, (column, *_) in values.items():
-        if not isinstance(formula, str) and (column.levels is None) == (
-            factor.text in learnt["levels"]
-        ):
-            raise TypeError(
-                f"{factor.text!r} was {'numeric' if column.levels else 'categorical'} in the "
-                "fit, and is not now. Convert it."
-            )
-        if column.levels is not None:
-            levels = learnt["levels"].setdefault(
-                factor.text, _levels_in(column, rows, isinstance(formula, str))
-            )
-            values[factor] = [with_levels(column, tuple(levels), rows)]
-
-    X = Table(_features(parsed, values, len(rows)), False, index, len(rows))
-    y = [
-        _product(each, len(rows))
-        for term in parsed.targets * targets
-        for each in itertools.product(*map(values.__getitem__, term))
-    ]
-    if isinstance(formula, str):
-        formula = Formula(text, as_json(learnt), parsed.intercept, parsed.absorbed)
-    return Design(
-        X,
-        Table([_blanked(column, rows) for column in y], len(y) == 1, index) if y else None,
-        formula,
-    )
+    learnt = Learnt.from_json(formula.learnt)
+    return formula.text, parse(formula.text, learnt.columns), learnt
 
 
 def _complete_rows(
-    variables: dict[str, Column], n: int, counts: np.ndarray | None, drop: bool, index: Any
+    variables: dict[str, Variable], n: int, counts: np.ndarray | None, drop: bool, index: Any
 ) -> np.ndarray:
     rows = np.ones(n, bool) if counts is None or counts.shape != (n,) else counts.copy()
-    for name, column in variables.items():
-        null = nulls_of(column) & rows
+    for name, variable in variables.items():
+        null = variable.nulls() & rows
         if null.any() and not drop:
             where = f"{counted(null.sum(), 'row')}, first at {row_name(int(null.argmax()), index)}"
             raise ValueError(f"The frame has NaN in column {name!r} ({where}). {FILL_OR_DROP}")
         rows &= ~null
     return rows
+
+
+def _only_in_dropped_rows(factor: Factor, column: Column, context: Context) -> DroppedLevels:
+    """Code has run only on the rows that count, so it must now run on the others."""
+    rows, names = context.rows, [name for name in factor.names() if name in context.variables]
+    if factor.is_code and not rows.all() and factor.text not in context.learnt.own_rows:
+        present = ~np.any([context.variables[name].nulls() for name in names], axis=0)
+        with contextlib.suppress(ValueError):  # those rows may hold anything
+            (column,) = evaluate(factor, context._replace(rows=present | rows, fitting=False))
+    return dropped_levels([column], rows)
 
 
 def _blanked(column: Column, rows: np.ndarray) -> Column:
@@ -124,8 +144,8 @@ def _blanked(column: Column, rows: np.ndarray) -> Column:
     return column._replace(values=np.where(rows, column.values, math.nan))
 
 
-def _levels_in(column: Column, rows: np.ndarray, fitting: bool) -> list[Any]:
-    seen: Any = np.bincount(column.values[rows] + 1)[1:] if fitting else []
+def _levels_in(column: Column, rows: np.ndarray) -> list[Any]:
+    seen = np.bincount(column.values[rows] + 1)[1:]
     return [(column.levels or ())[i] for i in np.flatnonzero(seen)]
 
 

@@ -1,9 +1,9 @@
 """Evaluate the factors of a formula on the rows of a frame that count."""
 
 import builtins
+import functools
 import math
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,122 +11,142 @@ import numpy as np
 from ..._errors import counted, listed
 from ..arrays import not_numeric
 from ..categories import with_levels
-from ..frames import Column, coded, column_names_of, read_any_column
+from ..columns import Column, coded, of_numbers
+from ..levels import as_levels, positions, require_one_spelling
 from ..nonfinite import row_name
+from .code import read_code
+from .functions import Marked, as_operand, attribute, call, functions, works_by_row
+from .learnt import Learnt
+from .own_rows import depends_on_other_rows, describe_rows, own_rows
 from .parsing import Factor
+from .variables import Variable
 
 
-class _Marked(NamedTuple):
-    """What `C` gives."""
-
-    values: Any
-    levels: Sequence[Any] | None
-    reference: Any
-
-
-def _mark(values: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = None) -> _Marked:
-    if contrasts is not None and "Treatment" not in getattr(
-        contrasts, "__name__", type(contrasts).__name__
-    ):
-        raise ValueError(
-            "only treatment contrasts are supported, as in C(town, contr.treatment('ely'))"
-        )
-    base = getattr(contrasts, "base", None)
-    return _Marked(values, levels, base if isinstance(base, str | int | float) else None)
+class Context(NamedTuple):
+    variables: dict[str, Variable]
+    rows: np.ndarray
+    """Flags those that count."""
+    index: Any
+    """That of pandas, if any."""
+    learnt: Learnt
+    fitting: bool
+    """Whether `learnt` is to be filled, and not only read."""
 
 
-def functions() -> dict[str, Any]:
-    from formulaic.transforms import TRANSFORMS
-
-    plain = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos", "abs")}
-    return TRANSFORMS | plain | {"C": _mark, "exp10": lambda x: 10.0**x}
-
-
-def read_variables(frame: Any, factors: Iterable[Factor]) -> dict[str, Column]:
-    """The columns that they read. Text and dates become categories, for now."""
-    columns, known, found = column_names_of(frame), functions(), {}
-    for factor in factors:
-        for name in factor.names():
-            if name in columns and name not in found:
-                found[name] = read_any_column(frame, name)
-            elif name not in columns and not (
-                factor.is_code and (name in known or hasattr(builtins, name))
-            ):
-                raise ValueError(
-                    f"The formula names {name!r}, but the frame has no such column. Its columns "
-                    f"are {listed(columns, 30)}. Put backticks around a name with spaces."
-                )
-    return found
-
-
-def nulls_of(column: Column) -> np.ndarray:
-    return np.isnan(column.values) if column.levels is None else column.values < 0
-
-
-def evaluate(
-    factor: Factor,
-    variables: dict[str, Column],
-    rows: np.ndarray,
-    learnt: dict[str, Any],
-    index: Any,
-) -> list[Column]:
-    """Its columns, which are null outside the flagged `rows`. `learnt` is read, or else filled."""
+def evaluate(factor: Factor, context: Context) -> list[Column]:
+    """Its columns. Those of code are null in the rows that do not count."""
+    variables, rows, _, learnt, fitting = context
+    was_category = factor.text in learnt.levels
     if not factor.is_code:
-        return [_as_it_is(variables[factor.text], rows, factor.text in learnt["levels"])]
-    from formulaic.utils.stateful_transforms import stateful_eval
+        variable = variables[factor.text]
+        return [variable.category if was_category else _as_it_is(variable.column, rows)]
 
-    # A lag reaches into the rows that do not count, and leaves a gap of its own.
-    lagged = "lag(" in factor.text
-    seen = slice(None) if lagged or rows.all() else rows
-    own = {name: variables[name] for name in factor.names() if name in variables}
-    names = functions() | {name: _for_code(column, seen, lagged) for name, column in own.items()}
-    names |= {"Q": names.get, "lag": _lag}
+    code = read_code(factor.text)
+    own = {name: variables[name] for name in code.names if name in variables}
+    columns = [variable.column for variable in own.values()]
+    for variable in own.values() if fitting else ():
+        variable.learn_order(learnt)
+    if factor.text in learnt.own_rows:
+        rows = own_rows(factor.text, learnt.own_rows[factor.text], columns, rows)
+    run = functools.partial(_run, factor.text, own, learnt)
     try:
-        with np.errstate(all="ignore"):
-            found = stateful_eval(factor.text, names, None, learnt["transforms"], None)
+        found = run(slice(None) if rows.all() else np.flatnonzero(rows))
     except Exception as error:
-        _refuse_numbers_as_text(own.values(), rows)
-        raise ValueError(f"The formula's {factor.text} failed: {error}") from error
+        _refuse_numbers_as_text(columns, rows)
+        raise ValueError(f"The formula's {factor.text} failed: {_cause(error)}") from error
 
+    results = _named(factor.text, found)
+    for name, values in results.items():
+        _require_one_for_each_row(name, values, rows)
+    by_row = code.only_calls and all(map(works_by_row, code.functions))
+    if not (by_row or factor.text in learnt.own_rows) and depends_on_other_rows(
+        lambda some: _named(factor.text, run(some)), results, columns, rows
+    ):
+        if not fitting:
+            own_rows(factor.text, None, columns, rows)
+        learnt.own_rows[factor.text] = describe_rows(columns, rows)
+
+    if isinstance(found, Marked):
+        return [_category(factor.text, found, columns, rows, fitting)]
+    made = [_column(name, values, rows, was_category) for name, values in results.items()]
+    for column in made:
+        if column.levels is not None and not was_category:
+            _refuse_numbers_as_text(columns, rows)  # 2 * "1.5" is "1.51.5"
+        _require_finite(column, rows, own, context.index)
+    return made
+
+
+def _run(text: str, own: dict[str, Variable], learnt: Learnt, rows: Any) -> Any:
+    """The value of some code on these rows."""
+
+    @functools.cache
+    def read(name: str) -> Any:
+        if name in own:
+            return own[name].for_code(rows, learnt)
+        return functions()[name] if name in functions() else getattr(builtins, name)
+
+    def category(name: str) -> Column:
+        return own[name].category._replace(values=own[name].category.values[rows])
+
+    def number(value: Any) -> Any:
+        logical = not learnt.boolean_sums and getattr(value, "dtype", None) == bool  # noqa: E721
+        return value if logical else as_operand(value)
+
+    hooks = {
+        "__read__": read,
+        "__category__": category,
+        "__number__": number,
+        "__attribute__": attribute,
+        "__call__": functools.partial(call, learnt.transforms),
+    }
+    with np.errstate(all="ignore"):
+        return eval(read_code(text).compiled, functions() | hooks)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, NameError):
+        known = listed([name for name in functions() if name not in ("np", "lag")], 30)
+        return f"{error}. It can call NumPy, as in np.tanh(x), and {known}."
+    if "truth value" in str(error):
+        return "combine conditions with & and |, as in (0 < x) & (x < 1), or use np.where."
+    return str(error).rstrip(".") + "."
+
+
+def _named(text: str, found: Any) -> dict[str, np.ndarray]:
+    """The columns of a result. For `C` of a column, its codes."""
+    if isinstance(found, Marked):
+        values = found.values
+        return {text: np.asarray(values.values if isinstance(values, Column) else values)}
     facts = getattr(found, "__formulaic_metadata__", None)
     found = getattr(found, "__wrapped__", found)
-    if isinstance(found, _Marked):
-        return [
-            _category(factor.text, found, own, seen, len(rows), factor.text not in learnt["levels"])
-        ]
     if not isinstance(found, dict) and np.ndim(found) == 2:
-        found = dict(
-            zip(getattr(facts, "column_names", None) or range(found.shape[1]), found.T, strict=True)
+        keys = getattr(facts, "column_names", None) or range(np.shape(found)[1])
+        found = dict(zip(keys, np.asarray(found).T, strict=True))
+    if isinstance(found, dict):
+        return {f"{text}[{key}]": np.asarray(values) for key, values in found.items()}
+    return {text: np.asarray(found)}
+
+
+def _require_one_for_each_row(name: str, values: np.ndarray, rows: np.ndarray) -> None:
+    if values.shape != (rows.sum(),):
+        raise ValueError(
+            f"The formula's {name} must have a value for each row; got shape {values.shape}."
         )
-    named = (
-        {f"{factor.text}[{key}]": v for key, v in found.items()}
-        if isinstance(found, dict)
-        else {factor.text: found}
-    )
-    columns = [_column(name, np.asarray(values), seen, len(rows)) for name, values in named.items()]
-    for column in columns:
-        if column.levels is not None and factor.text not in learnt["levels"]:
-            _refuse_numbers_as_text(own.values(), rows)  # 2 * "1.5" is "1.51.5"
-        _require_finite(column, rows & ~(lagged & nulls_of(column)), own, index)
-    return columns
 
 
-def _lag(values: np.ndarray, offset: int = 1) -> np.ndarray:
-    places = np.arange(len(values)) - offset
-    return np.where((places >= 0) & (places < len(values)), values[places % len(values)], math.nan)
-
-
-def _as_it_is(column: Column, rows: np.ndarray, was_category: bool) -> Column:
+def _as_it_is(column: Column, rows: np.ndarray) -> Column:
     """Text is a category, unless it looks like numbers that were not read as such."""
-    if column.kind == "date" and not was_category:
+    name = Factor(str(column.name), False)
+    if column.kind == "date":
         raise TypeError(
-            not_numeric(f"Column {column.name!r}", "date")
-            + f" For a category, write C({column.name})."
+            not_numeric(f"Column {column.name!r}", "date") + f" For a category, write C({name})."
         )
-    if column.kind == "text" and not was_category:
+    if column.kind == "text":
         _refuse_numbers_as_text([column], rows)
-        _refuse_twins(column, rows)
-    return coded(column.name, column.values) if was_category and column.levels is None else column
+        levels: Any = column.levels
+        used = (levels[code] for code in np.flatnonzero(np.bincount(column.values[rows])))
+        require_one_spelling(used, f"Column {column.name!r}", str(name))
+    return column
 
 
 def _refuse_numbers_as_text(columns: Iterable[Column], rows: np.ndarray) -> None:
@@ -143,20 +163,6 @@ def _refuse_numbers_as_text(columns: Iterable[Column], rows: np.ndarray) -> None
             )
 
 
-def _refuse_twins(column: Column, rows: np.ndarray) -> None:
-    """Levels such as "ely" and "Ely " may be one, typed in two ways."""
-    seen: dict[str, Any] = {}
-    for code in np.flatnonzero(np.bincount(column.values[rows])):
-        level = (column.levels or ())[code]
-        plain = unicodedata.normalize("NFKC", str(level)).casefold().strip()
-        if seen.setdefault(plain, level) != level:
-            raise ValueError(
-                f"Column {column.name!r} has both {seen[plain]!r} and {level!r}, which may be "
-                "one level. "
-                f"Spell them alike; or, if they do differ, write C({column.name})."
-            )
-
-
 def _is_number(text: Any) -> bool:
     try:
         float(str(text).replace(",", ""))
@@ -165,81 +171,81 @@ def _is_number(text: Any) -> bool:
     return True
 
 
-def _for_code(column: Column, rows: Any, lagged: bool) -> np.ndarray:
-    """Integers become floats, whose powers do not wrap around; long ones if they need the
-    digits."""
-    if column.levels is not None:
-        return np.array([*column.levels, None], object)[column.values[rows]]
-    whole = column.values if column.integers is None or lagged else column.integers
-    values = np.asarray(whole)[rows]
-    if values.dtype.kind not in "iu":
+def _column(name: str, values: np.ndarray, rows: np.ndarray, was_category: bool) -> Column:
+    subject, kind = f"The formula's {name}", values.dtype.kind
+    if kind in "mMc":
+        unit = " Divide a span by its unit, as in (b - a) / np.timedelta64(1, 'D')." * (kind == "m")
+        raise TypeError(not_numeric(subject, str(values.dtype)) + unit)
+    if kind in "iu":
+        values = np.asarray(as_operand(values))
+    if was_category or kind in "UST" or (kind == "O" and not _are_numbers(values)):
+        column = coded(name, _plain_text(values))
+    elif values.dtype == object:
+        column = of_numbers(name, values, subject)
+    else:
+        column = Column(name, values if values.dtype == np.float32 else values.astype(float))
+    return _spread_out(column, rows)
+
+
+def _are_numbers(objects: np.ndarray) -> bool:
+    return all(issubclass(kind, int | float) for kind in set(map(type, objects)))
+
+
+def _plain_text(values: np.ndarray) -> np.ndarray:
+    """Levels of an ordered category sort by their spelling again."""
+    if values.dtype != object:
         return values
-    return values.astype(
-        np.longdouble if abs(values.astype(float)).max(initial=0) >= 2**53 else float
-    )
+    return np.fromiter((str(v) if isinstance(v, str) else v for v in values), object, len(values))
 
 
-def _column(name: str, values: np.ndarray, rows: Any, n: int) -> Column:
-    if values.shape != (n if isinstance(rows, slice) else rows.sum(),):
-        raise ValueError(
-            f"The formula's {name} must have a value for each row; got shape {values.shape}."
-        )
-    if values.dtype.kind in "OUT":
-        column = coded(name, values)
-        return column._replace(values=_spread_out(column.values, rows, n, -1))
-    integers = None
-    if (
-        values.dtype == np.longdouble
-        and (values == np.round(values)).all()
-        and (abs(values) < 2.0**63).all()
-    ):
-        integers = _spread_out(values.astype(np.int64), rows, n, 0)
-    floats = values if values.dtype in (np.float32, np.float64) else values.astype(float)
-    return Column(name, _spread_out(floats, rows, n, math.nan), integers=integers)
+def _spread_out(column: Column, rows: np.ndarray) -> Column:
+    """From the rows that count to all the rows."""
+    if rows.all():
+        return column
 
+    def spread(values: np.ndarray, null: float) -> np.ndarray:
+        whole = np.full(len(rows), null, values.dtype)
+        whole[rows] = values
+        return whole
 
-def _spread_out(values: np.ndarray, rows: Any, n: int, null: float) -> np.ndarray:
-    if isinstance(rows, slice):
-        return values
-    whole = np.full(n, null, values.dtype)
-    whole[rows] = values
-    return whole
+    values = spread(column.values, math.nan if column.levels is None else -1)
+    integers = None if column.integers is None else spread(column.integers, 0)
+    return column._replace(values=values, integers=integers)
 
 
 def _category(
-    name: str, marked: _Marked, own: dict[str, Column], rows: Any, n: int, fitting: bool
+    name: str, marked: Marked, own: list[Column], rows: np.ndarray, fitting: bool
 ) -> Column:
     """A categorical column keeps its own order of levels."""
-    column = coded(name, np.asarray(marked.values))
-    column = column._replace(values=_spread_out(column.values, rows, n, -1))
-    declared = [
-        each.levels
-        for each in own.values()
-        if each.levels and set(column.levels or ()) <= set(each.levels)
-    ]
-    levels = list(
-        marked.levels
-        if marked.levels is not None
-        else declared[0]
-        if declared
-        else column.levels or ()
-    )
-    if marked.reference in levels:
-        levels.insert(0, levels.pop(levels.index(marked.reference)))
-    elif marked.reference is not None and fitting:
-        raise ValueError(f"The reference of {name} is not among its levels, {listed(levels)}.")
-    return with_levels(column, tuple(levels), np.ones(n, bool))
+    column = marked.values
+    if not isinstance(column, Column):
+        column = coded(name, _plain_text(np.asarray(column)))
+    column, levels = _spread_out(column._replace(name=name), rows), list(column.levels or ())
+    if not fitting:
+        return column
+    used = [levels[code] for code in np.flatnonzero(np.bincount(column.values[rows] + 1)[1:])]
+    declared = (each.levels for each in own if each.levels and set(levels) <= set(each.levels))
+    levels = list(next(declared, levels)) if marked.levels is None else as_levels(marked.levels)
+    named = [] if marked.levels is None else levels[:1]
+    for reference in named if marked.reference is None else [marked.reference]:
+        (place,), (seen,) = positions([reference], levels), positions([reference], used)
+        if min(place, seen) < 0:
+            raise ValueError(
+                f"The reference of {name} is not among its levels in the rows that count, "
+                f"{listed(used)}. Choose one of those."
+            )
+        levels.insert(0, levels.pop(place))
+    return with_levels(column, tuple(levels), rows)
 
 
-def _require_finite(column: Column, rows: np.ndarray, own: dict[str, Column], index: Any) -> None:
+def _require_finite(column: Column, rows: np.ndarray, own: dict[str, Variable], index: Any) -> None:
     bad = rows & (column.levels is None) & ~np.isfinite(column.values)
     if bad.any():
         row = int(bad.argmax())
-        where = " and ".join(
-            f"{name} is {each.values[row]}" for name, each in own.items() if each.levels is None
-        )
+        numbers = {name: each.column for name, each in own.items() if each.column.levels is None}
+        where = " and ".join(f"{name} is {each.values[row]}" for name, each in numbers.items())
         raise ValueError(
             f"The formula's {column.name} is {column.values[row]} in {counted(bad.sum(), 'row')}, "
-            f"first at {row_name(row, index)}, where {where}. Leave those rows out, or use another "
-            "transform, such as log1p."
+            f"first at {row_name(row, index)}{where and f', where {where}'}. Leave those rows out, "
+            "or use another transform, such as log1p."
         )

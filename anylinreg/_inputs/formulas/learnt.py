@@ -1,33 +1,77 @@
-"""What the transforms and categories of a formula have learnt, as text that holds no code."""
+"""What a formula has learnt from the frame of its fit, as text that holds no code."""
 
+import dataclasses
+import itertools
 import json
+import re
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 
-def as_json(learnt: dict[str, Any]) -> str:
-    return json.dumps(_plain(learnt))
+@dataclasses.dataclass
+class Learnt:
+    columns: list[str]
+    """Those that a dot stands for."""
+    transforms: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The state of each call of a stateful transform."""
+    levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    orders: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)
+    """The levels of each categorical column that code reads, if their order ranks them."""
+    own_rows: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """For each factor whose value depends on the other rows, which rows those were."""
+    boolean_sums: bool = True
+    """False in files of format version 2, whose fits took `p + q` for a logical or."""
+
+    def as_json(self) -> str:
+        return json.dumps(_plain(vars(self)))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Learnt":
+        return cls(**json.loads(text, object_hook=_restored))
 
 
-def from_json(text: str) -> dict[str, Any]:
-    return json.loads(text, object_hook=_restored)
+def from_version_2(text: str, formula: str) -> str:
+    """The JSON of a file of format version 2, as that of today."""
+    learnt = Learnt.from_json(text)
+    learnt.boolean_sums = False
+    learnt.columns = [name for name in learnt.columns if name != "1"]  # a dot left it out
+    quoted: dict[str, list[str]] = {}
+    for name in dict.fromkeys(re.findall(r"`([^`]*)`", formula)):
+        quoted.setdefault(re.sub(r"^(?=\d)|\W", "_", name), []).append(f"`{name}`")
+    for call, state in list(learnt.transforms.items()):
+        if isinstance(centre := state.get("center"), Decimal):
+            centre = _as_long_float(centre)
+            state |= {"origin": int(centre), "center": float(centre - int(centre))}
+        # A quoted name was stored as an identifier, which several names may have shared.
+        spellings = ([part, *quoted.get(part, ())] for part in re.split(r"(\w+)", call))
+        learnt.transforms |= dict.fromkeys(map("".join, itertools.product(*spellings)), state)
+    return learnt.as_json()
+
+
+def _as_long_float(digits: Decimal) -> Fraction:
+    """Those of x86 have 64 bits, and were written with just enough digits to tell them apart."""
+    step = Fraction(2) ** (int(digits).bit_length() - 64)
+    short = len(digits.as_tuple().digits) <= 21
+    return round(Fraction(digits) / step) * step if short else Fraction(digits)
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no arrays or long floats, and its keys are text."""
+    """JSON has no arrays, and its keys are text."""
     if isinstance(value, dict):
         return {"items": [[_plain(key), _plain(each)] for key, each in value.items()]}
-    if isinstance(value, np.longdouble):
-        return {"digits": str(value)}
     if isinstance(value, np.ndarray):
         return {"array": _plain(value.tolist())}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
+    if isinstance(value, Decimal | np.floating):
+        return float(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _restored(tagged: dict[str, Any]) -> Any:
     ((tag, value),) = tagged.items()
-    makers: dict[str, Any] = {"items": dict, "digits": np.longdouble, "array": np.array}
+    makers: dict[str, Any] = {"items": dict, "digits": Decimal, "array": np.array}
     return makers[tag](value)

@@ -1,11 +1,12 @@
 """From the text of a formula to its terms."""
 
-import ast
 import functools
 import itertools
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
+
+from .code import read_code
 
 
 class Factor(NamedTuple):
@@ -13,16 +14,12 @@ class Factor(NamedTuple):
     is_code: bool
     """Otherwise it is the name of a column."""
 
-    @functools.lru_cache  # noqa: B019
     def names(self) -> tuple[str, ...]:
         """Those that it reads: of columns, and perhaps of modules and constants."""
-        if not self.is_code:
-            return (self.text,)
-        quoted = re.findall(r"`([^`]*)`|\bQ\(['\"](.*?)['\"]\)", self.text)
-        nodes = list(ast.walk(ast.parse(re.sub(r"`[^`]*`", "None", self.text))))
-        called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-        bare = [node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in called]
-        return (*map("".join, quoted), *bare)
+        return read_code(self.text).names if self.is_code else (self.text,)
+
+    def __str__(self) -> str:
+        return self.text if self.is_code or self.text.isidentifier() else f"`{self.text}`"
 
 
 Term = tuple[Factor, ...]
@@ -33,13 +30,17 @@ class Parsed(NamedTuple):
     features: tuple[Term, ...]
     intercept: bool
     absorbed: tuple[str, ...]
+    """Each is the name of a column, or `C(name)`."""
+    has_dot: bool
+    idle: tuple[Term, ...]
+    """The terms that a minus sign removes from where they are not."""
+    left_signs: tuple[str, ...]
+    """The signs and numbers on the left side that do not mean what they do in arithmetic."""
 
 
 def parse(text: str, columns: Sequence[Hashable] = ()) -> Parsed:
-    """`columns` are those that a dot may stand for."""
-    return _parse(
-        text, tuple(name for name in columns if isinstance(name, str)) if "." in text else ()
-    )
+    """`columns` are those that a dot may stand for, unless the targets or the effects read them."""
+    return _parse(text, tuple(map(str, columns)) if "." in text else ())
 
 
 @functools.lru_cache
@@ -51,64 +52,137 @@ def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
         raise ImportError(
             'Formulas need formulaic. Run pip install "anylinreg[formula]".'
         ) from error
+
+    # formulaic gets a stand-in for each factor, as it would confuse a name such as `1`.
+    stand_ins: dict[Factor, str] = {}
+    removed: list[Any] = []
+
+    def stand_in(token: Factor | str) -> str:
+        return (
+            token if isinstance(token, str) else stand_ins.setdefault(token, f"f{len(stand_ins)}")
+        )
+
     try:
-        _refuse_powers(text)
-        formula = Formula.from_spec(text, context={"__formulaic_variables_available__": columns})
+        tokens = _tokens(text)
+        _refuse_powers(tokens)
+        left = list(itertools.takewhile(lambda token: token != "~", tokens))
+        effects = itertools.dropwhile(lambda token: token != "|", tokens)
+        taken = {n for t in (*left, *effects) if isinstance(t, Factor) for n in t.names()}
+        dotted = [stand_in(Factor(name, False)) for name in columns if name not in taken]
+        formula = Formula.from_spec(
+            " ".join(map(stand_in, tokens)),
+            parser=_parser(removed),
+            context={"__formulaic_variables_available__": dotted},
+        )
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(
-            f"The formula {text!r} cannot be read. {str(error).splitlines()[0]}"
-        ) from None
+        names = {name: str(factor) for factor, name in stand_ins.items()}
+        cause = re.sub(r"\bf\d+\b", lambda f: names.get(f[0], f[0]), str(error).splitlines()[0])
+        hint = " Put backticks around a name with spaces or signs." * isinstance(error, SyntaxError)
+        raise ValueError(f"The formula {text!r} cannot be read. {cause}{hint}") from None
+
     parts = getattr(formula, "rhs", ())
     parts = parts if isinstance(parts, tuple) else (parts,)
-    if len(parts) not in (1, 2) or isinstance(formula.lhs, tuple) or not len(formula.lhs):
+    if len(parts) not in (1, 2) or isinstance(formula.lhs, tuple) or not left or "." in left:
         raise ValueError(f'A formula is "y ~ x + z", or "y ~ x + z | effects"; got {text!r}.')
-    absorbed = tuple(map(_category_name, _terms(parts[1], text))) if parts[1:] else ()
-    features = _terms(parts[0], text)
-    if any(token.token == "." for token in _tokens(text)):
-        features = tuple(term for term in features if term[1:] or term[0].text not in absorbed)
-    intercept = bool(absorbed) or any(term == "1" for term in parts[0])
-    return Parsed(_terms(formula.lhs, text), features, intercept, absorbed)
+    terms_of = functools.partial(_terms, {name: f for f, name in stand_ins.items()}, text)
+    absorbed = tuple(map(_category_name, terms_of(parts[1]))) if parts[1:] else ()
+    return Parsed(
+        targets=terms_of(formula.lhs),
+        features=terms_of(parts[0]),
+        intercept=bool(absorbed) or any(term == "1" for term in parts[0]),
+        absorbed=absorbed,
+        has_dot="." in tokens,
+        idle=terms_of(removed),
+        left_signs=tuple(t for t in left if isinstance(t, str) and t not in ("+", ":", "(", ")")),
+    )
 
 
-def _tokens(text: str) -> list[Any]:
-    from formulaic.parser import DefaultFormulaParser
+def require_meaningful(text: str, parsed: Parsed, columns: Sequence[Hashable]) -> None:
+    """Refuse what reads as arithmetic, but in a formula adds or removes terms."""
+    if parsed.left_signs or not parsed.targets:
+        left = text.partition("~")[0].strip()
+        raise ValueError(
+            f"The left side of the formula {text!r} lists targets, and does no arithmetic. Write "
+            f"I({left}) for that value, or a + b for two targets."
+        )
+    spared = {(Factor(str(name), False),) for name in columns if parsed.has_dot}
+    if idle := [term for term in parsed.idle if term not in spared]:
+        term = ":".join(map(str, idle[0]))
+        raise ValueError(
+            f"The formula {text!r} removes {term}, which is not among its terms. Check the "
+            f"spelling; or, to subtract it, write I(a - {term})."
+        )
 
-    return list(DefaultFormulaParser().get_tokens(text))
+
+def _tokens(text: str) -> list[Factor | str]:
+    """The factors, and between them the signs and numbers."""
+    from formulaic.parser.algos.tokenize import tokenize
+
+    def read(token: Any) -> Factor | str:
+        if token.kind.value == "python":
+            return Factor(read_code(token.token).text, True)
+        if token.kind.value == "name" and token.token != ".":
+            return Factor(token.token, False)
+        return "%in%" if token.token == "in" else token.token
+
+    # Neighbouring signs, as in "~ -1", come as one token.
+    found = [read(token) for token in tokenize(text)]
+    return [
+        part
+        for token in found
+        for part in ([token] if isinstance(token, Factor) else re.split(r"([~|])", token))
+        if part != ""
+    ]
 
 
-def _refuse_powers(text: str) -> None:
+def _parser(removed: list[Any]) -> Any:
+    """One that lists in `removed` each term that a minus sign does not find."""
+    from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+    from formulaic.parser.types import Operator
+
+    def recording(minus: Any) -> Any:
+        def to_terms(*sides: Any) -> Any:
+            removed.extend(term for term in sides[-1] if len(sides) == 1 or term not in sides[0])
+            return minus.to_terms(*sides)
+
+        grammar = "arity", "precedence", "associativity", "fixity"
+        return Operator("-", **{key: getattr(minus, key) for key in grammar}, to_terms=to_terms)
+
+    class Resolver(DefaultOperatorResolver):  # type: ignore[misc]
+        @property
+        def operators(self) -> list[Any]:
+            return [recording(each) if each.symbol == "-" else each for each in super().operators]
+
+    return DefaultFormulaParser(operator_resolver=Resolver())
+
+
+def _refuse_powers(tokens: list[Factor | str]) -> None:
     """In a formula a power is an interaction, so that of one column is silently the column."""
-    tokens = [token.token for token in _tokens(text)]
-    for i, (base, sign) in enumerate(itertools.pairwise(tokens)):
-        alone = base != ")" or tokens[i - 2 : i - 1] == ["("]
-        if sign in ("**", "^") and alone:
-            base, power = tokens[i - (base == ")")], "".join(tokens[i + 2 : i + 3])
+    for i, (base, sign, power) in enumerate(zip(tokens, tokens[1:], tokens[2:], strict=False)):
+        if base == ")" and tokens[i - 2 : i - 1] == ["("]:
+            base = tokens[i - 1]
+        squared = sign in ("*", ":") and power == base
+        if isinstance(base, Factor) and (sign in ("**", "^") or squared):
             raise ValueError(
-                f"In a formula, {base}{sign}{power} means {base} itself. Write I({base}**{power}) "
-                "for its power, or a:b for an interaction."
+                f"In a formula, {base}{sign}{power} means {base} itself. Write "
+                f"I({base}**{2 if squared else power}) for its power, or a:b for an interaction."
             )
 
 
-def _terms(terms: Any, text: str) -> tuple[Term, ...]:
-    found = []
-    for term in (term for term in terms if term != "1"):
-        if any(factor.eval_method.value == "literal" for factor in term.factors):
-            raise ValueError(
-                f"The formula {text!r} has a number in {term}. Put arithmetic within I(...)."
-            )
-        found.append(tuple(Factor(f.expr, f.eval_method.value == "python") for f in term.factors))
-    return tuple(found)
+def _terms(factors: dict[str, Factor], text: str, terms: Any) -> tuple[Term, ...]:
+    found = [[factor.expr for factor in term.factors] for term in terms if term != "1"]
+    for number in (name for term in found for name in term if name not in factors):
+        raise ValueError(
+            f"The formula {text!r} has the number {number} in a term. Put arithmetic within I(...)."
+        )
+    return tuple(tuple(factors[name] for name in term) for term in found)
 
 
 def _category_name(term: Term) -> str:
-    plain = (
-        re.fullmatch(r"C\(`?([^`(),]*)`?\)", term[0].text)
-        if term[0].is_code
-        else [None, term[0].text]
-    )
-    if term[1:] or plain is None:
+    (first, *others), marked = term, r"C\((`[^`]*`|\w+)\)"
+    if others or (first.is_code and not re.fullmatch(marked, first.text)):
         raise ValueError(
             f"Only columns can follow the bar; got {':'.join(factor.text for factor in term)}. "
             "Add that category to the frame, and name it."
         )
-    return str(plain[1])
+    return first.text

@@ -152,6 +152,38 @@ class Levels:
         groups = max(len(np.unique(parts[self.totals[i] > 0])) for i, parts in pairs)
         return int(spent - groups - (len(self.minors) - 1))
 
+    def null_direction(self) -> list[np.ndarray] | None:
+        """A value for each level, whose sum over some levels is within ±1 only if the data
+        identify the sum of their effects. None if they identify every such sum."""
+        if not self.minors:
+            return None
+        if not self.minors[1:]:  # the two levels must be in one connected group
+            parts, links = 2.0 * self._components[0], self._links
+            first = links.indices[np.minimum(links.indptr[:-1], links.nnz - 1)]
+            found = [parts]
+            found.insert(self.major, -parts[first])
+        else:
+            found = self._random_null_vector()
+        spans = (np.ptp(null[totals > 0]) for null, totals in zip(found, self.totals, strict=True))
+        return found if sum(spans) > 0.5 else None
+
+    def _random_null_vector(self) -> list[np.ndarray]:
+        """Random effects, less those that are fitted to their sums."""
+
+        def on_rows(effects: list[np.ndarray]) -> np.ndarray:
+            return sum(values[codes] for values, codes in zip(effects, self.codes, strict=True))  # type: ignore[return-value]
+
+        random = list(map(np.random.default_rng(0).standard_normal, self.sizes))
+        weighted = self._weights * on_rows(random)
+        sums = [
+            np.bincount(codes, weighted, size)[:, None]
+            for codes, size in zip(self.codes, self.sizes, strict=True)
+        ]
+        fitted, _ = self.solve(sums, np.full((1, 1), 1e-11 * self._weights.sum() ** 0.5))
+        null = [values - fit[:, 0] for values, fit in zip(random, fitted, strict=True)]
+        unit = max(1e-5, 100 * abs(on_rows(null)[self._weights > 0]).max())
+        return [values / unit for values in null]
+
     def singletons(self) -> np.ndarray:
         """The rows that are alone in a level, or become so once such rows are gone."""
         left = counted = self._weights > 0

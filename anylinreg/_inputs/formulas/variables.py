@@ -1,0 +1,123 @@
+"""The columns of a frame that a formula reads, and how its code sees them."""
+
+import builtins
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..._errors import listed
+from ..columns import Column, read_any_column, read_category
+from ..frames import column_names_of, named_column, wrapped
+from ..labels import code_labels
+from ..levels import in_numpy
+from .functions import as_operand, functions
+from .learnt import Learnt
+from .parsing import Factor
+
+
+class Variable:
+    def __init__(self, series: Any) -> None:
+        self.series = series
+        self.column = read_any_column(series)
+        """Text and dates are categories, for now."""
+
+    @functools.cached_property
+    def category(self) -> Column:
+        return read_category(self.series) if self.column.levels is None else self.column
+
+    def nulls(self) -> np.ndarray:
+        return (
+            np.isnan(self.column.values) if self.column.levels is None else self.column.values < 0
+        )
+
+    def learn_order(self, learnt: Learnt) -> None:
+        """Text compares by its spelling, so only a declared order that differs must be kept."""
+        levels: Any = list(self.column.levels or ())
+        if self.column.kind in (None, "ordered") and all(isinstance(v, str) for v in levels):
+            if self.column.kind == "ordered":
+                learnt.orders[str(self.column.name)] = levels
+            elif levels != sorted(levels):
+                learnt.orders[str(self.column.name)] = None
+
+    def for_code(self, rows: Any, learnt: Learnt) -> Any:
+        """An array; or for dates, a pandas series."""
+        column, name = self.column, str(self.column.name)
+        if column.kind == "date" and name not in learnt.orders:
+            return self._dates.iloc[rows].reset_index(drop=True)
+        if column.levels is None:
+            integers = column.long_integers()
+            values = np.asarray(column.values if integers is None else integers)[rows]
+            return values if self._is_boolean else as_operand(values)
+        levels: list[Any] = list(column.levels)
+        if name in learnt.orders:
+            ranks = {level: i for i, level in enumerate(learnt.orders[name] or ())}
+            levels = [_Ranked(level, name, ranks) for level in levels]
+        elif levels and all(isinstance(level, int | float) for level in levels):
+            return as_operand(np.array(levels)[column.values[rows]])
+        return np.array([*levels, None], object)[column.values[rows]]
+
+    @property
+    def _is_boolean(self) -> bool:
+        return self.column.values.dtype == bool
+
+    @functools.cached_property
+    def _dates(self) -> Any:
+        import pandas as pd  # formulaic needs it too
+
+        labels, _ = code_labels(self.series, f"Column {self.column.name!r}")
+        dates = pd.Series(list(map(in_numpy, labels.values))).iloc[labels.codes]
+        zone = getattr(self.series.dtype, "time_zone", None)
+        return dates.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else dates
+
+
+class _Ranked(str):
+    """A level that compares by the declared order of its category."""
+
+    __slots__ = "column", "ranks"
+    column: str
+    ranks: dict[str, int]
+
+    def __new__(cls, level: Any, column: str, ranks: dict[str, int]) -> "_Ranked":
+        self = super().__new__(cls, level)
+        self.column, self.ranks = column, ranks
+        return self
+
+    def _compare(self, compare: Any, other: Any) -> bool:
+        if not self.ranks:
+            raise ValueError(
+                f"the levels of {self.column!r} have no order. Make it an ordered category"
+            )
+        for level in (each for each in (self, other) if each not in self.ranks):
+            raise ValueError(
+                f"{str(level)!r} is not among the levels of {self.column!r}, "
+                f"{listed(list(self.ranks))}"
+            )
+        return compare(self.ranks[self], self.ranks[other])
+
+    __lt__ = functools.partialmethod(_compare, operator.lt)
+    __le__ = functools.partialmethod(_compare, operator.le)
+    __gt__ = functools.partialmethod(_compare, operator.gt)
+    __ge__ = functools.partialmethod(_compare, operator.ge)
+
+
+def read_variables(frame: Any, factors: Iterable[Factor]) -> dict[str, Variable]:
+    """The columns that some factors read, by the name that they use."""
+    columns, frame, found = column_names_of(frame), wrapped(frame), {}
+    present = set(columns)
+    for factor in factors:
+        for name in (name for name in factor.names() if name not in found):
+            column = name if name in present else named_column(name, columns)
+            if column is not None:
+                found[name] = Variable(frame.get_column(column))
+            elif not (factor.is_code and (name in functions() or hasattr(builtins, name))):
+                remedy = "Put backticks around a name with spaces or signs."
+                if name.partition(".")[0] in present:
+                    remedy = f"For an attribute of a column, write I({name})."
+                raise ValueError(
+                    f"The formula names {name!r}, but the frame has no such column. Its columns "
+                    f"are {listed(columns, 30)}. {remedy}"
+                )
+    return found
