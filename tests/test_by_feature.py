@@ -77,6 +77,7 @@ def test_dependent_controls_get_the_least_norm():
     [{"penalty_weights": {0: 0, 2: 4}}, {"penalty_weights": {1: 9}}, {"bounds": (0, 1)}],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_cross_validation_equals_refits(shape, folds, options):
     X, y = problem(*shape)
     tests = np.array_split(np.arange(len(y)), len(y) if folds == "loo" else folds)

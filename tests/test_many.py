@@ -44,6 +44,7 @@ def test_paths_of_batches_and_of_one_value():
 
 
 @pytest.mark.parametrize("folds", [5, "loo"])
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_cross_validation(xp, folds):
     X, y = map(xp.stored, problem(20, 4, 2))
     result = alr.fit_cv(xp(X), xp(y), l2=[1e-4, 0.03, 100], folds=folds, per_target=True)
@@ -223,6 +224,7 @@ def test_leave_one_out_does_not_count_deleted_rows():
 
 @pytest.mark.parametrize("p", [5, 14])
 @pytest.mark.parametrize("kind", ["outlier", "weights", "category"])
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_leave_one_out_of_rows_with_nearly_all_the_leverage(kind, p):
     X, y = problem(14, p)
     w, grid = np.ones(14), [1e-9, 1e-3]
@@ -238,6 +240,7 @@ def test_leave_one_out_of_rows_with_nearly_all_the_leverage(kind, p):
     np.testing.assert_allclose(errors, misses**2 @ w / w.sum(), rtol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_leave_one_out_with_repeated_columns_and_skewed_weights():
     for seed in range(40):
         X, y = problem(23, 18, seed=seed)

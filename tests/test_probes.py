@@ -123,6 +123,7 @@ SPLITTERS = {
 @pytest.mark.xp("numpy", "torch-cpu-float64", "gpulike", "strict-x32", "cuda")
 @pytest.mark.parametrize("p", [3, 40], ids=["tall", "wide"])
 @pytest.mark.parametrize("name", SPLITTERS)
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_any_splits_equal_refits(xp, p, name):
     check_splits(xp, p, name)
 
@@ -147,6 +148,7 @@ def check_splits(xp, p, name):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("weighted", [True, False])
 @pytest.mark.parametrize(("n", "p", "folds"), [(90, 9, 4), (30, 90, 4), (30, 90, "loo")])
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_many_float32_targets_by_the_quick_routes(n, p, folds, weighted, intercept, caplog):
     caplog.set_level(logging.DEBUG, "anylinreg")
     X, y = (v.astype("f4") for v in problem(n, p, k=40))

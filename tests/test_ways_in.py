@@ -131,6 +131,7 @@ def test_predictions_far_from_zero(xp, kind, tmp_path):
         lambda X, y: estimators.Ridge(1e-5).fit(X, y[:, None]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_every_kind_of_fit_predicts_far_from_zero(xp, fit, kind):
     X, near, y = far_from_zero(xp, kind)
     xp.close(fit(X, xp(y)).predict(X), fit(near, y).predict(near), 1e-4)

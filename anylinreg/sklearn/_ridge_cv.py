@@ -18,9 +18,9 @@ from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
 from .._tolerances import PATH_FACTORS
-from ._base import keep_parameters, read_alpha, require_choice, total_weight
+from ._base import keep_parameters, on_host, read_alpha, require_choice, total_weight
 from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
-from ._search import Search, is_routing, on_host
+from ._search import Search, is_routing
 
 
 class RidgeCV(Search):
@@ -120,11 +120,11 @@ class RidgeCV(Search):
 
         def choose(rows: Rows, objective: Objective) -> tuple[Solution, Array]:
             if self.scoring is None and not self.store_cv_results:
-                _, errors, solve = score_grid(search, rows, objective)
+                _, errors, solve, _ = score_grid(search, rows, objective)
                 scores = -backend.to_host(errors) * (total / X.shape[0])
                 scores = scores if self._by_target(y) else scores.mean(axis=1)
             else:
-                _, residuals, solve = score_each_row(search, rows, objective)
+                _, residuals, solve, _ = score_each_row(search, rows, objective)
                 scores = self._score_rows(rows, residuals, on_host(y), weights, metadata)
             best = self._choose(alphas, scores)
             l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.wide)
@@ -191,4 +191,6 @@ def _take(values: Any, rows: np.ndarray) -> Any:
     if not is_array(values):
         return None if values is None else values[rows]
     backend = backend_of(values)
+    if (entries := backend.sparse_to_host(values)) is not None:
+        return backend.sparse_from_host(entries.tocsr()[rows])
     return backend.xp.take(values, backend.from_host(rows), axis=0)

@@ -1,6 +1,7 @@
 """Grids of penalties that suit the data."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,17 @@ from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective
 from ..._solvers.small import small_problem
 
+_PER_DECADE = {"l1": 8, "l2": 3}
+_MORE_DECADES = 4
 
-def automatic_grid(
-    parts: Compressed, counts: np.ndarray, objective: Objective, name: str
-) -> np.ndarray:
+
+class Grid(NamedTuple):
+    values: np.ndarray
+    width: float = math.inf
+    """For an automatic grid of l1: the spread of the narrowest column that it is to let in."""
+
+
+def automatic_grid(parts: Compressed, counts: np.ndarray, objective: Objective, name: str) -> Grid:
     """An ascending grid, from too light to matter to heavy enough to zero every coefficient.
 
     It is for the union of so many of each part along the last leading axis, and serves all the
@@ -26,33 +34,62 @@ def automatic_grid(
     scales = _scales(parts, backend.from_host(counts, backend.wide), objective, name=name)
     widths, *found = (backend.to_host(values).astype(np.float64) for values in scales)
     if not widths.any():
-        return np.ones(1)
-    narrowest = widths[widths > 0].min()
-    if name == "l1":
-        slopes, sizes, rows = found
-        # Where other columns are in the fit from the start, the slopes at zero tell little.
-        plain = objective.penalty.weights is None and objective.penalty.bounds is None
-        heaviest = 2 * (slopes.max() if plain else widths.max() * sizes.max()) or 1.0
-        # The lightest must let the narrowest column into the fit of the narrowest target.
-        reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
-        wide = rows.max() - objective.intercept < widths.shape[-1]
-        lightest = min(heaviest, reach) * (1e-2 if wide else 1e-4)
-        count = np.clip(round(8 * math.log10(heaviest / lightest)), 48, 128)
-        return np.geomspace(lightest, heaviest, count)
-    return ridge_grid(found[0], narrowest, epsilon(backend.wide))
+        return Grid(np.ones(1))
+    if name == "l2":
+        return ridge_grid(found[0], widths, parts)
+    (slopes, sizes, rows), narrowest = found, _narrowest(widths, parts)
+    # Where other columns are in the fit from the start, the slopes at zero tell little.
+    plain = objective.penalty.weights is None and objective.penalty.bounds is None
+    heaviest = 2 * (slopes.max() if plain else widths.max() * sizes.max()) or 1.0
+    # The lightest must let the narrowest column into the fit of the narrowest target.
+    reach = 2 * narrowest * sizes[sizes > 1e-12 * sizes.max()].min(initial=np.inf)
+    wide = rows.max() - objective.intercept < widths.shape[-1]
+    lightest = min(heaviest, reach) * (1e-2 if wide else 1e-4)
+    count = max(round(_PER_DECADE["l1"] * math.log10(heaviest / lightest)), 48)
+    return Grid(np.geomspace(lightest, heaviest, count), narrowest)
 
 
-def narrowest_column(compressed: Compressed, objective: Objective) -> float:
-    """The least spread of those that vary."""
+def column_widths(compressed: Compressed, objective: Objective) -> np.ndarray:
+    """The spread of each column that varies, and else 0."""
     problem, to_host = small_problem(compressed, objective), compressed.backend.to_host
-    return float(to_host(problem.spread)[~to_host(problem.constant)].min(initial=math.inf))
+    return np.where(to_host(problem.constant), 0.0, to_host(problem.spread))
 
 
-def ridge_grid(variances: np.ndarray, narrowest: float, eps: float) -> np.ndarray:
+def _narrowest(widths: np.ndarray, data: Compressed) -> float:
+    """Of the live columns. A dead one, as networks have, is rounding beside the typical column."""
+    widths = widths[widths > 0]
+    typical = np.quantile(widths, 0.5, method="higher")
+    return float(widths[widths > _stored_eps(data) * typical].min())
+
+
+def _stored_eps(data: Compressed) -> float:
+    return float(np.finfo(np.float32 if data.single else np.float64).eps)
+
+
+def ridge_grid(variances: np.ndarray, widths: np.ndarray, data: Compressed) -> Grid:
     """l2 halves the part of the fit along a direction whose variance it equals."""
-    real = variances[variances > 100 * eps * variances.max(axis=-1, keepdims=True)]
-    low, high = 1e-6 * min(real.min(), narrowest**2), 1e3 * real.max()
-    return np.geomspace(low, high, min(64, math.ceil(3 * math.log10(high / low))))
+    rounding = max(100 * epsilon(data.backend.wide), (16 * _stored_eps(data)) ** 2)
+    real = variances[variances > rounding * variances.max(axis=-1, keepdims=True)]
+    low, high = 1e-6 * min(real.min(), _narrowest(widths, data) ** 2), 1e3 * real.max()
+    return Grid(np.geomspace(low, high, math.ceil(_PER_DECADE["l2"] * math.log10(high / low))))
+
+
+def lighter_penalties(grid: Grid, errors: np.ndarray, name: str, single: bool) -> np.ndarray:
+    """To go before an automatic grid with these errors, (..., g, k), if it stops too soon.
+
+    The grid was scaled to y, but the penalties that matter go by the noise, which may be far less.
+    """
+    values, errors = grid.values, np.moveaxis(errors, -2, 0)
+    if len(values) < 2:
+        return values[:0]
+    # Light penalties add a bias to the error, which grows with their square.
+    biased = (errors[1] - errors[0]) / ((values[1] / values[0]) ** 2 - 1) > errors[0] / 100
+    keeps_out = values[0] > 0.2 * grid.width * np.sqrt(errors.min(axis=0))
+    noisy = errors[0] > (1e-10 if single else 1e-20) * errors.max(axis=0)
+    if not ((biased | keeps_out) & noisy).any():
+        return values[:0]
+    steps = np.arange(-_MORE_DECADES * _PER_DECADE[name], 0)
+    return values[0] * 10 ** (steps / _PER_DECADE[name])
 
 
 @kernel

@@ -13,6 +13,7 @@ from ..._solvers.iterative.centred import Centred
 from ..._solvers.iterative.solve import along_grid, threads_for
 from ..._tolerances import KRYLOV_SCORING_ERROR
 from ..report import warn_if_unconverged
+from .grids import Grid
 from .splits import Splits
 
 
@@ -45,7 +46,7 @@ def squares_of_split(
     return errors, held.load().weight()
 
 
-def sparse_grid(rows: Centred, objective: Objective, name: str) -> np.ndarray:
+def sparse_grid(rows: Centred, objective: Objective, name: str) -> Grid:
     """An ascending grid. It stops short of the lightest penalties, which take the most steps."""
     backend, idle = backend_of(rows.spread), rows.spread == 0
     reach = (
@@ -55,12 +56,13 @@ def sparse_grid(rows: Centred, objective: Objective, name: str) -> np.ndarray:
     )
     widths = backend.to_host(rows.spread * reach)
     if not widths.any():
-        return np.ones(1)
+        return Grid(np.ones(1))
+    typical = float(np.median(widths[widths > 0]))
     if name == "l1":
         heaviest = 2 * abs(backend.to_host(rows.cross * reach.mT)).max() or 1.0
-        typical = 2 * np.median(widths[widths > 0]) * backend.to_host(rows.y_size).min()
-        low, per_decade = 1e-2 * min(heaviest, typical or heaviest), 8
+        entering = 2 * typical * backend.to_host(rows.y_size).min()
+        low, per_decade = 1e-2 * min(heaviest, entering or heaviest), 8
     else:
-        heaviest = 100 * widths.max() ** 2
-        low, per_decade = 1e-2 * np.median(widths[widths > 0]) ** 2, 2
-    return np.geomspace(low, heaviest, min(40, math.ceil(per_decade * math.log10(heaviest / low))))
+        heaviest, low, per_decade = 100 * widths.max() ** 2, 1e-2 * typical**2, 2
+    count = min(40, math.ceil(per_decade * math.log10(heaviest / low)))
+    return Grid(np.geomspace(low, heaviest, count), typical if name == "l1" else math.inf)

@@ -1,5 +1,6 @@
 """Score a grid of penalties on held-out rows, in the quickest way that suits the data."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, epsilon, kernel, surely, tree_map
+from ..._backends import Array, kernel, surely, tree_map
 from ..._compress.attempt import Goal
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
@@ -16,6 +17,7 @@ from ..._compress.pooling import Parts, pooled, with_products
 from ..._compress.preconditioning import first_pass
 from ..._compress.sources import require_room
 from ..._compress.wide import is_wide, keep_rows
+from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log, progress_bar
@@ -28,12 +30,14 @@ from ..._solvers.solution import Solution
 from ..._tolerances import SCORING_ERROR
 from ..request import Request
 from .folds import careful_errors, quick_errors, union
-from .grids import automatic_grid, narrowest_column, ridge_grid
+from .grids import Grid, automatic_grid, column_widths, lighter_penalties, ridge_grid
 from .iterative import iterative_errors, sparse_grid
 from .leave_one_out import leave_one_out, quick_leave_one_out
 from .sparse_kernel import sparse_basis
 from .splits import Splits, compress_parts, unstacked
 from .wide import basis_of, errors_of_rows, errors_of_splits, is_accurate, left_out
+
+_MOST_EXTENSIONS = 3
 
 _TOO_FEW = (
     "Fewer than two folds have usable rows, so none can be held out. Use other folds, or "
@@ -61,9 +65,25 @@ class Scores(NamedTuple):
     """(..., g, k)."""
     solve: Callable[[Objective], Solution]
     """Fits all rows, from what is already known of them."""
+    width: float = math.inf
+    """That of an automatic `Grid`."""
 
 
 def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    """An automatic grid grows at its light end, while the errors show that it stops too soon."""
+    backend, found = rows.backend, _score(search, rows, objective)
+    for _ in range(_MOST_EXTENSIONS if search.grid is None else 0):
+        grid, errors = Grid(found.grid, found.width), backend.to_host(found.errors)
+        lighter = lighter_penalties(grid, errors, search.name, rows.single)
+        if not len(lighter):
+            break
+        more = _score(search._replace(grid=lighter), rows, objective)
+        errors = joined([more.errors, found.errors], -2)
+        found = Scores(np.append(lighter, found.grid), errors, more.solve, found.width)
+    return found
+
+
+def _score(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     penalty, grid = objective.penalty, search.grid
     ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
     if is_too_wide(rows, objective.with_penalty(**{search.name: rows.y.values})):
@@ -93,10 +113,12 @@ def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
             "columns are too many for one. Use folds=5."
         )
     centred = checked_sparse_rows(search.request, rows, splits, objective)
-    grid = sparse_grid(centred, objective, name) if search.grid is None else search.grid
+    grid, width = (
+        sparse_grid(centred, objective, name) if search.grid is None else Grid(search.grid)
+    )
     with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         errors = iterative_errors(rows, splits, objective, name, grid, bar)
-    return Scores(grid, errors, partial(solve_iteratively, rows))
+    return Scores(grid, errors, partial(solve_iteratively, rows), width)
 
 
 def checked_sparse_rows(
@@ -117,7 +139,7 @@ def _by_sparse_kernel(search: Tuning, rows: Rows, objective: Objective) -> Score
         return None
     centred = centred_rows(rows, objective)
     search.request.require_valid(centred.totals.usable)
-    grid = sparse_grid(centred, objective, "l2") if search.grid is None else search.grid
+    grid = sparse_grid(centred, objective, "l2").values if search.grid is None else search.grid
     counted = rows.gather(kept)
     basis = sparse_basis(counted, centred.totals, objective.intercept, grid.min())
     if basis is None:
@@ -140,7 +162,7 @@ def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | Non
         variances = backend.to_host(known.values)[..., 0].astype(np.float64)
         if not (variances.max(axis=-1) > 0).all() or objective.penalty.weights is not None:
             return None
-        grid = ridge_grid(variances, narrowest_column(total, objective), epsilon(backend.wide))
+        grid = ridge_grid(variances, column_widths(total, objective), total).values
     if (
         not is_accurate(known, grid.min(), rows.single)
         or (backend.to_host(total.count[0]) < n).any()
@@ -164,7 +186,9 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
     assert splits is not None
     stack = compress_parts(rows, splits.parts)
     weight = held_out_weight(search.request, splits, stack)
-    grid = automatic_grid(stack, splits.whole, objective, name) if grid is None else grid
+    grid, width = (
+        automatic_grid(stack, splits.whole, objective, name) if grid is None else Grid(grid)
+    )
     with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
         if ridge and not is_wide(rows):
             parts = with_products(stack)
@@ -177,7 +201,7 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
         each = unstacked(stack)
         errors = careful_errors(each, splits, objective, name, grid, bar)
     solve = partial(solve_squared, union(each, splits.whole), source=rows)
-    return Scores(grid, _divided(errors, weight), solve)
+    return Scores(grid, _divided(errors, weight), solve, width)
 
 
 @kernel
@@ -229,7 +253,7 @@ def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
         raise ValueError(_TOO_FEW)
     if grid is None:
         stack = tree_map(lambda values: values[..., None, :, :], total)
-        grid = automatic_grid(stack, np.ones(1), objective, "l2")
+        grid = automatic_grid(stack, np.ones(1), objective, "l2").values
     errors = [
         leave_one_out(
             *tree_map(operator.itemgetter((*at, ...)), (rows, total)),

@@ -121,7 +121,8 @@ def fit_cv(
     Warns
     -----
     UserWarning
-        If the best value is at the edge of your grid.
+        If the best value is at the edge of your grid; with `per_target`, if it is the smallest
+        for most targets.
 
     Examples
     --------
@@ -163,8 +164,9 @@ def fit_cv(
         solve, rows, request.objective, gradient="fit_cv"
     )
     model = request.with_penalty(name, best).model(solution)
-    if grid is not None and not per_target:
-        _warn_at_edge(name, backend.to_host(best), backend.to_host(values))
+    if grid is not None:
+        at_edge = _warn_of_targets_at_edge if per_target else _warn_at_edge
+        at_edge(name, backend.to_host(best), backend.to_host(values))
     shape = partial(_shaped, layout=request.layout, per_target=per_target, dtype=rows.dtype)
     best, errors = backend.call(shape, best, errors)
     return CrossValidation(model, best, values, errors, name)
@@ -184,7 +186,7 @@ def _search(
 ) -> tuple[Solution, Array, Array, Array]:
     """The fit at the best penalty, that penalty, the grid and its errors, (..., g, k)."""
     backend, sharing = rows.backend, search.request.sharing
-    grid, errors, solve = score_grid(search, rows, objective)
+    grid, errors, solve, _ = score_grid(search, rows, objective)
     errors = errors if sharing is None else sharing.unfold(errors)
     known = np.nan_to_num(backend.to_host(errors).astype(np.float64), nan=np.inf)
     known = known if per_target else known.mean(axis=-1, keepdims=True)
@@ -193,6 +195,19 @@ def _search(
         objective.with_penalty(**{search.name: best if sharing is None else sharing.fold(best)})
     )
     return solution, best, backend.from_host(grid, backend.wide), errors
+
+
+def _warn_of_targets_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
+    """A target that is all noise wants the heaviest penalty of any grid, and a few of many will
+    want the lightest."""
+    least, count = grid.min(), int((best == grid.min()).sum())
+    if 0 < least < grid.max() and 2 * count > best.size:
+        which = "all targets" if count == best.size else f"{count} of the {best.size} targets"
+        warn(
+            f"The best {name} of {which}, {least:.3g}, is at the edge of the grid. "
+            f'Add smaller values, or pass {name}="auto".',
+            UserWarning,
+        )
 
 
 def _warn_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:

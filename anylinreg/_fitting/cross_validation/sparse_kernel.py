@@ -1,5 +1,6 @@
 """The eigenvectors of X Xᵀ for a sparse X of more columns than rows, which is never made dense."""
 
+from ..._backends import NUMPY
 from ..._compress.totals import Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
@@ -13,7 +14,7 @@ def sparse_basis(rows: Rows, totals: Totals, intercept: bool, lightest: float) -
     assert isinstance(rows.X, Sparse)
     backend, n = rows.backend, rows.sizes[0]
     xp, purpose = backend.xp, f"Leaving out each of {n:,} wide rows"
-    require_memory(backend, 8 * 5 * n * n, purpose, "Use 5 folds.")
+    require_memory(NUMPY, 8 * 5 * n * n, purpose, "Use 5 folds.")
     origins = (rows.X.shiftable(totals.x_mean[0]), totals.y_mean[0]) if intercept else (None, None)
     X, y, _ = block = rows.for_products().load(origins)
     shares = block.weights_or_ones() / block.weight()
