@@ -219,3 +219,22 @@ def test_sparse_coefficients_follow_the_interface(interface):
         mine, peer = (m.Lasso(**EXACT).fit(*problem()).sparse_coef_ for m in (ours, theirs))
     assert type(mine) is type(peer)
     np.testing.assert_allclose(mine.toarray(), peer.toarray(), rtol=1e-6)
+
+
+@pytest.mark.xp("torch-cpu-float64", "torch-cuda-float64")
+@pytest.mark.filterwarnings("ignore:Sparse (CS.|invariant)")
+@pytest.mark.parametrize("layout", ["to_sparse_csr", "to_sparse_csc", "to_sparse_coo"])
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV"])
+def test_folds_of_a_sparse_tensor(xp, name, layout):
+    X, y, _ = alr.data.simulate(60, 4)
+    search = getattr(alr.sklearn, name)
+    found = search(cv=3).fit(getattr(xp(X * (X > 0)), layout)(), xp(y))
+    xp.close(found.coef_, search(cv=3).fit(X * (X > 0), y).coef_, 1e-9)
+
+
+def test_y_and_the_weights_follow_x(xp):
+    X, y, _ = alr.data.simulate(60, 4)
+    X, y, weights = xp.stored(X), y.astype(xp.dtype), 1 + np.arange(60) % 3
+    right = alr.sklearn.Ridge().fit(X, y, weights).score(X, y, weights)
+    for given in ((xp(X), y, weights), (xp(X), y.tolist(), xp(weights)), (X, y, xp(weights))):
+        assert alr.sklearn.Ridge().fit(*given).score(*given) == pytest.approx(right, abs=xp.tol)

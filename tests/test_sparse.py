@@ -10,6 +10,7 @@ from scipy import sparse
 from test_by_feature import violation
 
 import anylinreg as alr
+from anylinreg._backends import backend_of
 
 pd = pytest.importorskip("pandas")
 DESCENT, GRID = alr.GradientDescent(), [1e-9, 1e-3, 1]
@@ -114,6 +115,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_everything_works_as_on_dense_data(as_sparse, name):
     X, y = design()
     np.testing.assert_allclose(
@@ -208,6 +210,7 @@ def test_more_columns_than_rows_with_copies_among_them(iterative, options):
 
 
 @pytest.mark.parametrize("name", ["l1", "l2"])
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_iterative_paths_and_folds(as_sparse, iterative, name):
     X, y = design(k=2)
     data, options = as_sparse(X, y), {name: [1e-4, 1, 0.01], "scale_penalty": True}
@@ -315,3 +318,12 @@ def test_leave_one_out_of_too_many_columns(as_sparse, iterative, n, p, route, in
     errors = alr.fit_cv(*as_sparse(X, y), folds="loo", **options).errors
     assert any(f"from the {route}" in message for message in iterative.messages)
     np.testing.assert_allclose(errors, alr.fit_cv(X, y, folds=n, **options).errors, rtol=1e-9)
+
+
+@pytest.mark.xp("torch-gpulike", "torch-cuda-float32")
+def test_a_dense_copy_on_the_host_is_checked_wherever_the_tensor_is(xp, monkeypatch):
+    X = sparse.random_array((3000, 4000), density=1e-3, rng=0, dtype=np.float32, format="csr")
+    y = xp(np.arange(3000))
+    monkeypatch.setattr("anylinreg._errors.free_memory", lambda: 1 << 24)
+    with pytest.raises(MemoryError, match="GB is free"):
+        alr.fit(backend_of(y).sparse_from_host(X), y, absorb=np.arange(3000) % 7)

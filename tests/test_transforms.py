@@ -170,3 +170,17 @@ def test_the_gradient_of_a_zero_weight_in_wide_ridge():
 def test_what_must_see_the_values_says_so(xp, call):
     with pytest.raises(TypeError, match="does not run under jit, vmap or grad"):
         transforms(xp)[0](call)(*map(xp, problem(batch=(2,))))
+
+
+@pytest.mark.xp("torch-cpu-float64", "torch-cuda-float64")
+def test_constant_tensors_under_torch_func(xp):
+    torch, (X, y) = xp.module, map(xp, problem())
+    options = {"l2": xp(0.1), "penalty_weights": xp([1, 2, 0, 1]), "weights": xp(np.ones(60))}
+
+    def total(X):
+        return alr.fit(X, y, **options).coef.sum()
+
+    (right,) = torch.autograd.grad(total(watched := X.clone().requires_grad_()), watched)
+    mapped = torch.vmap(torch.func.grad(total))(X[None])[0]
+    for found in (torch.func.grad(total)(X), torch.func.jacrev(total)(X), mapped):
+        xp.close(found, xp.host(right))

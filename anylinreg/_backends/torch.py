@@ -149,7 +149,8 @@ class Torch(Backend):
         return array.to(self.device, self.wide if array.dtype == torch.float64 else None)
 
     def to_host(self, array: Array) -> np.ndarray:
-        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+        with torch._C._DisableFuncTorch():  # `torch.func.grad` would wrap the copy of a constant
+            return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def is_traced(self, array: Array) -> bool:
         return is_functorch_wrapped_tensor(array)

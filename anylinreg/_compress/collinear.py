@@ -158,7 +158,8 @@ def _compressed(last: Compressed, units: _Units, axes: Orthogonal, fit: _Targets
     leftover = root(fit.squares - backend.column_dots(fit.projections, fit.projections))
     small = factor * backend.cast(spread > 0, factor.dtype), factor @ fit.pilot + fit.projections
     # Householder's QR keeps the digits of short rows only if the long ones come first.
-    factor, targets, leftover = by_reflections(*(xp.flip(v, axis=-2) for v in small), leftover)
+    factor, targets = (xp.flip(part, axis=-2) for part in small)
+    factor, targets, leftover = by_reflections(factor, targets, leftover)
     # What fainter directions lack is the error of QR, which a solver adds for itself.
     error = xp.minimum(xp.max(axes.errors, axis=-1, keepdims=True), axes.accuracy.error)
     terms = xp.max(backend.column_norms(fit.pilot), axis=-1, keepdims=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import is_array, is_dask, read, updated
+from .._backends import NUMPY, is_array, is_dask, read, updated
 from .._backends.dask import reduce_blocks
 from .._errors import NO_ROWS, UNCHECKED_BYTES, require_memory
 from .._inputs.nonfinite import raise_bad_values
@@ -24,13 +24,14 @@ def require_room(rows: Rows) -> None:
     n, p, k = rows.sizes
     size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
     if size >= UNCHECKED_BYTES:  # the words alone would show in the time of a small fit
-        remedy = "Use fewer columns, targets or problems at a time."
+        backend, remedy = rows.backend, "Use fewer columns, targets or problems at a time."
         if isinstance(rows.X, Sparse):
+            backend = NUMPY  # its Gram matrix is formed on the host
             remedy = (
                 "At this size, use squared loss or descent in fit, or fit_path or fit_cv, which "
                 "need no factor. Pass a category of many levels as absorb=."
             )
-        require_memory(rows.backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
+        require_memory(backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
 
 
 def compress_problem(problem: Problem) -> Compressed:

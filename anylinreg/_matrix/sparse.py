@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import STATIC, Array, Backend, DType, Record, maybe, tree_map, updated
+from .._backends import NUMPY, STATIC, Array, Backend, DType, Record, maybe, tree_map, updated
+from .._errors import require_memory
 from .matrix import Dense, Matrix, dense
 from .operator import Operator, with_values
 
@@ -64,6 +65,9 @@ class Sparse(Record):
         return updated(self, entries=self.entries[rows], filled=filled, index=None)
 
     def dense(self) -> Dense:
+        (n, p), remedy = self.shape, "Use fewer rows or columns, or a fit that keeps X sparse."
+        size = n * p * self.entries.dtype.itemsize  # on the host, wherever the results are
+        require_memory(NUMPY, size, f"A dense copy of {n:,} sparse rows of {p:,} columns", remedy)
         values = self.entries.toarray()
         if self.filled is not None:
             filled = self.filled.dense().values

@@ -106,9 +106,11 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
         1.0
         """
         if not _is_foreign(X):
+            y, sample_weight = (on_host(values) for values in (y, sample_weight))
             return super().score(X, y, sample_weight)
         check_is_fitted(self)
-        scores = self._line().score(X, y, sample_weight)
+        y = _beside(X, y, "y")
+        scores = self._line().score(X, y, _weights_beside(X, sample_weight))
         return float(backend_of(scores).to_host(scores).mean())
 
     def __sklearn_tags__(self) -> Any:
@@ -146,7 +148,7 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
                     f"X must have shape (n_samples, n_features); got {tuple(X.shape)}."
                 )
             validate_data(self, X, reset=reset, skip_check_array=True)
-            y = y if _is_foreign(y) else moved_to(backend_of(X), as_array(y, "y"), "y")
+            y = _beside(X, y, "y")
             if y.ndim > 1 and not self._multi_output:
                 if y.shape[1] > 1:
                     raise ValueError(
@@ -158,12 +160,10 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
             checks = {"multi_output": self._multi_output, "y_numeric": True}
-            X, y = validate_data(self, X, y, reset=reset, **checks, **_FORMATS, **_UNCHECKED)
-        if isinstance(sample_weight, numbers.Real):
-            sample_weight = np.full(X.shape[0], sample_weight)
-        if sample_weight is not None and not _is_foreign(sample_weight):
-            sample_weight = backend_of(y).from_host(as_array(sample_weight, "sample_weight"))
-        return X, y, sample_weight
+            X, y = validate_data(
+                self, X, on_host(y), reset=reset, **checks, **_FORMATS, **_UNCHECKED
+            )
+        return X, y, _weights_beside(y, sample_weight)
 
     def _present(self, model: LinearModel) -> Self:
         """Set the attributes. scikit-learn's `coef_` is (k, p)."""
@@ -178,6 +178,25 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
 def _is_foreign(values: Any) -> bool:
     """Whether this is an array that scikit-learn's checks would turn into NumPy."""
     return is_array(values) and backend_of(values) is not NUMPY
+
+
+def on_host(values: Array) -> Any:
+    return backend_of(values).to_host(values) if is_array(values) else values
+
+
+def _beside(X: Array, values: Any, name: str) -> Array:
+    """As in scikit-learn, everything follows X into its library and onto its device."""
+    home, array = backend_of(X), as_array(values, name)
+    source = backend_of(array)
+    if source is NUMPY:
+        return array if home is NUMPY else moved_to(home, array, name)
+    return array if source.describe(array) == home.describe(X) else home.receive(array, source)
+
+
+def _weights_beside(rows: Array, weights: Any) -> Array | None:
+    if isinstance(weights, numbers.Real):
+        weights = np.full(rows.shape[0], weights)
+    return None if weights is None else _beside(rows, weights, "sample_weight")
 
 
 def _are_plain(X: Any, y: Any, multi_output: bool) -> bool:

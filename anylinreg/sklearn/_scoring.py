@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 
 from .._backends import Array, ArrayLike
+from ._base import on_host
 from ._exact import Ridge
-from ._search import on_host
 
 
 class RidgeForHost(Ridge):

@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._backends import NUMPY, Array, ArrayLike, backend_of, is_array
-from ._base import Linear
+from ._base import Linear, on_host
 
 
 class Search(Linear):
@@ -94,7 +94,3 @@ class Search(Linear):
 
 def is_routing() -> bool:
     return get_config()["enable_metadata_routing"]
-
-
-def on_host(values: Array) -> Any:
-    return backend_of(values).to_host(values) if is_array(values) else values

@@ -82,12 +82,21 @@ class RowBlocks(Arrays):
 
     def sum_by_label(self, rows: Array, scale: Array, codes: np.ndarray, count: int) -> Array:
         """For each of `count` labels, the sum of `scale * rows` over the rows that have it."""
-        xp = self.xp
-        ranked = self.take_rows(scale * rows, self.from_host(np.argsort(codes, kind="stable")))
-        edges = np.cumsum(np.bincount(codes + 1, minlength=count + 1))
-        running = xp.cumulative_sum(ranked, axis=-2, include_initial=True)
-        running = self.take_rows(running, self.from_host(edges))
-        return running[..., 1:, :] - running[..., :-1, :]
+        order = np.argsort(codes, kind="stable")
+        codes, sums = codes[order], self.take_rows(scale * rows, self.from_host(order))
+        # Neighbours with one label add up in pairs. Running sums would mix light and heavy labels.
+        while True:
+            sums = self.xp.concat([sums, self.xp.zeros_like(sums[..., :1, :])], axis=-2)
+            ranks = np.arange(len(codes)) - np.searchsorted(codes, codes)
+            if not ranks.any():
+                break
+            left = np.flatnonzero(ranks % 2 == 0)
+            right = np.where(np.append(ranks[1:], 0)[left] > 0, left + 1, len(codes))
+            sums = sum(self.take_rows(sums, self.from_host(side)) for side in (left, right))
+            codes = codes[left]
+        places = np.full(count, len(codes))
+        places[codes] = np.arange(len(codes))
+        return self.take_rows(sums, self.from_host(places))
 
     def shards(self, array: Array, guess: bool = False) -> int:
         """Over how many devices the first axis is spread; with `guess`, may be spread."""
