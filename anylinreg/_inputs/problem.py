@@ -28,6 +28,9 @@ from .nonfinite import require_no_hidden_nulls
 from .weights import survey_weights, weights_column, without_missing
 
 
+_NO_ROWS = "X and y have no rows. Check the filter or split that made them."
+
+
 class Problem(NamedTuple):
     rows: Rows
     layout: Layout
@@ -89,6 +92,10 @@ def read_problem(
             y_table = read_table(y, "y", fitted.target_names if fitted else None)
         tables = {"X": x_table, "y": y_table, "weights": w_table}
         require_aligned(**{name: table and table.pandas_index for name, table in tables.items()})
+        if (
+            x_table and y_table and not (x_table.shape[0] or y_table.shape[0] or allow_empty)
+        ):  # its dtypes may be anything
+            raise ValueError(_NO_ROWS)
     y = numeric(y, y_table, "y", home) if y_table else as_array(y, "y", home)
     matrix = None if x_table or type(X) is np.ndarray else as_sparse(X)
     X = matrix.like.values if matrix else None if x_table else as_array(X, "X", home)
@@ -212,7 +219,7 @@ def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empt
             "Give both one row for each observation."
         )
     if lead[-1] == 0 and not allow_empty:
-        raise ValueError("X and y have no rows. Check the filter or split that made them.")
+        raise ValueError(_NO_ROWS)
     if 0 in lead[:-1] or 0 in y_shape[: len(lead) - 1] + y_shape[len(lead) :]:
         raise ValueError(
             f"{got()}: there is nothing to fit. Pass at least one problem and one target."
