@@ -9,6 +9,7 @@ from . import summary
 from .harness import Bench
 
 SUITES = [
+    "real",
     "exact",
     "descent",
     "many",

@@ -8,8 +8,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 import anylinreg as alr
 
-from . import tables
-from .harness import planted, relative_error
+from .harness import planted
 
 TOL = {"float64": 1e-11, "float32": 1e-4}
 
@@ -111,24 +110,6 @@ def hard(bench, condition):
     )
 
 
-def real(bench):
-    """Expansions of public tables are rank-deficient, so fitted values are compared."""
-    for name, (X, y) in tables.quadratic_expansions().items():
-        name = f"{name} squared, {X.shape[0]:,} × {X.shape[1]}"
-        if not bench.wants(name):
-            continue
-        centred = X - X.mean(axis=0)
-        fitted = centred @ np.linalg.lstsq(centred, y - y.mean(), rcond=1e-11)[0]
-        bench.compare(
-            name,
-            lambda X=X, y=y: alr.sklearn.LinearRegression().fit(X, y).coef_,
-            {"LinearRegression": lambda X=X, y=y: LinearRegression().fit(X, y).coef_},
-            right=lambda coef, X=centred, fitted=fitted: relative_error(fitted, X @ coef),
-            tol=1e-8,
-            floor=lambda X=X: X.T @ X,
-        )
-
-
 def run(bench):
     bench.feature = "Least squares"
     if not bench.cpu:
@@ -146,7 +127,6 @@ def run(bench):
     tall(bench, 10**7, 1, "float64", offset=5.0)
     tall(bench, 2500, 700, "float32", order="F")
     wide(bench)
-    real(bench)
     for library in ("torch", "jax"):
         for dtype in TOL:
             native(bench, library, 400_000, 100, dtype)
