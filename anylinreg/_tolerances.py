@@ -191,15 +191,6 @@ then does about the square of `PATH_WORK` multiplications."""
 SHARED_SPAN = 3.0, 2.0
 """Values of l1 within this factor share a factorisation, on tall data and on wide. Further apart,
 their active sets differ too much."""
-SPRINT_CURVATURE = 0.02
-"""The least eigenvalue of the correlation matrix on which gradient steps are tried first."""
-SPRINT_OVERLAP = 2.5
-"""The most that a column's squared correlations may sum to. A common factor slows those steps."""
-SPRINT_PACE = 100.0, 0.62
-"""They give up unless the gradient stays below the first of these times its start, shrinking by
-the second in each step. That allows about 70 steps, which cost as much as the Newton steps."""
-SPRINT_VALUES = 12_000
-"""How many coefficients take those steps together: they then stay in a CPU's cache."""
 
 # Descent
 

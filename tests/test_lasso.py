@@ -160,7 +160,7 @@ def path_violation(X, y, coef, l1, l2=0.0, factors=1.0, bounds=(-np.inf, np.inf)
 @pytest.mark.parametrize(
     ("n", "p", "correlation"),
     [(900, 130, 0), (900, 130, 0.9), (60, 400, 0.3)],
-    ids=["gradient steps", "tableau", "screened"],
+    ids=["independent", "correlated", "screened"],
 )
 @pytest.mark.xp("numpy", "cuda")
 def test_every_fit_of_a_long_path_is_optimal(xp, n, p, correlation, l2, bounds):
@@ -179,15 +179,6 @@ def test_a_screened_path(xp):
     grid = np.geomspace(0.5, 10, 12)
     coef = xp.host(alr.fit_path(xp(X), xp(y), l1=grid).coef).astype(float)
     assert path_violation(X, y, coef, grid) < (1e-4 if xp.single else 1e-11)
-
-
-def test_the_active_set_goes_on_where_gradient_steps_give_up(caplog):
-    X, y, _ = alr.data.simulate(330, 200)
-    grid = np.geomspace(1e-4, 1e3, 120)
-    with caplog.at_level("DEBUG", "anylinreg"):
-        coef = alr.fit_path(X, y, l1=grid).coef
-    assert "gradient steps gave up" in caplog.text
-    assert path_violation(X, y, coef, grid) < 1e-11
 
 
 @pytest.mark.parametrize("shape", [(200, 8), (8, 200)], ids=["tall", "wide"])

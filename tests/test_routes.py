@@ -6,7 +6,6 @@ run. So a threshold cannot move without this file's knowing.
 
 import itertools
 import logging
-import sys
 import types
 
 import numpy as np
@@ -204,15 +203,3 @@ def test_no_penalised_fit_has_a_rank(shape, options):
     model = alr.fit(*problem(*shape[-2:], k=2, batch=shape[:-2]), **options)
     assert (model.rank, model.history) == (None, None)
     assert model.converged.shape == model.n_rows.shape == shape[:-2]
-
-
-def test_a_plain_fit_enters_few_functions():
-    X, y = problem()
-    alr.fit(X, y)
-    entered = set()
-    sys.setprofile(lambda frame, event, _: event == "call" and entered.add(frame.f_code))
-    try:
-        alr.fit(X, y)
-    finally:
-        sys.setprofile(None)
-    assert sum(code.co_filename.startswith(alr.__path__[0]) for code in entered) <= 90

@@ -27,7 +27,6 @@ from .layout import DroppedLevels, Layout
 from .nonfinite import require_no_hidden_nulls
 from .weights import survey_weights, weights_column, without_missing
 
-
 _NO_ROWS = "X and y have no rows. Check the filter or split that made them."
 
 

@@ -4,19 +4,17 @@ Here the arrays of the lanes are (penalties, ..., k, size), so that blocks of ta
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tree_map, updated
-from ..._matrix.elementary import clamp, finite_part
+from ..._matrix.elementary import clamp
 from ..._model.penalty import Penalty
-from ..._progress import log
-from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_SPAN, SPRINT_VALUES
+from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_SPAN
 from .lanes import Lanes
-from .sprint import firm_gram, sprint
 from .working_set import minimise
 
 Run = tuple[Array, Array]
@@ -33,7 +31,6 @@ class Units(Record):
 
 
 class _Method(NamedTuple):
-    solve: Callable[[Lanes, Array], Run]
     width: int
     """How many penalties it takes at once."""
     shared: bool
@@ -48,25 +45,18 @@ def walk(lanes: Lanes, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Ru
     The last run is filled up with repeats, so that all have one shape.
     """
     backend, size = lanes.backend, max(map(len, grid.values()), default=1)
-    done, last = 0, None
-    for method in (methods := _methods(lanes, units, grid.get("l1"))):
-        width = math.ceil((size - done) / math.ceil((size - done) / method.width))
-        while done < size:
-            some = np.minimum(done + np.arange(width), size - 1)
-            stacks = {name: backend.from_host(v[some], backend.wide) for name, v in grid.items()}
-            run = _in_blocks(method, *_penalised(lanes, units, stacks, last))
-            if method is not methods[-1] and not backend.to_host(run[1]).all():
-                log.debug("gradient steps gave up")
-                last = finite_part(run[0][:1, ...])  # the next method goes on from there
-                break
-            done, last = done + width, run[0]
-            yield run
-        else:
-            return
+    method, last = _method(lanes, units, grid.get("l1")), None
+    width = math.ceil(size / math.ceil(size / method.width))
+    for done in range(0, size, width):
+        some = np.minimum(done + np.arange(width), size - 1)
+        stacks = {name: backend.from_host(v[some], backend.wide) for name, v in grid.items()}
+        run = _in_blocks(method, *_penalised(lanes, units, stacks, last))
+        last = run[0]
+        yield run
 
 
-def _methods(lanes: Lanes, units: Units, l1: np.ndarray | None) -> list[_Method]:
-    """In the order to try them, for this grid of l1 if there is one. The last does not give up."""
+def _method(lanes: Lanes, units: Units, l1: np.ndarray | None) -> _Method:
+    """For this grid of l1, if there is one."""
     backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
     targets, values = math.prod(lanes.y.shape[:-1]), m * lanes.capacity
     eager = not any(map(backend.is_traced, leaves((lanes, units))))
@@ -76,11 +66,7 @@ def _methods(lanes: Lanes, units: Units, l1: np.ndarray | None) -> list[_Method]
     shared = eager and (8 * targets * values <= backend.batch_bytes or not backend.compiles)
     if l1 is not None and shared:
         width = max(width, _neighbours(l1, SHARED_SPAN[p > m]))
-    newton = _Method(minimise, min(width, PATH_LANES), shared and l1 is not None, values)
-    if not eager or (gram := firm_gram(lanes)) is None:
-        return [newton]
-    width = max(1, SPRINT_VALUES // (targets * p)) if backend.on_host else PATH_LANES
-    return [_Method(partial(sprint, gram), width, l1 is not None, 8 * p), newton]
+    return _Method(min(width, PATH_LANES), shared and l1 is not None, values)
 
 
 def _neighbours(grid: np.ndarray, span: float) -> int:
@@ -114,7 +100,7 @@ def _in_blocks(method: _Method, lanes: Lanes, start: Array) -> Run:
 
 def _on_block(method: _Method, lanes: Lanes, *arrays: Array) -> Run:
     y, l1, l2, start, *bounds = _side_by_side(*arrays, shared=method.shared)
-    run = method.solve(updated(lanes, y=y, l1=l1, l2=l2, bounds=tuple(bounds) or None), start)
+    run = minimise(updated(lanes, y=y, l1=l1, l2=l2, bounds=tuple(bounds) or None), start)
     return _stacked(*run, shared=method.shared)
 
 
