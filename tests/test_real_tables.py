@@ -21,7 +21,7 @@ from scipy import sparse
 
 import anylinreg as alr
 from anylinreg._backends import backend_of
-from anylinreg._solvers.exact import inverse, refine
+from anylinreg._solvers.direct import inverse, refine
 
 pytestmark = pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
 

@@ -15,12 +15,12 @@ from .._matrix.sparse import Sparse
 from .._model.losses import Custom, Huber, Quantile
 from .._model.penalty import Objective
 from .._progress import log
-from .exact.adjoint import exact_gradient
-from .exact.factored import compress_and_solve, solve_factored
-from .exact.path import ridge_path
-from .exact.residuals import Source
-from .exact.tall import solve_tall
-from .exact.wide import solve_wide
+from .direct.adjoint import exact_gradient
+from .direct.factored import compress_and_solve, solve_factored
+from .direct.path import ridge_path
+from .direct.residuals import Source
+from .direct.tall import solve_tall
+from .direct.wide import solve_wide
 from .iterative.centred import is_too_wide
 from .iterative.first import is_worth_trying, try_iteration
 from .iterative.solve import iterative_path, solve_iteratively

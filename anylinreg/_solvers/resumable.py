@@ -12,7 +12,7 @@ from .._matrix.sparse import Sparse
 from .._model.penalty import Objective
 from .._tolerances import FACTOR_ERROR
 from .choose import ITERATIVE, LASSO, NORMAL, choose, solve_squared
-from .exact.tall import Unfactored, solve_tall
+from .direct.tall import Unfactored, solve_tall
 from .iterative.centred import is_too_wide
 from .iterative.first import try_least_norm
 from .solution import Solution

@@ -29,7 +29,7 @@ from .._progress import log, progress_bar
 from .._tolerances import WINDOW_ERROR, WINDOW_EVIDENCE_BYTES, WINDOW_LEFTOVER_ERROR
 from .abreast import solve_abreast, suits_abreast
 from .choose import NORMAL, choose, solve_squared
-from .exact.normal import normal_equations
+from .direct.normal import normal_equations
 from .solution import Solution
 
 # Peaks of memory, as measured on NumPy.

@@ -16,7 +16,7 @@ from .._inputs.problem import read_problem
 from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.choose import choose
-from .._solvers.exact.tall import Unfactored
+from .._solvers.direct.tall import Unfactored
 from .._solvers.resumable import resume, solve_resumably
 from .._solvers.small import small_problem
 from ._base import Linear, keep_parameters, read_alpha, require_choice, total_weight

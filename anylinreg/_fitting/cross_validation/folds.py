@@ -20,9 +20,9 @@ from ..._matrix.precision import Pair
 from ..._model.penalty import Objective
 from ..._model.scoring import compressed_rmse
 from ..._solvers.choose import solve_path
-from ..._solvers.exact.inverse import invert
-from ..._solvers.exact.normal import factor_normal_equations
-from ..._solvers.exact.ridge import Found, by_band
+from ..._solvers.direct.inverse import invert
+from ..._solvers.direct.normal import factor_normal_equations
+from ..._solvers.direct.ridge import Found, by_band
 from ..._solvers.solution import Solution
 from ..._tolerances import ABREAST_FOLD_VALUES, SCORING_ERROR
 from ..report import warn_if_unconverged

@@ -7,8 +7,8 @@ from ..._backends import Array, Backend, DType, kernel
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Totals
 from ..._matrix.elementary import joined
-from ..._solvers.exact.inverse import Inverse
-from ..._solvers.exact.ridge import RidgeBasis
+from ..._solvers.direct.inverse import Inverse
+from ..._solvers.direct.ridge import RidgeBasis
 from ..._tolerances import NARROW_COLUMNS
 
 

@@ -18,9 +18,9 @@ from ..._compress.wide import is_wide
 from ..._matrix.matrix import Dense
 from ..._matrix.rows import Block, Blocking, Rows
 from ..._model.penalty import Objective
-from ..._solvers.exact.inverse import Inverse, invert
-from ..._solvers.exact.normal import factor_normal_equations
-from ..._solvers.exact.ridge import bands_of
+from ..._solvers.direct.inverse import Inverse, invert
+from ..._solvers.direct.normal import factor_normal_equations
+from ..._solvers.direct.ridge import bands_of
 from ..._tolerances import LIGHT_PENALTY, NOISE_ROUNDINGS, SAFE_LEVERAGE, SCORING_ERROR
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 

@@ -13,7 +13,7 @@ from ..._matrix.rows import Block, Rows
 from ..._model.penalty import Objective
 from ..._model.prediction import residuals
 from ..._solvers.choose import solve_path
-from ..._solvers.exact.inverse import Inverse
+from ..._solvers.direct.inverse import Inverse
 from ..._tolerances import DOMINANT_ROW, DOMINANT_WEIGHT, SCORING_ERROR
 from ..report import warn_if_unconverged
 from .folds import held_out_errors, leave_each_out

@@ -22,8 +22,8 @@ from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log, progress_bar
 from ..._solvers.choose import solve_squared
-from ..._solvers.exact.tall import solve_tall
-from ..._solvers.exact.wide import decompose, solve_wide
+from ..._solvers.direct.tall import solve_tall
+from ..._solvers.direct.wide import decompose, solve_wide
 from ..._solvers.iterative.centred import Centred, centred_rows, is_too_wide
 from ..._solvers.iterative.solve import solve_iteratively
 from ..._solvers.solution import Solution

@@ -5,7 +5,7 @@ from ..._compress.totals import Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
 from ..._matrix.sparse import Sparse
-from ..._solvers.exact.wide import Kernel
+from ..._solvers.direct.wide import Kernel
 from .wide import Basis, is_accurate, with_vectors
 
 

@@ -13,7 +13,7 @@ from ..._compress.wide import unreflect
 from ..._matrix.elementary import joined
 from ..._matrix.factoring import cholesky
 from ..._matrix.rows import Block, Rows
-from ..._solvers.exact.wide import Kernel
+from ..._solvers.direct.wide import Kernel
 from ..._tolerances import SCORING_ERROR
 from .held_out import scoring_dtype
 from .splits import Splits

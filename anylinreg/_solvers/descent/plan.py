@@ -12,7 +12,7 @@ from ..._compress.totals import Totals
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._tolerances import ITERATION_FACTOR_ERROR, REFINABLE_ERROR
-from ..exact.inverse import invert
+from ..direct.inverse import invert
 from ..iterative.centred import centred_rows, is_too_wide
 from ..small import SmallProblem
 from .batches import AcceleratedBatches, MiniBatches, Rule, VarianceReduced

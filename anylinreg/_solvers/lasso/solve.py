@@ -14,9 +14,9 @@ from ..._matrix.rows import Arrays, Rows
 from ..._model.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import ITERATION_ERROR, ITERATION_FACTOR_ERROR
-from ..exact.factored import solve_factored
-from ..exact.path import ridge_path
-from ..exact.residuals import Source
+from ..direct.factored import solve_factored
+from ..direct.path import ridge_path
+from ..direct.residuals import Source
 from ..small import small_problem
 from ..solution import Solution, solution_of
 from .copies import copies

@@ -13,7 +13,7 @@ from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective, Penalty
 from ..._model.scale import typical_size, weighted_median
 from ..._tolerances import REFINABLE_ERROR
-from ..exact.inverse import Inverse, invert
+from ..direct.inverse import Inverse, invert
 
 
 class Target(Record):

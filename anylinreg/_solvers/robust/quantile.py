@@ -18,7 +18,7 @@ from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import MERGE_KEPT, MERGE_ROUNDS, MERGE_ROWS
-from ..exact.inverse import Inverse
+from ..direct.inverse import Inverse
 from ..solution import Solution
 from .interior_point import allowed_gap, interior_point
 from .newton import Target

@@ -23,7 +23,7 @@ from ..._tolerances import (
     ROBUST_FACTOR_ERROR,
     ByDtype,
 )
-from ..exact.inverse import Inverse, invert
+from ..direct.inverse import Inverse, invert
 from ..small import SmallProblem
 from ..solution import Solution, solution_of
 from .newton import Target
