@@ -65,11 +65,8 @@ UNSHIFTED_VALUES = 1 << 18
 
 TALL_ROWS = 1 << 13
 """From this many rows on, a close look at the sample costs nothing."""
-PILOT_ROWS = ByDtype(128, 32)
-"""The rows for each column from which a trial fit of the sample is cheap, by the dtype of the
-products. Narrow ones have more to gain from it."""
 PILOT_RIDGE = 1024
-"""The least ridge of that fit, in roundings, which keeps its Gram matrix positive definite."""
+"""The least ridge of a rough fit that is subtracted from y, in roundings of its Gram matrix."""
 SHIFT_INFLATION = 16.0
 """A shift that inflates the squares by more than this is worth a second pass from the mean."""
 MAX_PASSES = 3
@@ -85,8 +82,6 @@ SHORT_FRAME_ROWS = 1 << 13
 
 REFINABLE_ERROR = 1e-4
 """The error of an inverse whose steps will be repeated. Each step then gains four digits."""
-RIDGE_ERROR = ByDtype(1e-3, 0.1)
-"""The most that `MAX_REFINEMENTS` can repair. A ridge has no standard errors to ask for more."""
 SHARPEN_COLUMNS, SHARPEN_ABOVE = 12, 256
 """The cheap bound on an inverse is up to √p too high. From here, a closer one repays a product."""
 PROBES = 32
@@ -111,12 +106,6 @@ NULL_ROUNDINGS = 256
 # Refinement
 
 MAX_REFINEMENTS = 4
-REFINE_COLUMNS, REFINE_COLUMNS_PER_TARGET = 200, 12
-"""Beyond so many columns, a pass to refine costs less than float64 products would."""
-POLISH_VALUES = 1 << 13
-"""Up to this many values in X and y, the last digits of a float64 fit cost almost nothing."""
-POLISH_FIT, POLISH_AMPLIFICATION = 30.0, 500.0
-"""Those digits are at stake if y is so many times its residuals, or X so collinear."""
 PATH_COPIES = 32
 """The most columns of y that one pass over the rows refines for a path."""
 
@@ -142,9 +131,6 @@ of a sparse Gram matrix; a product with XᵀX, for each entry and target; and th
 LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""
-
-DEPENDENT_FACTORS = 16
-"""Dependent columns, such as a full set of dummies, cost so many factors."""
 
 RIDGE_ROUNDINGS = 0.25
 """Where only a ridge determines a direction, conjugate gradients miss by less than so many

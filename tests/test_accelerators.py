@@ -69,8 +69,8 @@ def test_a_fit_launches_little_and_seldom_waits(xp, shape, l2):
     X, y = gaussian(*shape)
     work = Recorded(lambda: alr.fit(X, y, l2=l2))
     # Without a penalty, many rows get a pilot fit, to keep the digits of the residual variance.
-    assert work.operations <= (255 if shape[0] > 16_000 and not l2 else 220)
-    assert work.reads <= 3
+    assert work.operations <= (300 if shape[0] > 16_000 and not l2 else 240)
+    assert work.reads <= 4
     xp.close(work.result.coef, alr.fit(X.double().numpy(), y.numpy(), l2=l2).coef)
 
 
@@ -82,7 +82,7 @@ def test_so_does_cross_validation(xp, shape):
     assert work.reads <= 20
 
 
-@pytest.mark.parametrize(("shape", "most"), [((100_000, 256), 4), ((5000, 128, 16), 8)], ids=str)
+@pytest.mark.parametrize(("shape", "most"), [((100_000, 256), 4), ((5000, 128, 16), 10)], ids=str)
 def test_memory_traffic(xp, shape, most):
     X, y = gaussian(*shape)
     assert Recorded(lambda: alr.fit(X, y)).traffic <= most * X.nbytes

@@ -64,6 +64,15 @@ def test_minimum_norm_in_very_different_units(xp, pattern, spread):
     np.testing.assert_allclose(xp.host(model.coef), exact(X, y, l2=LIMIT)[0], rtol=10 * xp.tol)
 
 
+def test_minimum_norm_of_nested_dummies(xp):
+    """Null vectors that share columns, and whose pivots differ in spread."""
+    (X, y), row = integers(), np.arange(60)
+    X = np.column_stack([np.eye(6)[row % 6], np.eye(2)[row % 2] * 8, X[:, 0]])
+    with pytest.warns(alr.RankWarning):
+        model = alr.fit(xp(X), xp(y))
+    xp.close(model.coef, exact(X, y, l2=LIMIT)[0])
+
+
 def test_only_the_dependent_columns_are_named(xp):
     X, y = problem()
     X[:, 3] = X[:, 0] + X[:, 1]

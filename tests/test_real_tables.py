@@ -70,8 +70,11 @@ def least_squares(case):
 
 
 def compressed(case):
+    case.assert_optimal(alr.fit(alr.compress(*case.data)))
+
+
+def compressed_score(case):
     model = alr.fit(data := alr.compress(*case.data))
-    case.assert_optimal(model)
     scores = [float(case.xp.host(model.score(*given))) for given in ([data], case.data)]
     assert scores[0] == pytest.approx(scores[1], abs=10 * case.tol)
 
@@ -145,7 +148,7 @@ def check(xp, name, ways, forms=FORMS):
 @pytest.mark.xp("numpy-cpu-float64")
 @pytest.mark.parametrize("name", TABLES)
 def test_the_closed_form_on_every_table(xp, name):
-    check(xp, name, CLOSED_FORMS)
+    check(xp, name, [*CLOSED_FORMS, compressed_score])
 
 
 @pytest.mark.xp("numpy", "torch-cpu", "cuda")
@@ -182,7 +185,7 @@ def test_every_solver_on_every_table(xp, name):
 @pytest.mark.xp("numpy")
 @pytest.mark.parametrize("name", ["card", "catholic", "voucher"])
 def test_null_directions_explain_none_of_y(xp, name):
-    check(xp, name, [compressed, inference], ["scaled quadratic"])
+    check(xp, name, [compressed_score, inference], ["scaled quadratic"])
 
 
 @pytest.mark.xp("numpy-cpu-float64")

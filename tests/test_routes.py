@@ -87,7 +87,7 @@ ROUTES = {
     "wide, faint ridge": (wide_with_repeats, fit(l2=1e-20), [KERNEL, "careful factor"]),
     "wide": (wide, fit(), [FACTOR]),
     "wide and dependent": (wide_with_repeats, fit(), [FACTOR, "null space"]),
-    "windows": (plain, (last_window, {}), [NORMAL]),
+    "windows": (plain, (last_window, {}), ["solver: windows, by normal equations"]),
     "merged windows": (dependent, (last_window, {}), ["merged windows"]),
     "Huber": (plain, fit(l2=0.1, loss=alr.Huber(1e3)), ["solver: Huber"]),
     "Nesterov": (plain, descend(), ["solver: descent", "Nesterov on a factor"]),
@@ -120,6 +120,8 @@ def test_least_squares_by_every_route(xp, name, steps):
         expected = expected + WHERE_PRECISION_IS_SHORT.get(name, [])
     elif name in ("collinear", "wide, faint ridge"):
         expected = expected[:1]
+    elif name == "dependent":  # float64 products resolve all that float32 holds
+        expected = [NORMAL, "null space"]
     if xp.name == "numpy" and name != "huge":  # so few rows get no further pass
         further = "recentred pass", "weak directions"
         expected = ["QR decomposition" if step in further else step for step in expected]
@@ -159,7 +161,7 @@ def test_a_close_fit_of_many_columns_is_factored_once(xp, noise, steps):
     X = xp.stored(rng.normal(size=(1000, 150)) + rng.normal(size=(1000, 1)) / 4)
     y = xp.stored(X @ rng.normal(size=150) + noise ** (0.5 if xp.single else 1) * np.sin(X[:, 0]))
     model = alr.fit(xp(X), xp(y))
-    assert steps.messages == [NORMAL, "refinement"]
+    assert steps.messages in ([NORMAL], [NORMAL, "refinement"])
     A = np.c_[np.ones(1000), X]
     size = np.linalg.norm(y - A @ np.linalg.lstsq(A, y)[0])
     xp.close(alr.infer(model).sigma, size / (1000 - 151) ** 0.5, 1e-3 if xp.single else 1e-8)

@@ -101,6 +101,18 @@ def test_positive_ridge_goes_on_with_partial_fit():
     np.testing.assert_allclose(ridge.coef_, peer.coef_, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+@pytest.mark.parametrize("columns", [300, 1500])
+def test_a_sparse_fit_goes_on_whichever_solver_it_had(name, columns):
+    X = sparse.random_array((6000, columns), density=0.01, rng=0, format="csr")
+    y, first = np.sin(np.arange(6000.0)), X[:5000]
+    estimator = getattr(ours, name)().fit(first, y[:5000])
+    first.data[:] = 0
+    estimator = pickle.loads(pickle.dumps(estimator)).partial_fit(X[5000:], y[5000:])
+    np.testing.assert_allclose(estimator.coef_, getattr(ours, name)().fit(X, y).coef_, atol=1e-10)
+    assert name == "Ridge" or estimator.rank_ == columns
+
+
 def test_a_fit_by_iteration_says_what_it_lacks():
     wide = sparse.random_array((50, 5000), density=0.01, random_state=0)
     with pytest.warns(alr.RankWarning):
@@ -208,8 +220,8 @@ def test_partial_fit_does_not_leave_the_result_to_rounding():
 
 
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
-@pytest.mark.parametrize(("unit", "iterates"), [(1, True), (1e12, False), (1e-12, False)])
-def test_sparse_dummies_get_the_least_norm_with_or_without_a_factor(unit, iterates):
+@pytest.mark.parametrize("unit", [1, 1e12, 1e-12])
+def test_sparse_dummies_get_the_least_norm_and_a_rank(unit):
     from scipy import sparse
 
     rng = np.random.default_rng(0)
@@ -219,6 +231,6 @@ def test_sparse_dummies_get_the_least_norm_with_or_without_a_factor(unit, iterat
     y = X[:, :-1] @ rng.normal(size=X.shape[1] - 1) + X[:, -1] / unit + rng.normal(size=3000)
     weights = rng.uniform(0.5, 2, 3000)
     line, right = (ours.LinearRegression().fit(v, y, weights) for v in (sparse.csr_array(X), X))
-    assert hasattr(line, "rank_") != iterates
+    assert line.rank_ == right.rank_
     np.testing.assert_allclose(line.coef_ * X.std(0), right.coef_ * X.std(0), atol=1e-8)
     assert line.intercept_ == pytest.approx(right.intercept_, abs=1e-8)

@@ -1,11 +1,9 @@
 """PyTorch: its own linear algebra, and shelter from autocast and TF32."""
 
-import contextlib
-import contextvars
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -41,8 +39,6 @@ _DIRECT = {
 """In place of wrappers and compound operations, which slow a small fit."""
 
 
-_narrowed = contextvars.ContextVar("narrowed", default=False)
-
 _NOT_ON_MPS = "eigh", "eigvalsh", "qr", "svd", "svdvals"
 """Missing on Apple's GPUs, or too costly in memory there."""
 
@@ -77,20 +73,8 @@ class Torch(Backend):
         precision = torch.backends.cuda.matmul.fp32_precision
         return f"{torch.cuda.get_device_name(self.device)}, fp32_precision={precision}"
 
-    @property
-    def wide(self) -> DType:
-        return torch.float32 if _narrowed.get() else self._widest
-
-    @contextlib.contextmanager
-    def narrowed(self) -> Iterator[None]:
-        before = _narrowed.set(self.product_dtype(torch.float32) == torch.float32)
-        try:
-            yield
-        finally:
-            _narrowed.reset(before)
-
     @functools.cached_property
-    def _widest(self) -> DType:
+    def wide(self) -> DType:
         kind = self.device.type
         lacks = kind == "mps" or (
             kind == "xpu" and not torch.xpu.get_device_properties(self.device).has_fp64

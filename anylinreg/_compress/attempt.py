@@ -25,8 +25,6 @@ class Goal(NamedTuple):
     """By how much a poor shift may inflate the squares."""
     polish: bool = False
     """Whether a solution is refined also where only its last digits are at stake."""
-    sharpen: bool = True
-    """Whether a large bound on the error is worth a product that may lower it."""
 
 
 class Attempt(Record):
@@ -104,6 +102,11 @@ def read_factor(
         moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
     )
     error = moments.error(amplification, inflated)
+    if moments.outdoes_data:  # directions that it cannot resolve are null in any case
+        finest = xp.min(moments.totals.rounding, axis=-1, keepdims=True)
+        unresolved = noise * inflated + (0.0 if gram.lift is None else gram.lift)
+        resolved = 16 * unresolved < (NOISE_ROUNDINGS * finest) ** 2
+        error = xp.where(resolved, xp.minimum(error, 8 * finest), error)
     failed, blurred = ~(error <= goal.factor), None
     if doubt is not None:
         enough = allowed_doubt(moments.totals, leftover, y_scale, goal.leftover)

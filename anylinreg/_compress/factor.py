@@ -35,8 +35,11 @@ def compress_strictly(
 
     A caller that will not read the `leftover` can spare the work of getting it right.
     """
-    goal = Goal(error[rows.single], LEFTOVER_ERROR[rows.single] if leftover else math.inf)
-    return in_chunks(partial(compress_rows, goal=goal), rows)
+    return in_chunks(partial(compress_rows, goal=strict_goal(rows, error, leftover)), rows)
+
+
+def strict_goal(rows: Rows, error: ByDtype = COMPRESS_ERROR, leftover: bool = True) -> Goal:
+    return Goal(error[rows.single], LEFTOVER_ERROR[rows.single] if leftover else math.inf)
 
 
 def compress_rows(rows: Rows, goal: Goal) -> Compressed:

@@ -53,6 +53,12 @@ class Moments(Record):
     inherited: Array | None = None
     """The relative error of the covariance before those products, if they were not of the rows."""
 
+    @property
+    def outdoes_data(self) -> bool:
+        """Whether these are float64 products of float32 data. Their rounding is then far below the
+        data's own, in every direction that the rank rule calls real."""
+        return self.totals.single and self.dtype != self.totals.dtype
+
     def error(self, amplification: Array, inflated: Array) -> Array:
         """The relative error of the covariance, in any direction."""
         error = summation_noise(self.dtype, self.length) * amplification * inflated
@@ -113,6 +119,7 @@ def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -
     # Deviations from a shift of ordinary size are either 0 or too large to underflow.
     small = tiniest(dtype) / epsilon(dtype) ** 2
     sizes = xp.maximum(squares, xp.abs(shifts) * small**0.6)
+    small = 0.0 if rows.single and dtype != rows.dtype else small  # float32 has no such values
     out_of_range = ~(xp.min(sizes, axis=-1, keepdims=True) + poison >= small)
 
     if view.x_scale is not None:

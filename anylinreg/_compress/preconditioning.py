@@ -1,11 +1,10 @@
 """Choose how a pass will look at the rows: from a sample of them, or from the pass before."""
 
 import math
-from typing import Any
 
-from .._backends import Array, DType, Record, backend_of, epsilon, kernel, read, tiniest
+from .._backends import Array, DType, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part
-from .._matrix.factoring import cholesky
+from .._matrix.factoring import Cholesky, cholesky
 from .._matrix.operator import Operator
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
@@ -15,7 +14,6 @@ from .._tolerances import (
     NARROW_COLUMNS,
     NARROW_WORK,
     PILOT_RIDGE,
-    PILOT_ROWS,
     SAMPLE_ROWS,
     TALL_ROWS,
     UNSHIFTED_VALUES,
@@ -25,47 +23,40 @@ from .moments import Moments, View, summation_noise, take_moments
 
 _TYPICAL_ROWS = 4096
 """In one product of a pass."""
-
-
-class Forecast(Record):
-    """What a sample suggests."""
-
-    signs: Array
-    """Up to three flags. X is so near zero that it needs no shift; the leftover would be lost to
-    cancellation unless the pilot fit is subtracted; products should be in the widest float."""
-    piloted: View | None
+_NARROW_ROWS, _TRIAL_ROWS = 16, 32
+"""Rows for each column. With fewer than the first, factoring takes as long as float64 products do.
+From the second on, the factor of a sample tells cheaply whether float32 products will do."""
 
 
 def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
-    """The moments of tall rows, as a sample says to see them. Products may be `narrow`: in the
-    dtype of the data."""
+    """The moments of tall rows, measured from a shift near their means. Products may be `narrow`:
+    in the dtype of the data."""
     backend, (n, p, _) = rows.backend, rows.sizes
-    work = n * p * p * (p >= NARROW_COLUMNS) if backend.on_host else rows.values * p
+    work = rows.values * p
+    if backend.on_host:
+        work = n * p * p * (p >= NARROW_COLUMNS and n >= _NARROW_ROWS * p)
     dtype = backend.product_dtype(rows.dtype) if narrow and work >= NARROW_WORK else backend.wide
-    narrow = dtype != backend.wide
-    useful = (narrow and backend.on_host) or goal.leftover < math.inf
-    useful = useful and not isinstance(rows.X, Sparse)  # a second pass costs it less than a pilot
-    pilot = useful and n >= max(2 * TALL_ROWS, PILOT_ROWS[narrow] * p)
-    foresee = pilot or rows.values >= UNSHIFTED_VALUES
-    view, forecast = _look(rows, dtype=dtype, goal=goal, with_pilot=pilot, foresee=foresee)
-    if forecast is None:
-        return take_moments(rows, view, dtype=dtype)
-    signs: Any = read(forecast.signs)
-    signs = [False, goal.leftover < math.inf] if signs is None else signs
-    centred, close_fit, collinear = (*signs, False, False)[:3]
-    view = forecast.piloted if close_fit and forecast.piloted else view
+    trial = dtype != backend.wide and not isinstance(rows.X, Sparse)
+    trial = trial and (backend.on_host or goal.leftover < math.inf)  # a second pass is cheap there
+    trial = trial and n >= max(2 * TALL_ROWS, _TRIAL_ROWS * p)
+    forecast = trial or rows.values >= UNSHIFTED_VALUES
+    view, flags = _look(rows, dtype=dtype, goal=goal if trial else None, forecast=forecast)
+    known = None if flags is None else read(flags)
+    centred, collinear = (False, False) if known is None else known
     return take_moments(rows, view, dtype=backend.wide if collinear else dtype, shifted=not centred)
 
 
 @kernel
-def _look(
-    rows: Rows, *, dtype: DType, goal: Goal, with_pilot: bool, foresee: bool
-) -> tuple[View, Forecast | None]:
-    """At evenly spaced rows, for shifts that are exact in `dtype`."""
+def _look(rows: Rows, *, dtype: DType, goal: Goal | None, forecast: bool) -> tuple[View, Array]:
+    """At evenly spaced rows, for shifts that are exact in `dtype`.
+
+    The `forecast` is two flags: X is so near zero that it needs no shift; and it is too collinear
+    for products in `dtype` to reach the `goal`.
+    """
     backend, (n, p, _) = rows.backend, rows.sizes
     xp, careful = backend.xp, n >= TALL_ROWS
-    few = foresee and not careful and rows.weights is None and bool(rows.batch)
-    count = FEW_SAMPLE_ROWS if few else SAMPLE_ROWS + 2 * p * with_pilot
+    few = forecast and not careful and rows.weights is None and bool(rows.batch)
+    count = FEW_SAMPLE_ROWS if few else SAMPLE_ROWS + 2 * p * (goal is not None)
     X, y, weights = rows.sample(count, None if careful or rows.weights is not None else dtype)
     Z = xp.concat([X, y], axis=-1)
     if weights is None:
@@ -77,7 +68,7 @@ def _look(
     x_shift, y_shift = shift[..., :p], shift[..., p:]
     if isinstance(rows.X, Sparse):
         x_shift = rows.X.shiftable(x_shift)
-    if not foresee:
+    if not forecast:
         return View(x_shift, y_shift), None
 
     if careful:
@@ -85,15 +76,18 @@ def _look(
     else:  # by chance, a few rows are now and then far off. Such problems can take a second pass.
         centred = _mostly_centred(X, mean[..., :p], shares)
         x_shift = xp.where(centred, 0.0, x_shift)
-    signs, piloted = [centred], None
-    if with_pilot:
-        pilot, *signs[1:] = _try_pilot(
-            Z if weights is None else Z * xp.sqrt(shares), p, dtype, goal
-        )
-        # The pilot's residuals are centred only if both shifts lie on its line.
-        level = mean[..., p:] + (x_shift - mean[..., :p]) @ pilot
-        piloted = View(x_shift, backend.cast(backend.cast(level, dtype), backend.wide), pilot)
-    return View(x_shift, y_shift), Forecast(xp.stack(signs), piloted)
+    if goal is None:
+        return View(x_shift, y_shift), xp.stack([centred, xp.zeros_like(centred)])
+    Z = Z * xp.sqrt(shares)
+    gram = cholesky(_tamed_gram(Z[..., :p], dtype))
+    flags = xp.stack([centred, _is_collinear(gram, Z.shape[-2], dtype, goal)])
+    if goal.leftover == math.inf:
+        return View(x_shift, y_shift), flags
+    # Narrow sums of y itself would lose the residual variance of a close fit.
+    pilot = finite_part(gram.solve(backend.inner(Z[..., :p], Z[..., p:])))
+    pilot = backend.cast(backend.cast(pilot, dtype), backend.wide)
+    level = mean[..., p:] + (x_shift - mean[..., :p]) @ pilot
+    return View(x_shift, backend.cast(backend.cast(level, dtype), backend.wide), pilot), flags
 
 
 def _plain_shift(values: Array, shares: Array) -> Arrays:
@@ -128,25 +122,12 @@ def _mostly_centred(X: Array, mean: Array, shares: Array) -> Array:
     return xp.min(xp.mean(xp.reshape(near, (-1, X.shape[-1])), axis=0)) >= 0.9
 
 
-def _try_pilot(Z: Array, p: int, dtype: DType, goal: Goal) -> Arrays:
-    """A fit of a centred sample of X and y; whether any is close; whether any X is collinear."""
-    backend, m, X, y = backend_of(Z), Z.shape[-2], Z[..., :p], Z[..., p:]
-    xp, gram = backend.xp, _tamed_gram(X, dtype)
-    pilot = _pilot(gram, X, y, dtype)
-    noise: Array = summation_noise(dtype, _TYPICAL_ROWS)
-    collinear = []
-    if dtype != backend.wide and backend.on_host:  # elsewhere, a narrow pass is cheap to try
-        # Chance correlations make a sample look worse than the whole, by a known amount.
-        amplification = cholesky(gram).amplification() * (1 - p / m) - p * p / m
-        collinear = [xp.any(noise * amplification > min(goal.factor, goal.narrow))]
-        noise = xp.where(
-            collinear[0], summation_noise(backend.wide, _TYPICAL_ROWS), noise + 0 * y[..., :1, :]
-        )
-    misses = y - X @ pilot
-    close = backend.column_dots(misses, misses) < 64 * noise / goal.leftover * backend.column_dots(
-        y, y
-    )
-    return pilot, xp.any(close), *collinear
+def _is_collinear(sample: Cholesky, m: int, dtype: DType, goal: Goal) -> Array:
+    """Chance correlations make a sample of m rows look worse than the whole, by a known amount."""
+    p = sample.diagonal.shape[-1]
+    amplification = sample.amplification() * (1 - p / m) - p * p / m
+    error = summation_noise(dtype, _TYPICAL_ROWS) * amplification
+    return sample.backend.xp.any(error > min(goal.factor, goal.narrow))
 
 
 @kernel
@@ -176,9 +157,8 @@ def next_view(last: Attempt) -> View:
     backend, found = last.backend, last.compressed
     unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
     X = found.factor / unit
-    pilot = finite_part(
-        _pilot(_tamed_gram(X, backend.wide), X, found.targets, backend.wide) / unit.mT
-    )
+    pilot = backend.linear_solve(_tamed_gram(X, backend.wide), backend.inner(X, found.targets))
+    pilot = finite_part(pilot / unit.mT)
     # A column that showed no spread may have had it hidden by a poor shift.
     x_scale = backend.xp.where(last.x_scale > 0, last.x_scale, backend.xp.abs(found.x_mean[0]))
     scales = map(backend.safe_divisor, (x_scale, last.y_scale))
@@ -191,10 +171,3 @@ def _tamed_gram(X: Array, dtype: DType) -> Array:
     gram, ridge = backend.inner(X, X), epsilon(dtype) * max(PILOT_RIDGE, 8 * X.shape[-1])
     diagonal = backend.xp.maximum(backend.diagonal(gram) * (1 + ridge), tiniest(X.dtype) ** 0.5)
     return backend.with_diagonal(gram, diagonal)
-
-
-def _pilot(gram: Array, X: Array, y: Array, dtype: DType) -> Array:
-    """Rough coefficients, exact in `dtype`."""
-    backend = backend_of(X)
-    pilot = backend.cast(backend.linear_solve(gram, backend.inner(X, y)), dtype)
-    return backend.cast(finite_part(pilot), X.dtype)

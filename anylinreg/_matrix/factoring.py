@@ -27,12 +27,14 @@ class Cholesky(Record):
     """Of `gram`, as a row."""
     variances: Array
     """The diagonal of gram⁻¹, as a row."""
+    lift: Array | None = None
+    """The share by which that of `gram` was raised, for the factor to exist."""
 
     def solve(self, cross: Array) -> Array:
         """gram⁻¹ cross."""
         return self.inverse @ (self.inverse.mT @ cross)
 
-    def amplification(self, sharpen: bool = True) -> Array:
+    def amplification(self) -> Array:
         """A bound on 1 / the least eigenvalue of the equilibrated Gram matrix.
 
         Its eigenvalues sum to p, which makes the bound tight for nearly independent columns.
@@ -40,8 +42,7 @@ class Cholesky(Record):
         xp = self.backend.xp
         factors = self.variances * self.diagonal
         bound = xp.sum(xp.maximum(factors, 1.0), axis=-1, keepdims=True) + (2.0 - factors.shape[-1])
-        sharpen = sharpen and factors.shape[-1] >= SHARPEN_COLUMNS
-        return sharpened(self.inverse, bound, self.diagonal) if sharpen else bound
+        return sharpened(self.inverse, bound, self.diagonal)
 
 
 def cholesky(gram: Array, diagonal: Array | None = None) -> Cholesky:
@@ -82,8 +83,8 @@ def lifted_cholesky(gram: Array, diagonal: Array) -> Cholesky:
         return cholesky(gram, diagonal * (1 + lift)), lift
 
     least, found = 4 * gram.shape[-1] * epsilon(gram.dtype), cholesky(gram, diagonal)
-    found, _ = backend.loop(failed, lift_more, (found, xp.zeros_like(diagonal[..., :1])), 8)
-    return updated(found, diagonal=diagonal)
+    found, lift = backend.loop(failed, lift_more, (found, xp.zeros_like(diagonal[..., :1])), 8)
+    return updated(found, diagonal=diagonal, lift=lift)
 
 
 def sharpened(basis: Array, bound: Array, diagonal: Array | None = None) -> Array:

@@ -16,10 +16,10 @@ from .._model.losses import Custom, Huber, Quantile
 from .._model.penalty import Objective
 from .._progress import log
 from .direct.adjoint import exact_gradient
-from .direct.factored import compress_and_solve, solve_factored
+from .direct.factorize import suits_normal_equations
+from .direct.least_squares import solve_least_squares
 from .direct.path import ridge_path
 from .direct.residuals import Source
-from .direct.tall import solve_tall
 from .direct.wide import solve_wide
 from .iterative.centred import is_too_wide
 from .iterative.first import is_worth_trying, try_iteration
@@ -40,10 +40,10 @@ class Route(NamedTuple):
     """The rule that autodiff gets, or the name in the error that it raises."""
 
 
-NORMAL = Route("normal equations", partial(in_chunks, solve_tall), exact_gradient)
-WATCHED = NORMAL._replace(solve=partial(in_chunks, partial(solve_tall, watched=True)))
+NORMAL = Route("normal equations", partial(in_chunks, solve_least_squares), exact_gradient)
+WATCHED = NORMAL._replace(solve=partial(in_chunks, partial(solve_least_squares, watched=True)))
 KERNEL = Route("kernel", solve_wide, "a fit of a Compressed")
-FACTORED = Route("factor", solve_factored, "a fit of a Compressed")
+FACTORED = Route("factor", solve_least_squares, "a fit of a Compressed")
 LASSO = Route("lasso", solve_lasso, "a fit with l1")
 HUBER = Route("Huber", solve_huber, "a fit with Huber loss")
 QUANTILE = Route("quantile", solve_quantile, "a fit with Quantile loss")
@@ -72,19 +72,13 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = ITERATIVE
     elif kinked and p:
         route = LASSO
-    elif (
-        rows
-        and m > p
-        and (objective.intercept if penalty.l2 is None else one_ridge or _is_eager(data, objective))
-    ):
-        # Without an intercept or a ridge, these would not give inference its centred factor.
+    elif isinstance(data, Rows) and suits_normal_equations(data, objective):
         route = WATCHED if watched else NORMAL
     else:
         ridge = m < p and penalty.l2 is not None and penalty.holds_every_target()
         route = KERNEL if ridge and (one_ridge or _is_eager(data, objective)) else FACTORED
         if rows:
-            solve = partial(in_chunks, partial(compress_and_solve, route.solve))  # type: ignore[arg-type]
-            route = Route(route.name, solve, exact_gradient)
+            route = Route(route.name, partial(in_chunks, route.solve), exact_gradient)  # type: ignore[arg-type]
     if (
         sparse
         and route.solve
@@ -93,7 +87,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     ):
         solve = partial(_iterate_first, route.solve)
         route = Route(f"iterative, or else {route.name}", solve, ITERATIVE.gradient)
-    if watched and sparse:
+    if sparse and callable(route.gradient):
         route = route._replace(gradient=ITERATIVE.gradient)
     log.debug("solver: %s", route.name)
     return route

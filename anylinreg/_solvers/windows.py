@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, surely, tree_map, updated
+from .._backends import Array, kernel, surely, tree_map, updated
 from .._compress.attempt import Goal, factor_moments
 from .._compress.merged_windows import Cores, merge_cores, merge_windows
 from .._compress.moments import Moments
@@ -28,8 +28,10 @@ from .._model.penalty import Objective
 from .._progress import log, progress_bar
 from .._tolerances import WINDOW_ERROR, WINDOW_EVIDENCE_BYTES, WINDOW_LEFTOVER_ERROR
 from .abreast import solve_abreast, suits_abreast
-from .choose import NORMAL, choose, solve_squared
-from .direct.normal import normal_equations
+from .choose import solve_squared
+from .direct.factorize import suits_normal_equations
+from .direct.normal import factor_normal_equations
+from .direct.system import as_solution, solve
 from .solution import Solution
 
 # Peaks of memory, as measured on NumPy.
@@ -117,9 +119,11 @@ def _without_deleted(rows: Rows, windows: Windows) -> tuple[Rows, np.ndarray, np
 
 
 def _plan(rows: Rows, objective: Objective, strips: Strips, evidence: bool) -> _Job:
-    l2 = objective.penalty.l2
-    normal = choose(rows, objective) is NORMAL and (l2 is None or l2.shape[-1] == 1)
-    return _Job(rows, objective, strips, normal, suits_abreast(rows, objective), evidence)
+    penalty, abreast = objective.penalty, suits_abreast(rows, objective)
+    one_ridge = not penalty.kinked and (penalty.l2 is None or penalty.l2.shape[-1] == 1)
+    normal = one_ridge and suits_normal_equations(rows, objective)
+    log.debug("solver: windows, by %s", "normal equations" if normal or abreast else "factors")
+    return _Job(rows, objective, strips, normal, abreast, evidence)
 
 
 def _solve_quickly(job: _Job, faint: Array, progress: bool) -> tuple[tuple[Solution, ...], Arrays]:
@@ -144,18 +148,18 @@ def _solve_strips(
     if job.abreast:
         solution, rough = solve_abreast(like, edges, shared, faint, goal, job.evidence)
     else:
-        solve = _by_normal_equations if job.normal else _by_factor
-        solution, rough = solve(window_moments(edges, shared, like, faint), objective, goal=goal)
+        method = _by_normal_equations if job.normal else _by_factor
+        solution, rough = method(window_moments(edges, shared, like, faint), objective, goal=goal)
     bar.update(span.stop - span.start)
     return solution.trimmed(job.objective.penalty, job.evidence), rough
 
 
+@kernel
 def _by_normal_equations(
     moments: Moments, objective: Objective, *, goal: Goal
 ) -> tuple[Solution, Array]:
-    trial = normal_equations(moments, objective, goal=goal)
-    rough = trial.doubtful | moments.out_of_range
-    return trial.solution, rough if trial.blurred is None else rough | trial.blurred
+    system, _, doubtful = factor_normal_equations(moments, objective, goal=goal)
+    return as_solution(system, solve(system)), doubtful | system.residual_lost
 
 
 def _by_factor(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Solution, Array]:

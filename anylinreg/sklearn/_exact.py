@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +17,9 @@ from .._inputs.problem import read_problem
 from .._model.model import LinearModel
 from .._model.penalty import Objective
 from .._solvers.choose import choose
-from .._solvers.direct.tall import Unfactored
-from .._solvers.resumable import resume, solve_resumably
 from .._solvers.small import small_problem
 from ._base import Linear, keep_parameters, read_alpha, require_choice, total_weight
+from ._statistics import Unfactored, resume, solve_and_keep
 
 _SOLVERS = "auto", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 
@@ -36,8 +36,9 @@ class _Exact(Linear):
         options = self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
         request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
         arguments = request.data, request.objective
-        gradient = choose(*arguments, watched=True).gradient
-        solution = request.backend.call_opaque(solve_resumably, *arguments, gradient=gradient)
+        route = choose(*arguments)
+        solve = partial(solve_and_keep, route)
+        solution = request.backend.call_opaque(solve, *arguments, gradient=route.gradient)
         model, self._statistics = request.model(solution), solution.statistics
         self._least_alpha = (
             float(np.min(alpha)) if isinstance(self._statistics, Unfactored) else 0.0
@@ -62,7 +63,7 @@ class _Exact(Linear):
         ------
         ValueError
             If `alpha` has been lowered so far since `fit` that dependent columns leave the result
-            to rounding; or if `fit` had a sparse X that it solved by iteration.
+            to rounding; or if `fit` had a sparse X of more than 4,096 columns.
 
         Examples
         --------
@@ -73,7 +74,8 @@ class _Exact(Linear):
         first, alpha = not hasattr(self, "_statistics"), self._alpha()
         if not first and self._statistics is None:
             raise ValueError(
-                "fit solved a sparse X by iteration, and kept nothing that more rows could join. "
+                "fit had too many sparse columns to factor, and kept nothing that more rows could "
+                "join. "
                 "Fit anew on all the rows, or start with partial_fit."
             )
         problem = read_problem(*self._read(X, y, sample_weight, reset=first), allow_empty=not first)
@@ -114,9 +116,9 @@ class LinearRegression(_Exact):
     intercept_ : float or array of shape (n_targets,)
     model_ : LinearModel
     rank_ : int
-        The rank of the centred X. A fit with `positive`, or of a sparse X by iteration, has none.
+        The rank of the centred X. A fit with `positive`, or of over 4,096 sparse columns, has none.
     singular_ : array of shape (min(n_samples, n_features),)
-        Its singular values. A fit of a sparse X by iteration has none.
+        Its singular values. A fit of over 4,096 sparse columns has none.
 
     Examples
     --------
@@ -147,8 +149,9 @@ class LinearRegression(_Exact):
     @property
     def singular_(self) -> Array:
         """The singular values of the centred, weighted X."""
-        if (compressed := self._statistics) is None:
-            raise AttributeError("A fit of a sparse X by iteration finds no singular_.")
+        if self._statistics is None:
+            raise AttributeError("A fit of so many sparse columns finds no singular_.")
+        compressed = resume(self._statistics)[0]
         backend, X = (
             compressed.backend,
             small_problem(compressed, Objective(intercept=self.fit_intercept)).X,

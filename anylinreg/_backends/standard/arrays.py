@@ -1,7 +1,6 @@
 """A library on one device: its settings, its dtypes, and making and reading its arrays."""
 
 import functools
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -62,10 +61,6 @@ class Arrays:
     def index(self) -> DType:
         """The widest integer that the device offers."""
         return self._dtypes.get("int64", self.xp.int32)
-
-    def narrowed(self) -> AbstractContextManager[None]:
-        """A scope in which this thread may take float32 for the widest float."""
-        return nullcontext()
 
     def kind(self, dtype: DType) -> tuple[str, int]:
         """("float", bits), ("int", bits), or the name of an unusable dtype and 0."""

@@ -62,12 +62,12 @@ def _score(parts: Parts, counts: Array, tests: Array, objective: Objective, grid
     xp, moments, single = parts.backend.xp, pooled(parts, counts), parts.compressed.single
     # The error that the parts come with is the same by any route.
     moments, goal = updated(moments, inherited=None), Goal(SCORING_ERROR[single])
-    system, _, doubtful, _ = factor_normal_equations(moments, objective, goal)
+    system, _, doubtful = factor_normal_equations(moments, objective, goal=goal)
     held = tree_map(lambda stack: xp.take(stack, tests, axis=-3), parts.compressed)
     errors = errors_on(held, moments.totals, system.inverse, grid, intercept=objective.intercept)
     counted = held.weight > 0
     errors = xp.sum(xp.where(counted, errors * held.weight, 0.0), axis=-3)
-    return errors, (doubtful | moments.out_of_range) & counted
+    return errors, doubtful & counted
 
 
 def careful_errors(

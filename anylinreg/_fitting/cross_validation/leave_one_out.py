@@ -47,8 +47,11 @@ def quick_leave_one_out(
     """As `leave_one_out`, from the normal equations; or None if they may not be accurate."""
     backend, goal = rows.backend, Goal(SCORING_ERROR[rows.single])
     ends = backend.from_host([[grid.min(), grid.max()]], backend.wide)
-    inverse, doubtful = _invert_moments(moments, objective.with_penalty(l2=ends), goal=goal)
-    if surely(doubtful) or surely(out_of_range(rows, moments.out_of_range, moments.totals)):
+    system, failed, _ = factor_normal_equations(moments, objective.with_penalty(l2=ends), goal=goal)
+    inverse = system.inverse
+    if surely(failed | system.rank_in_doubt) or surely(
+        out_of_range(rows, moments.out_of_range, moments.totals)
+    ):
         return None
     how = _Formula(objective.intercept, False, fixed_sum, by_row, snap=False, wary=True)
     with rows.sharing():
@@ -56,12 +59,6 @@ def quick_leave_one_out(
             rows, moments.totals, inverse, backend.from_host(grid, backend.wide), how=how
         )
     return None if np.isnan(backend.to_host(found)).any() else found
-
-
-@kernel
-def _invert_moments(moments: Moments, objective: Objective, *, goal: Goal) -> tuple[Inverse, Array]:
-    system, _, doubtful, _ = factor_normal_equations(moments, objective, goal)
-    return system.inverse, doubtful
 
 
 def leave_one_out(

@@ -22,7 +22,7 @@ from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log, progress_bar
 from ..._solvers.choose import solve_squared
-from ..._solvers.direct.tall import solve_tall
+from ..._solvers.direct.least_squares import solve_least_squares
 from ..._solvers.direct.wide import decompose, solve_wide
 from ..._solvers.iterative.centred import Centred, centred_rows, is_too_wide
 from ..._solvers.iterative.solve import solve_iteratively
@@ -196,7 +196,9 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
                 moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.wide))
                 log.debug("errors from the normal equations")
                 return Scores(
-                    grid, _divided(errors, weight), partial(solve_tall, rows, moments=moments)
+                    grid,
+                    _divided(errors, weight),
+                    partial(solve_least_squares, rows, moments=moments),
                 )
         each = unstacked(stack)
         errors = careful_errors(each, splits, objective, name, grid, bar)
@@ -243,7 +245,7 @@ def _by_normal_leverages(search: Tuning, rows: Rows, objective: Objective) -> Sc
         return None
     log.debug("leverages from the normal equations")
     errors = errors if search.by_row else errors[:, 0, :]
-    return Scores(grid, errors, partial(solve_tall, rows, moments=moments))
+    return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
 
 
 def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:

@@ -30,6 +30,7 @@ class KnownHessian(Record):
     ridge: RidgeBasis
     metric: Array
     rank: Array
+    amplification: Array
     error: Array
 
 
@@ -62,7 +63,8 @@ class _Adjoint(Record):
 
 def hessian_of(inverse: Inverse) -> KnownHessian:
     ridge = updated(inverse.ridge, basis=inverse.explicit_basis(), rotated=None)
-    return KnownHessian(ridge, inverse.penalty.metric, inverse.rank, inverse.error)
+    facts = inverse.rank, inverse.amplification, inverse.error
+    return KnownHessian(ridge, inverse.penalty.metric, *facts)
 
 
 def exact_gradient(

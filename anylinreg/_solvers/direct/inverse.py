@@ -3,7 +3,7 @@
 import operator
 from functools import partial, reduce
 
-from ..._backends import Array, Record, epsilon, kernel, updated
+from ..._backends import Array, Record, epsilon, kernel, maybe, updated
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Totals
 from ..._matrix.elementary import count_true, either
@@ -11,9 +11,15 @@ from ..._matrix.factoring import invert_patched, sharpened
 from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective, Penalty
 from ..._progress import log
-from ..._tolerances import NOISE_ROUNDINGS, OBJECTIVE_ERROR, PENALTY_HOLDS
+from ..._tolerances import COEF_ERROR, NOISE_ROUNDINGS, OBJECTIVE_ERROR, PENALTY_HOLDS
 from ..small import SmallProblem, small_problem
-from .rank import NullSpace, minimum_norm_basis, null_space, sharpened_on_rows
+from .rank import (
+    NullSpace,
+    minimum_norm_basis,
+    minimum_norm_projection,
+    null_space,
+    sharpened_on_rows,
+)
 from .residuals import Source
 from .ridge import RidgeBasis, factor_ridge
 from .row_space import RowSpace, careful_row_space, quick_row_space
@@ -70,7 +76,7 @@ def invert(
     space.
     """
     problem, inverse, doubtful = _quickly(compressed, objective, tolerance=tolerance)
-    careful = partial(_by_rank, centred=objective.intercept)
+    careful = partial(_by_rank, centred=objective.intercept, tolerance=tolerance)
     given = compressed, problem, inverse, source
     return problem, compressed.backend.apply_where(doubtful, careful, inverse, *given)
 
@@ -113,7 +119,12 @@ def _without_constants(problem: SmallProblem, found: Arrays) -> Arrays:
 
 
 def _by_rank(
-    totals: Totals, problem: SmallProblem, quick: Inverse, source: Source | None, centred: bool
+    totals: Totals,
+    problem: SmallProblem,
+    quick: Inverse,
+    source: Source | None,
+    centred: bool,
+    tolerance: float,
 ) -> Inverse:
     log.debug("null space")
     if quick.span is not None:
@@ -121,6 +132,12 @@ def _by_rank(
     null = null_space(problem)
     if source is not None:
         null = sharpened_on_rows(source, totals, problem, null, centred)
+    if problem.penalty.l2 is None and not problem.backend.is_traced(null.rank):
+        found, rough = _by_projection(
+            problem, null, error=min(tolerance, COEF_ERROR[totals.single] / 4)
+        )
+        if not maybe(rough):
+            return found
     found, risky = _least_norm(problem, null, single=totals.single)
     if problem.penalty.l2 is not None:  # a null vector that is merely inexact can then do harm
         found, risky = _unless_held(problem, found, quick, single=totals.single)
@@ -129,10 +146,27 @@ def _by_rank(
 
 
 @kernel
+def _by_projection(
+    problem: SmallProblem, null: NullSpace, *, error: float
+) -> tuple[Inverse, Array]:
+    """The inverse whose solutions have the least norm, unless it misses this relative `error`."""
+    basis, reached = minimum_norm_projection(problem, null)
+    scale = problem.backend.safe_divisor(problem.spread)
+    ridge = RidgeBasis(basis * scale.mT, basis.mT @ (problem.X.mT @ problem.y))
+    found = _square_inverse(problem, scale, ridge, null.rank, _involved(problem, null))
+    return updated(found, error=found.error + reached), ~(reached <= error)
+
+
+def _involved(problem: SmallProblem, null: NullSpace) -> Array:
+    return problem.backend.xp.any(null.vectors != 0, axis=-2, keepdims=True) | problem.constant
+
+
+@kernel
 def _least_norm(problem: SmallProblem, null: NullSpace, *, single: bool) -> tuple[Inverse, Array]:
-    """The inverse whose solutions have the least norm, and where rounding may spoil their fit."""
-    backend, subspace = problem.backend, minimum_norm_basis(problem, null.relations)
-    found = _on_subspace(problem, null, subspace, null.pivots)
+    """The same from a new factor, on the subspace of such solutions; and where rounding may spoil
+    their fit."""
+    backend, subspace = problem.backend, minimum_norm_basis(problem, null)
+    found = _on_subspace(problem, null, subspace, null.is_pivot() | problem.constant)
     sizes = backend.column_norms(found.ridge.basis.mT) * problem.spread @ abs(subspace).mT
     rounding = backend.square_sum(sizes * problem.noise / backend.safe_divisor(problem.spread))
     return found, ~(rounding < (NOISE_ROUNDINGS * OBJECTIVE_ERROR[single]) ** 2)
@@ -209,8 +243,7 @@ def _on_subspace(problem: SmallProblem, null: NullSpace, subspace: Array, unused
     scale = problem.backend.safe_divisor(problem.spread)
     penalty = updated(problem.penalty, metric=problem.metric / scale)
     ridge = factor_ridge(problem.X / scale, problem.y, penalty, unused, subspace)
-    involved = problem.backend.xp.any(null.relations != 0, axis=-2, keepdims=True)
-    return _square_inverse(problem, scale, ridge, null.rank, involved)
+    return _square_inverse(problem, scale, ridge, null.rank, _involved(problem, null))
 
 
 def _square_inverse(

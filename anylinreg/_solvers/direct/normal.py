@@ -3,65 +3,39 @@
 Nothing here branches on a value, so a GPU need not wait, and JAX has little to compile.
 """
 
-from ..._backends import Array, Record, epsilon, kernel, updated
+from ..._backends import Array, epsilon, kernel, updated
 from ..._compress.attempt import Goal, read_factor
 from ..._compress.moments import Moments, inflation
 from ..._compress.totals import column_noise
 from ..._matrix.elementary import count_true, root
 from ..._matrix.factoring import cholesky
 from ..._model.penalty import Objective, Penalty
-from ..solution import Solution
 from .inverse import Inverse
-from .refine import Fit, System, conclude, judge
 from .ridge import RidgeBasis, ridge_of_gram
-
-
-class Trial(Record):
-    """A fit by the normal equations."""
-
-    doubtful: Array
-    """(..., 1, 1): where refinement could not repair it."""
-    unsure: Array
-    """(..., 1, k): where it may need any more work at all."""
-    blurred: Array | None
-    """(..., 1, 1): where the size of its residuals is lost until it is refined."""
-    fit: Fit
-    solution: Solution
+from .system import System
 
 
 @kernel
-def normal_equations(moments: Moments, objective: Objective, *, goal: Goal) -> Trial:
-    system, residual, doubtful, blurred = factor_normal_equations(moments, objective, goal)
-    ridge = system.inverse.ridge
-    coef = ridge.basis @ ridge.shrunk(ridge.rotated, objective.penalty.l2)
-    estimate = judge(system, coef, residual, goal.polish)
-    if blurred is not None:
-        estimate = updated(estimate, rough=estimate.rough | blurred)
-    unsure = doubtful | moments.out_of_range | estimate.rough
-    return Trial(doubtful, unsure, blurred, (system, estimate), conclude(system, estimate))
-
-
 def factor_normal_equations(
-    moments: Moments, objective: Objective, goal: Goal
-) -> tuple[System, Array, Array, Array | None]:
-    """The system; the size of its residuals, or with a ridge a bound on that; where the factor
-    misses the goal; and where that size does."""
+    moments: Moments, objective: Objective, *, goal: Goal
+) -> tuple[System, Array, Array]:
+    """The system; where its factor misses the goal; and where it is in any doubt at all."""
     backend, totals = moments.backend, moments.totals
     xp, plain = backend.xp, moments if objective.intercept else _about_zero(moments)
     spread = xp.sqrt(plain.x_variance)
     noise, constant = column_noise(totals, spread, objective.intercept)
-    penalty, blurred = objective.penalty.resolved(spread, constant), None
+    penalty, lost = objective.penalty.resolved(spread, constant), None
 
     if penalty.l2 is None:
         gram = cholesky(moments.covariance, moments.x_variance)
-        variances, amplification = gram.variances, gram.amplification(goal.sharpen)
+        variances, amplification = gram.variances, gram.amplification()
         found = read_factor(moments, gram, amplification, goal, spread)
-        totals, y_size, blurred = found.compressed, found.y_scale, found.blurred
-        ridge, doubtful = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
+        totals, y_size, lost = found.compressed, found.y_scale, found.blurred
+        ridge, failed = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
         residual, error = totals.leftover, totals.error
     else:
         factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
-        ridge, spread, variances, amplification = factor(plain, penalty, goal)
+        ridge, spread, variances, amplification = factor(plain, penalty)
         # A column of zeros holds no rounding for the penalty to outweigh.
         noise = xp.where((plain.x_variance == 0) & (totals.x_mean[0] == 0), 0.0, noise)
         residual = y_size = xp.sqrt(plain.y_variance)
@@ -70,14 +44,18 @@ def factor_normal_equations(
             residual = root(plain.y_variance - backend.column_dots(ridge.rotated, ridge.rotated))
         else:
             error = error + ridge.error
-        doubtful = ~(error <= goal.factor)
+        failed = ~(error <= goal.factor)
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
-    doubtful = doubtful | (xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1.0)
+    rank_in_doubt = xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1.0
 
     error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0.0
     inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
-    system = System(spread, y_size, totals, inverse, objective.intercept)
-    return system, residual, doubtful & totals.usable, blurred
+    flags = xp.zeros_like(failed) if lost is None else lost, rank_in_doubt
+    system = System(
+        spread, y_size, residual, totals, inverse, *flags, objective.intercept, goal.polish
+    )
+    failed = failed & totals.usable
+    return system, failed, failed | rank_in_doubt | moments.out_of_range
 
 
 def _about_zero(moments: Moments) -> Moments:
@@ -95,13 +73,13 @@ _Factored = tuple[RidgeBasis, Array, Array, Array]
 """The basis; the roots of the diagonal of H, and the diagonal of its inverse; the amplification."""
 
 
-def _one_ridge(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
+def _one_ridge(moments: Moments, penalty: Penalty) -> _Factored:
     gram = cholesky(moments.covariance, moments.x_variance + penalty.ridge_diagonal())
     ridge = RidgeBasis(gram.inverse, gram.inverse.mT @ moments.cross)
-    return ridge, gram.diagonal**0.5, gram.variances, gram.amplification(goal.sharpen)
+    return ridge, gram.diagonal**0.5, gram.variances, gram.amplification()
 
 
-def _several_ridges(moments: Moments, penalty: Penalty, goal: Goal) -> _Factored:
+def _several_ridges(moments: Moments, penalty: Penalty) -> _Factored:
     backend, metric = moments.backend, penalty.metric
     xp, least = backend.xp, penalty.least_l2(metric.ndim)
     gram = backend.with_diagonal(moments.covariance / metric, moments.x_variance / metric)

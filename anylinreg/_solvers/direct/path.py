@@ -12,12 +12,11 @@ from ..._matrix.elementary import gather, joined
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._tolerances import COEF_ERROR, PATH_COPIES
-from ..small import SmallProblem
 from ..solution import Solution, solution_of
-from .factored import solve_factored
-from .inverse import Inverse, invert
-from .refine import first_estimate
+from .factorize import factorize
+from .least_squares import solve_least_squares
 from .ridge import Found, by_band
+from .system import System, solve
 
 
 def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) -> Solution:
@@ -34,23 +33,18 @@ def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) 
 def _solve_band(
     compressed: Compressed, rows: Rows | None, count: int, objective: Objective
 ) -> Found:
-    problem, inverse = invert(compressed, objective, COEF_ERROR[compressed.single], rows)
-    return _stacked_estimate(
-        compressed, problem, inverse, intercept=objective.intercept, count=count
-    )
+    system = factorize(compressed, objective, rows, error=COEF_ERROR[compressed.single])
+    return _stacked_estimate(system, count=count)
 
 
 @kernel
-def _stacked_estimate(
-    compressed: Compressed, problem: SmallProblem, inverse: Inverse, *, intercept: bool, count: int
-) -> Found:
-    xp, lead = compressed.backend.xp, (count, *compressed.batch)
-    system, found = first_estimate(compressed, problem, inverse, intercept=intercept, polish=False)
+def _stacked_estimate(system: System, *, count: int) -> Found:
+    xp, lead, found = system.backend.xp, (count, *system.totals.batch), solve(system)
     stacks = (
         xp.broadcast_to(v, (*lead, *v.shape[-2:]))
         for v in (found.coef, found.intercept, found.rough)
     )
-    return tuple(stacks), (system.y_size, inverse.rank, inverse.involved)
+    return tuple(stacks), (system.y_size, system.inverse.rank, system.inverse.involved)
 
 
 def _refined(
@@ -80,6 +74,6 @@ def _side_by_side(
     targets, leftover, y_mean, y = joined([per_target] * len(grid), -1)
     copies = updated(compressed, targets=targets, leftover=leftover, y_mean=y_mean)
     l2 = backend.from_host(grid[None].repeat(k, axis=-1), backend.wide)
-    found = solve_factored(copies, objective.with_penalty(l2=l2), updated(rows, y=y))
+    found = solve_least_squares(copies, objective.with_penalty(l2=l2), updated(rows, y=y))
     line = found.coef, found.intercept
     return tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*v.shape[:-1], -1, k)), -2, 0), line)

@@ -21,22 +21,35 @@ _CLEAR = 16.0
 
 
 class NullSpace(Record):
-    """Of a square problem, in reduced echelon form and in units of each column's noise."""
+    """Of a square problem, in reduced echelon form and in units of each column's noise. Constant
+    columns are in it too, but have no vector."""
 
-    relations: Array
-    """(..., p, p). Row j is zero, or a null vector that is 1 at column j and 0 at other pivots."""
+    vectors: Array
+    """(..., d, p). Each row is 0, or a null vector that is 1 at its pivot and 0 at the others."""
     pivots: Array
+    """(..., d, p): 1 at the pivot of each vector, and else 0."""
     rank: Array
     root: Array
     """`rootᵀ root` is the pseudo-inverse of XᵀX. It has a row of zeros for each null vector."""
+    error: Array
+    """The relative error of that inverse."""
     rough: Array
     """(..., 1, 1): whether some entry is so small that rounding has taken digits that matter."""
 
+    def is_pivot(self) -> Array:
+        """(..., 1, p)."""
+        return self.backend.xp.any(self.pivots > 0, axis=-2, keepdims=True)
+
+    def at_pivots(self, row: Array) -> Array:
+        """(..., d, 1): the entry of a row at each pivot; 1 where there is no vector."""
+        return self.backend.safe_divisor(self.pivots @ row.mT)
+
 
 class _Elimination(Record):
-    vectors: Array
+    rest: Array
     """Rows that span what is left of the null space."""
-    relations: Array
+    vectors: Array
+    pivots: Array
     root: Array
     """As in `NullSpace`, but of X without the pivots so far."""
     left: Array
@@ -60,38 +73,48 @@ def _orthogonal(A: Array) -> Orthogonal:
     return orthogonalize(principal_axes(backend.inner(A, A), noise, no_mean, accuracy), products)
 
 
-@kernel
 def null_space(problem: SmallProblem) -> NullSpace:
+    axes, reach = _singular_directions(problem)
+    known, p = read(reach), problem.X.shape[-1]
+    count = p if known is None else min(problem.backend.padded(max(int(known.max()), 1)), p)
+    return _in_echelon_form(problem, axes, count=count)
+
+
+@kernel
+def _singular_directions(problem: SmallProblem) -> tuple[Orthogonal, Array]:
+    """Those of X in units of noise, and how many of the first hold all that are null."""
+    backend, axes = problem.backend, _orthogonal(finite_part(in_noise_units(problem)))
+    places = backend.arange(axes.lengths.shape[-1]) + 1
+    return axes, backend.xp.max(backend.xp.where(axes.lengths > 1, 0, places), axis=-1)
+
+
+@kernel
+def _in_echelon_form(problem: SmallProblem, axes: Orthogonal, *, count: int) -> NullSpace:
     """Pivots go to the entries that are largest in the units of the penalty.
 
     Entries that may be rounding are exactly zero: left in, they would swamp the true ones once
     columns are back in units that differ by 1e8.
     """
-    backend, axes = problem.backend, _orthogonal(finite_part(in_noise_units(problem)))
-    xp, dtype, p = backend.xp, problem.X.dtype, problem.X.shape[-1]
-    kept, identity = axes.lengths > 1, backend.eye(p, dtype)
-    root, rank = axes.basis(kept).mT, count_true(kept, axis=-1)
-
-    start = _Elimination(
-        xp.where(kept.mT | problem.constant, 0.0, axes.directions.mT),
-        identity * backend.cast(problem.constant, dtype),
-        root,
-        p - rank - count_true(problem.constant, axis=-1),
-    )
+    backend, kept, p = problem.backend, axes.lengths > 1, problem.X.shape[-1]
+    xp, root, rank = backend.xp, axes.basis(kept).mT, count_true(kept, axis=-1)
+    rest = xp.where(kept[..., :count].mT | problem.constant, 0.0, axes.directions[..., :count].mT)
+    left = p - rank - count_true(problem.constant, axis=-1)
+    start = _Elimination(rest, xp.zeros_like(rest), xp.zeros_like(rest), root, left)
     preference = xp.log(problem.metric) - xp.log(problem.noise)
-    step = partial(_eliminate, preference)
-    end = backend.loop(lambda state: state.left > 0, step, start, p)
+    end = backend.loop(lambda state: state.left > 0, partial(_eliminate, preference), start, count)
 
-    relations = end.relations
-    pivots, lengths = backend.diagonal(relations) > 0.5, backend.column_norms(relations.mT).mT
+    vectors, pivots = end.vectors, end.pivots
+    lengths = backend.column_norms(vectors.mT).mT
     blur = xp.minimum(_blur(end.root), 0.1 / math.sqrt(p)) * lengths
     # An entry that is far larger than its pivot, in the units of the penalty, was too unclear.
-    excess = xp.log(backend.safe_divisor(xp.abs(relations))) + preference - preference.mT
-    real = (xp.abs(relations) > blur) & (excess < math.log(1000)) & ~pivots
+    excess = xp.log(backend.safe_divisor(xp.abs(vectors))) + preference - pivots @ preference.mT
+    fixed = xp.any(pivots > 0, axis=-2, keepdims=True) | problem.constant
+    real = (xp.abs(vectors) > blur) & (excess < math.log(1000)) & ~fixed
     roundings = backend.column_norms(root) * problem.spread / problem.noise * lengths
-    rough = (real | (pivots & (identity == 1))) & (roundings > NULL_ROUNDINGS * xp.abs(relations))
-    relations = xp.where(real, relations, identity * backend.cast(pivots, dtype))
-    return NullSpace(relations, pivots, rank, root, xp.any(rough, axis=(-2, -1), keepdims=True))
+    rough = (real | (pivots > 0)) & (roundings > NULL_ROUNDINGS * xp.abs(vectors))
+    error = xp.max(xp.where(kept, axes.errors, 0.0), axis=-1, keepdims=True)
+    rough = xp.any(rough, axis=(-2, -1), keepdims=True)
+    return NullSpace(xp.where(real, vectors, pivots), pivots, rank, root, error, rough)
 
 
 def _blur(root: Array) -> Array:
@@ -102,52 +125,46 @@ def _blur(root: Array) -> Array:
 
 def _eliminate(preference: Array, state: _Elimination) -> _Elimination:
     """One step of Gauss-Jordan elimination."""
-    backend, vectors = state.backend, state.vectors
-    xp, strength = backend.xp, backend.column_dots(vectors, vectors) ** 0.5
+    backend, rest, (d, p) = state.backend, state.rest, state.rest.shape[-2:]
+    xp, strength = backend.xp, backend.column_dots(rest, rest) ** 0.5
     # A pivot that is mostly rounding would leave the other columns dependent.
     clarity = strength / _blur(state.root)
     clear = clarity >= xp.minimum(xp.max(clarity, axis=-1, keepdims=True) / 2, _CLEAR)
     score = xp.where(clear, xp.log(backend.safe_divisor(strength)) + preference, -xp.inf)
-    best = backend.arange(vectors.shape[-1]) == xp.argmax(score, axis=-1, keepdims=True)
-    pivot = backend.cast(best & (state.left > 0), vectors.dtype).mT
-    column = vectors @ pivot
-    relation = (column.mT @ vectors) / backend.safe_divisor(column.mT @ column)
-    relations = state.relations - (state.relations @ pivot - pivot) * relation
-    root = state.root - (state.root @ pivot) * relation
-    return _Elimination(vectors - column * relation, relations, root, state.left - 1)
+    best = backend.arange(p) == xp.argmax(score, axis=-1, keepdims=True)
+    pivot = backend.cast(best & (state.left > 0), rest.dtype).mT
+    place = backend.cast(backend.arange(d)[:, None] == state.left - 1, rest.dtype)
+    column = rest @ pivot
+    vector = (column.mT @ rest) / backend.safe_divisor(column.mT @ column)
+    return _Elimination(
+        rest - column * vector,
+        state.vectors - (state.vectors @ pivot - place) * vector,
+        state.pivots + place * pivot.mT,
+        state.root - (state.root @ pivot) * vector,
+        state.left - 1,
+    )
 
 
 def sharpened_on_rows(
     source: Source, totals: Totals, problem: SmallProblem, null: NullSpace, centred: bool
 ) -> NullSpace:
-    """Refine each relation as a regression of zeros on X.
+    """Refine each null vector as a regression of zeros on X.
 
     In `end = start + wait`, the factor sees `wait` only to the rounding of the far broader
     `start`. Yet that entry decides how the solution of least norm shares out the fit.
     """
     if not maybe(null.rough):
         return null
-    pivots = read(null.pivots)
-    count = problem.X.shape[-1] if pivots is None else int(pivots.sum(axis=-1).max())
-    step = partial(_sharpen, source, totals, problem, count=count, centred=centred)
+    step = partial(_sharpen, source, totals, problem, centred=centred)
     return null.backend.loop(lambda null: null.rough, step, null, MAX_REFINEMENTS)
 
 
 @kernel
 def _sharpen(
-    source: Source,
-    totals: Totals,
-    problem: SmallProblem,
-    null: NullSpace,
-    *,
-    count: int,
-    centred: bool,
+    source: Source, totals: Totals, problem: SmallProblem, null: NullSpace, *, centred: bool
 ) -> NullSpace:
     backend, noise, source = null.backend, problem.noise.mT, with_zero_targets(source)
-    xp, eps = backend.xp, epsilon(backend.wide)
-    place = xp.cumulative_sum(backend.cast(null.pivots, backend.index), axis=-1).mT
-    pick = backend.cast(null.pivots.mT & (place == backend.arange(count) + 1), backend.wide)
-    vectors = null.relations.mT @ pick
+    xp, eps, vectors = backend.xp, epsilon(backend.wide), null.vectors.mT
     unit = backend.power_of_two(backend.column_norms(vectors * (problem.spread.mT / noise)))
     totals = updated(totals, y_mean=(0 * unit, 0 * unit))
     sizes, parts = (
@@ -155,26 +172,56 @@ def _sharpen(
         parts_needed(source, None),
     )
     slope = precise_gradient(source, totals, vectors / unit / noise, sizes, centred, parts).slope
-    change = pick @ (null.root.mT @ (null.root @ (slope / noise)) * unit).mT
-    change = change - xp.where(null.pivots, change, 0.0) @ null.relations  # pivots stay 1 and 0
-    moves = (null.relations != 0) & ~null.pivots
-    # A relation that needs more than a small correction does not hold on the rows.
-    small = xp.abs(change) <= xp.abs(null.relations) / 2
+    change = (null.root.mT @ (null.root @ (slope / noise)) * unit).mT
+    change = change - (change @ null.pivots.mT) @ null.vectors  # pivots stay 1 and 0
+    moves = (null.vectors != 0) & ~null.is_pivot()
+    # A vector that needs more than a small correction is not null on the rows.
+    small = xp.abs(change) <= xp.abs(null.vectors) / 2
     moves = moves & xp.all(small | ~moves, axis=-1, keepdims=True)
-    relations = xp.where(moves, null.relations + change, null.relations)
-    rough = moves & (xp.abs(change) > eps**0.5 * xp.abs(relations))
-    return updated(null, relations=relations, rough=xp.any(rough, axis=(-2, -1), keepdims=True))
+    vectors = xp.where(moves, null.vectors + change, null.vectors)
+    rough = moves & (xp.abs(change) > eps**0.5 * xp.abs(vectors))
+    return updated(null, vectors=vectors, rough=xp.any(rough, axis=(-2, -1), keepdims=True))
 
 
-def minimum_norm_basis(problem: SmallProblem, relations: Array) -> Array:
+def minimum_norm_basis(problem: SmallProblem, null: NullSpace) -> Array:
     """Columns that span the coefficients orthogonal to the null space, in units of spread.
 
     Orthogonality fixes each pivot's coefficient as a combination of the free ones.
     """
-    backend, metric = problem.backend, problem.metric
+    backend, metric, vectors = problem.backend, problem.metric, null.vectors
     # Each column's (metric² / noise / spread), applied in halves to stay within range.
-    first, second = metric / problem.noise, metric / backend.safe_divisor(problem.spread)
-    scaled = backend.xp.where(
-        relations == 0, 0.0, relations * (first / first.mT) * (second / second.mT)
-    )
-    return backend.eye(relations.shape[-1], relations.dtype) - scaled
+    halves = metric / problem.noise, metric / backend.safe_divisor(problem.spread)
+    first, second = (half / null.at_pivots(half) for half in halves)
+    scaled = backend.xp.where(vectors == 0, 0.0, vectors * first * second)
+    varies = backend.cast(~problem.constant, vectors.dtype)
+    return backend.eye(vectors.shape[-1], vectors.dtype) * varies - null.pivots.mT @ scaled
+
+
+def minimum_norm_projection(problem: SmallProblem, null: NullSpace) -> tuple[Array, Array]:
+    """A root of the inverse whose solutions have the least norm, and its relative error.
+
+    Each column of the root moves along the null vectors, which takes only thin products.
+    """
+    backend, vectors, root = problem.backend, null.vectors, null.root.mT
+    xp, eps, unit = backend.xp, epsilon(root.dtype), problem.metric / problem.noise
+    scaled = xp.where(vectors == 0, 0.0, vectors * (unit / null.at_pivots(unit)))
+    gram = scaled @ scaled.mT
+    gram = backend.with_diagonal(gram, backend.safe_divisor(backend.diagonal(gram)))
+    # From the solutions that are 0 at the pivots, so that small coefficients keep their digits.
+    to_zero = null.pivots @ root
+    root = root - vectors.mT @ to_zero
+    moves = backend.linear_solve(gram, (scaled * unit) @ root) / null.at_pivots(unit)
+
+    # The moves would leave the fit as it is, if the vectors were exactly null.
+    A = in_noise_units(problem)
+    images = A @ vectors.mT
+    overlap = null.root @ (A.mT @ images)
+    sizes = backend.column_norms((to_zero + moves).mT).mT
+    rounding = eps * (problem.spread / problem.noise) @ xp.abs(vectors).mT
+    error = 2 * (backend.column_norms(overlap) + rounding) @ sizes
+    error = error + (backend.column_norms(images) @ sizes) ** 2
+    # A small coefficient may be a difference of terms that are larger by the units' ratio, squared.
+    ratios = xp.where(vectors == 0, 0.0, null.at_pivots(unit) / unit + xp.abs(scaled))
+    error = error + eps * backend.square_sum(ratios)
+    basis = xp.where(problem.constant.mT, 0.0, root - vectors.mT @ moves) / problem.noise.mT
+    return basis, null.error + error

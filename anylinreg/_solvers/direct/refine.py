@@ -1,114 +1,45 @@
-"""Judge a solution, and repair its coefficients from their true residual, reusing the factor."""
+"""Iterative refinement: repair coefficients from their true residuals, reusing the factor."""
 
 import math
-from dataclasses import field
 from functools import partial
+from typing import Any
 
-from ..._backends import STATIC, Array, Record, epsilon, kernel, maybe, read, updated
+from ..._backends import Array, Record, epsilon, kernel, maybe, read, updated
 from ..._compress.attempt import allowed_doubt
 from ..._compress.compressed import Compressed
-from ..._compress.totals import Totals, best_intercept
-from ..._matrix.elementary import clamp, either, root
+from ..._matrix.elementary import either, root
 from ..._progress import log
 from ..._tolerances import (
     COEF_ERROR,
-    COMPRESS_ERROR,
     FACTOR_ERROR,
     MAX_REFINEMENTS,
-    POLISH_AMPLIFICATION,
-    POLISH_FIT,
 )
-from ..small import SmallProblem
-from ..solution import Solution, solution_of
-from .inverse import Inverse
 from .residuals import Sizes, Source, parts_needed, precise_gradient
+from .system import Estimate, System
 
 
-class System(Record):
-    """A problem and its factorisation."""
-
-    spread: Array
-    """(..., 1, p): the units in which errors of the coefficients are measured."""
-    y_size: Array
-    totals: Totals
-    inverse: Inverse
-    intercept: bool = field(metadata=STATIC)
-
-    def size_of(self, coef: Array) -> Array:
-        """(..., 1, k): the norm of the coefficients of columns with unit spread. Never quite 0."""
-        norm = self.backend.column_norms(coef * self.spread.mT)
-        return norm + epsilon(coef.dtype) * self.y_size
-
-
-class Estimate(Record):
-    """A solution in the widest float."""
-
-    coef: Array
-    intercept: Array
-    residual: Array
-    """(..., 1, k): the root mean square of the residuals, if there is no penalty."""
-    rough: Array
-    """(..., 1, k): whether the coefficients may be further off than the tolerance."""
-    amplification: Array
-    """That of the inverse, at each penalty."""
-
-
-Fit = tuple[System, Estimate]
+def refine(system: System, estimate: Estimate, source: Source) -> tuple[System, Estimate]:
+    """Take Newton steps while the estimate is rough."""
+    backend = source.backend
+    if not maybe(estimate.rough):
+        return system, estimate
+    log.debug("refinement")
+    needs = None if backend.is_traced(estimate.rough) else read(_needs(system, estimate))
+    steps = partial(_steps, parts=max(parts_needed(source, needs), 1 + system.polish))
+    estimate = backend.apply_where(estimate.rough, steps, estimate, system, source, estimate)
+    if isinstance(system.totals, Compressed) and maybe(system.residual_lost):
+        system = _with_refined_targets(system, estimate)
+    return system, estimate
 
 
 @kernel
-def first_estimate(
-    compressed: Compressed,
-    problem: SmallProblem,
-    inverse: Inverse,
-    *,
-    intercept: bool,
-    polish: bool,
-) -> Fit:
-    system, coef = (
-        System(problem.spread, problem.y_size(), compressed, inverse, intercept),
-        inverse.coef(),
-    )
-    return system, judge(system, coef, problem.residual(coef), polish)
-
-
-def judge(system: System, coef: Array, residual: Array, polish: bool) -> Estimate:
-    """Estimate the error of `coef` by first-order perturbation theory."""
-    backend, inverse, tolerance = system.backend, system.inverse, COEF_ERROR[system.totals.single]
-    xp, amplification, error = backend.xp, inverse.amplification, inverse.error
-    if inverse.ridge.stiffness is not None:  # those two are of the lightest penalty
-        share = _share_of_amplification(system)
-        # A penalty damps the error of a Gram matrix. A larger error may be one of y's.
-        damped = clamp(error - inverse.ridge.error, COMPRESS_ERROR[system.totals.single])
-        amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
-    size, blur = system.size_of(coef), epsilon(backend.wide) * amplification
-    rough = (error / 8.0 + blur) * residual > (tolerance - error) * size
-    if polish:
-        close = system.y_size > POLISH_FIT * residual
-        rough = rough | close | (amplification > POLISH_AMPLIFICATION)
-    intercept = best_intercept(system.totals, coef, system.intercept)
-    return Estimate(coef, intercept, residual, rough, amplification)
-
-
-def _share_of_amplification(system: System) -> Array:
-    """How much of the norm of H⁺ is left at each penalty."""
-    backend, inverse = system.backend, system.inverse
-    lengths = inverse.ridge.stiffness
-    if inverse.span is None:
-        lengths = backend.column_norms(inverse.ridge.basis * system.spread.mT).mT
-    squares = (lengths / backend.safe_divisor(backend.column_norms(lengths))) ** 2
-    return backend.xp.sum(inverse.ridge.shrunk(squares, inverse.penalty.l2), axis=-2, keepdims=True)
-
-
-def refine(fit: Fit, source: Source, polish: bool) -> Fit:
-    """Take Newton steps while the estimate is rough."""
-    (system, estimate), backend = fit, source.backend
-    if not maybe(estimate.rough):
-        return fit
-    log.debug("refinement")
-    needs = None if backend.is_traced(estimate.rough) else read(_needs(system, estimate))
-    steps = partial(_steps, parts=max(parts_needed(source, needs), 1 + polish))
-    return system, backend.apply_where(estimate.rough, steps, estimate, system, source, estimate)
+def _with_refined_targets(system: System, estimate: Estimate) -> System:
+    """Where the residual was lost, the `Compressed` gets the refined minimum and leftover."""
+    compressed: Any = system.totals
+    found = compressed.factor @ estimate.coef, estimate.residual
+    old = compressed.targets, compressed.leftover
+    targets, leftover = either(system.residual_lost, found, old)
+    return updated(system, totals=updated(compressed, targets=targets, leftover=leftover))
 
 
 @kernel
@@ -197,11 +128,3 @@ def _has_risen(system: System, last: _Progress, slope: Array, unit: Array) -> Ar
     fall = backend.column_dots(last.slope + slope, (coef - last.before.coef) / unit)
     rounding = epsilon(coef.dtype) * (system.spread @ backend.xp.abs(coef)) / unit
     return ~(fall >= -rounding * rounding)
-
-
-@kernel
-def conclude(system: System, estimate: Estimate) -> Solution:
-    inverse, line = system.inverse, (estimate.coef, estimate.intercept)
-    solution = solution_of(system.totals, line, system.y_size, intercept=system.intercept)
-    facts = {"rank": inverse.rank, "involved": inverse.involved, "residual": estimate.residual}
-    return updated(solution, statistics=system.totals, **facts)

@@ -10,16 +10,19 @@ from functools import partial
 
 from ..._backends import Array, Record, epsilon, kernel, updated
 from ..._compress.compressed import Compressed
+from ..._compress.factor import compress_rows
 from ..._compress.moments import summation_noise
 from ..._compress.totals import best_intercept
 from ..._matrix.elementary import finite_part
 from ..._matrix.factoring import cholesky
+from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import COEF_ERROR
 from ..small import SmallProblem, small_problem
 from ..solution import Solution, solution_of
-from .factored import solve_factored
+from .factorize import goal_of
+from .least_squares import solve_least_squares
 from .residuals import Source
 
 
@@ -63,27 +66,24 @@ def _span(problem: SmallProblem) -> Array:
 
 
 def solve_wide(
-    compressed: Compressed,
+    data: Rows | Compressed,
     objective: Objective,
     source: Source | None = None,
-    polish: bool = False,
     known: Kernel | None = None,
 ) -> Solution:
+    if isinstance(data, Rows):
+        source, data = data, compress_rows(data, goal_of(data, objective))
     l2: Array = objective.penalty.l2
     if known is None and l2.shape[-1] > 1:
-        known = decompose(compressed, objective)
-    solution, rough = _by_kernel(compressed, objective, known)
-    careful, given = partial(_carefully, polish=polish), (compressed, objective, source)
-    return updated(
-        compressed.backend.apply_where(rough, careful, solution, *given), statistics=compressed
-    )
+        known = decompose(data, objective)
+    solution, rough = _by_kernel(data, objective, known)
+    solution = data.backend.apply_where(rough, _carefully, solution, data, objective, source)
+    return updated(solution, statistics=data)
 
 
-def _carefully(
-    compressed: Compressed, objective: Objective, source: Source | None, polish: bool
-) -> Solution:
+def _carefully(compressed: Compressed, objective: Objective, source: Source | None) -> Solution:
     log.debug("careful factor")
-    solution = solve_factored(compressed, objective, source, polish)
+    solution = solve_least_squares(compressed, objective, source)
     return updated(solution, rank=None, involved=None, statistics=None, residual=None)
 
 

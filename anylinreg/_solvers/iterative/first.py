@@ -3,7 +3,6 @@
 That at most doubles the time of a hard problem, and an easy one is many times faster.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -16,17 +15,13 @@ from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import (
     COEF_ERROR,
-    DEPENDENT_FACTORS,
     FACTOR_COST,
     GRAM_COST,
-    KRYLOV_ERROR,
-    KRYLOV_STEPS,
     LEAST_STEPS,
     PATH_FACTORS,
     PRODUCT_COST,
     RIDGE_ROUNDINGS,
     STEP_COST,
-    UNSEEN_CURVATURE,
 )
 from ..solution import Solution
 from .centred import Centred, centred_rows, is_too_wide
@@ -62,41 +57,14 @@ def try_iteration(
     rows: Rows, objective: Objective, path: tuple[str, np.ndarray] | None = None
 ) -> Solution | None:
     """To the accuracy of a factor, or None. A `path` is the name and the grid of a penalty."""
-    tolerance = COEF_ERROR[rows.single]
-
-    def solve(centred: Centred, allowance: _Allowance) -> Solution | None:
-        if not _is_felt(centred, tolerance):
-            return None
-        if path is None:
-            return iterate(centred, objective, None, tolerance, allowance)
-        return iterate_path(rows, objective, *path, tolerance, allowance)
-
-    steps = _steps_for_a_factor(rows, 1 if path is None else len(path[1]))
-    return _attempt(solve, rows, objective, steps)
-
-
-def try_least_norm(rows: Rows, objective: Objective) -> Solution | None:
-    """Least squares of a sparse X, for a caller that needs neither a rank nor a factor; or None."""
-
-    def solve(centred: Centred, allowance: _Allowance) -> Solution | None:
-        tolerance, spread = KRYLOV_ERROR[rows.single], rows.backend.to_host(centred.spread)
-        if ((spread > 0) & (spread < UNSEEN_CURVATURE * spread.max())).any():
-            return None  # the stop would not notice so narrow a column
-        return iterate(centred, objective, None, tolerance, allowance, standardize=False)
-
-    steps = min(DEPENDENT_FACTORS * _steps_for_a_factor(rows, 1), KRYLOV_STEPS / 10)
-    return _attempt(solve, rows, objective, steps) if steps >= LEAST_STEPS else None
-
-
-def _attempt(
-    solve: Callable[[Centred, _Allowance], Solution | None],
-    rows: Rows,
-    objective: Objective,
-    steps: float,
-) -> Solution | None:
-    found = None
+    tolerance, found = COEF_ERROR[rows.single], None
+    allowance = _Allowance(_steps_for_a_factor(rows, 1 if path is None else len(path[1])))
     with threads_for(rows), suppress(_OutOfSteps):
-        found = solve(centred_rows(rows, objective), _Allowance(steps))
+        centred = centred_rows(rows, objective)
+        if _is_felt(centred, tolerance) and path is None:
+            found = iterate(centred, objective, None, tolerance, allowance)
+        elif _is_felt(centred, tolerance) and path is not None:
+            found = iterate_path(rows, objective, *path, tolerance, allowance)
     if found is not None and np.all(rows.backend.to_host(found.converged)):
         return found
     log.debug("iteration fell short")

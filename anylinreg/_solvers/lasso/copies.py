@@ -6,27 +6,28 @@ would need an SVD.
 
 from functools import partial
 
-from ..._backends import Array, backend_of, epsilon
+from ..._backends import Array, backend_of
 from ..._matrix.elementary import joined, pick_rows
 from ..._tolerances import NOISE_ROUNDINGS
 from .lanes import along, norms, patternless
 
 
-def copies(columns: Array, price: Array) -> Array:
-    """(..., 1, p), for `columns` (..., p, m) of norm 1 or 0. A copy has the same `price` in l1."""
+def copies(columns: Array, price: Array, eps: float) -> Array:
+    """(..., 1, p), for `columns` (..., p, m) of norm 1 or 0, from data of this precision. A copy has
+    the same `price` in l1."""
     backend = backend_of(columns)
-    xp, grid = backend.xp, epsilon(columns.dtype) ** -0.6
+    xp, grid = backend.xp, eps**-0.6
     marks = xp.round(grid * xp.abs(columns @ patternless(columns)[:, None]).mT)
     order = xp.argsort(marks, axis=-1, stable=True)
     marks = along(marks, order)
     alike = (marks == xp.roll(marks, 1, axis=-1)) & (marks > 0)
-    return backend.unless_none(alike, partial(_confirmed, columns, price, order), alike)
+    return backend.unless_none(alike, partial(_confirmed, columns, price, eps, order), alike)
 
 
-def _confirmed(columns: Array, price: Array, order: Array, alike: Array) -> Array:
+def _confirmed(columns: Array, price: Array, eps: float, order: Array, alike: Array) -> Array:
     """Compare each column with the one before it in this order, and undo the order."""
     backend = backend_of(columns)
-    xp, noise = backend.xp, NOISE_ROUNDINGS * epsilon(columns.dtype)
+    xp, noise = backend.xp, NOISE_ROUNDINGS * eps
     columns, price = pick_rows(columns, order)[..., 0, :, :], along(price, order)
     later, earlier = columns[..., 1:, :], columns[..., :-1, :]
     same = xp.minimum(norms(later - earlier), norms(later + earlier)).mT <= noise

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._backends import Array, backend_of, kernel, read, tiniest, tree_map, updated
+from ..._backends import Array, backend_of, epsilon, kernel, read, tiniest, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.precise_sums import PreciseSums
@@ -14,7 +14,7 @@ from ..._matrix.rows import Arrays, Rows
 from ..._model.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import ITERATION_ERROR, ITERATION_FACTOR_ERROR
-from ..direct.factored import solve_factored
+from ..direct.least_squares import solve_least_squares
 from ..direct.path import ridge_path
 from ..direct.residuals import Source
 from ..small import small_problem
@@ -63,7 +63,7 @@ def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, Units]:
     y_unit = backend.power_of_two(backend.column_norms(problem.y))
     columns, tolerance = transposed(problem.X * shrink), ITERATION_ERROR[compressed.single]
     if problem.penalty.l2 is None and problem.penalty.bounds is None and columns.shape[-2] > 1:
-        repeated = copies(columns, problem.penalty.l1_metric * shrink)
+        repeated = copies(columns, problem.penalty.l1_metric * shrink, epsilon(compressed.dtype))
         columns, shrink = backend.unless_none(
             repeated, partial(_without, repeated), (columns, shrink)
         )
@@ -109,7 +109,7 @@ def _without_l1(
     if l2 is not None and l2.ndim > compressed.factor.ndim and not isinstance(source, PreciseSums):
         exact = ridge_path(compressed, objective.with_penalty(l1=None), source)
     else:
-        exact = solve_factored(compressed, objective.with_penalty(l1=None), source)
+        exact = solve_least_squares(compressed, objective.with_penalty(l1=None), source)
     coef, intercept, level = either(
         free, *((s.coef, s.intercept, s.anchor.y) for s in (exact, lasso))
     )

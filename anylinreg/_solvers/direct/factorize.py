@@ -1,0 +1,124 @@
+"""Factor `XᵀX / n + l2 I`, with no more work than the accuracy of the answer needs.
+
+1. One pass over the rows gives their Gram matrix, and its Cholesky factor an estimate of its error.
+   That serves most data.
+2. If float32 products were too coarse, the pass is repeated in float64.
+3. If the columns are still too collinear, the rows are compressed along their weak directions.
+4. If the rank is in doubt, the null space is found.
+"""
+
+import math
+from functools import partial
+
+from ..._backends import Array, kernel, leaves, maybe, surely, updated
+from ..._compress.attempt import Goal, factor_moments
+from ..._compress.compressed import Compressed
+from ..._compress.factor import by_qr, compress_rows, improved, out_of_range
+from ..._compress.moments import Moments
+from ..._compress.preconditioning import first_pass
+from ..._compress.totals import only_totals
+from ..._matrix.rows import Rows
+from ..._model.penalty import Objective
+from ..._progress import log
+from ..._tolerances import COEF_ERROR, COMPRESS_ERROR, FACTOR_ERROR, REFINABLE_ERROR, ByDtype
+from ..small import SmallProblem
+from .inverse import Inverse, invert
+from .normal import factor_normal_equations
+from .residuals import Source
+from .system import System
+
+_RIDGE_ERROR = ByDtype(1e-3, 0.1)
+"""The most that refinement can repair. A ridge has no standard errors that would ask for less."""
+_POLISH_VALUES = 1 << 13
+"""Up to this many values in X and y, the last digits of a float64 fit cost almost nothing."""
+_REFINE_COLUMNS, _REFINE_COLUMNS_PER_TARGET = 200, 12
+"""Beyond so many columns, a pass to refine costs less than float64 products would."""
+
+
+def factorize(
+    data: Rows | Compressed,
+    objective: Objective,
+    source: Source | None = None,
+    *,
+    moments: Moments | None = None,
+    error: float | None = None,
+) -> System:
+    """The `error` that the caller accepts is by default what refinement on the `source` can repair,
+    or without one what is promised. Rows are read once less if their `moments` are known."""
+    if isinstance(data, Compressed):
+        error = error or (COEF_ERROR[data.single] if source is None else REFINABLE_ERROR)
+        return _of_compressed(data, objective, source, error, polish=False)
+    goal = goal_of(data, objective)
+    if not suits_normal_equations(data, objective):
+        compressed = compress_rows(data, goal)
+        return _of_compressed(compressed, objective, data, REFINABLE_ERROR, goal.polish)
+
+    backend, is_ridge = data.backend, objective.penalty.l2 is not None
+    first = goal._replace(factor=_RIDGE_ERROR[data.single]) if is_ridge else goal
+    moments = moments or first_pass(data, first)
+    system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
+    if not maybe(doubtful):
+        return system
+    if moments.dtype != backend.wide and surely(inaccurate):
+        log.debug("float64 products")
+        moments = first_pass(data, first, narrow=False)
+        system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
+    extreme = out_of_range(data, moments.out_of_range, moments.totals)
+    moments, inaccurate = updated(moments, out_of_range=extreme), inaccurate | extreme
+    careful = partial(_carefully, goal=goal)
+    given = data, moments, objective, system, inaccurate
+    return backend.apply_where(inaccurate | system.rank_in_doubt, careful, system, *given)
+
+
+def suits_normal_equations(rows: Rows, objective: Objective) -> bool:
+    """Without an intercept or a ridge, they would not give inference its centred factor. Several
+    ridges may need several factors, by a branch that a trace cannot take."""
+    (n, p, _), l2 = rows.sizes, objective.penalty.l2
+    if n - 1 <= p or l2 is None:  # once they are centred, n rows span n - 1 directions
+        return n - 1 > p and objective.intercept
+    return l2.shape[-1] == 1 or not any(map(rows.backend.is_traced, leaves((rows, objective))))
+
+
+def goal_of(rows: Rows, objective: Objective) -> Goal:
+    """What a factor of these rows must reach, if its solution can be refined on them."""
+    (_, p, k), polish = rows.sizes, not rows.single and rows.values <= _POLISH_VALUES
+    error = (COMPRESS_ERROR if polish else FACTOR_ERROR)[rows.single]
+    leftover = error if objective.penalty.l2 is None and not polish else math.inf
+    refining_pays = p > _REFINE_COLUMNS + _REFINE_COLUMNS_PER_TARGET * k
+    narrow = math.inf if refining_pays else COEF_ERROR[rows.single]
+    return Goal(error, leftover, narrow, polish=polish)
+
+
+def _carefully(
+    rows: Rows, moments: Moments, objective: Objective, first: System, inaccurate: Array, goal: Goal
+) -> System:
+    """The `first` factor will do if only the rank is in doubt."""
+    is_ridge, compressed = objective.penalty.l2 is not None, first.totals
+    if not isinstance(compressed, Compressed) or maybe(inaccurate | first.residual_lost):
+        log.debug("careful factor")
+        compressed = by_qr(rows, moments.totals, moments.out_of_range) or improved(
+            rows, factor_moments(moments, goal=goal), goal
+        )
+    system = _of_compressed(compressed, objective, rows, REFINABLE_ERROR, goal.polish)
+    return updated(system, totals=only_totals(compressed)) if is_ridge else system
+
+
+def _of_compressed(
+    compressed: Compressed, objective: Objective, source: Source | None, error: float, polish: bool
+) -> System:
+    problem, inverse = invert(compressed, objective, error, source)
+    return _system(compressed, problem, inverse, intercept=objective.intercept, polish=polish)
+
+
+@kernel
+def _system(
+    compressed: Compressed,
+    problem: SmallProblem,
+    inverse: Inverse,
+    *,
+    intercept: bool,
+    polish: bool,
+) -> System:
+    never = compressed.weight < 0
+    sizes = problem.spread, problem.y_size(), problem.residual(inverse.coef())
+    return System(*sizes, compressed, inverse, never, never, intercept, polish)
