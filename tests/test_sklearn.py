@@ -9,7 +9,7 @@ from scipy import sparse
 
 import anylinreg as alr
 from anylinreg._fitting.duality import duality_gap
-from anylinreg._fitting.request import read_request
+from anylinreg._fitting.request import Options, read_request
 
 theirs = pytest.importorskip("sklearn.linear_model")
 ours = pytest.importorskip("anylinreg.sklearn")
@@ -132,7 +132,7 @@ def test_the_dual_gap_bounds_the_excess_of_a_rough_fit(l1_ratio, positive, inter
     best = ours.ElasticNet(0.2, **options).fit(X, y, W)
     l1, l2, bounds = 0.4 * l1_ratio, 0.2 * (1 - l1_ratio), (0, None) if positive else None
     rough = alr.fit(X, y, weights=W, fit_intercept=intercept, l1=2 * l1, l2=3 * l2, bounds=bounds)
-    request = read_request(X, y, W, intercept, l1, l2, False, "raise", bounds=bounds)
+    request = read_request(X, y, Options(W, intercept, l1, l2, bounds=bounds))
     gap = duality_gap(request, rough).item()
 
     def objective(model):
@@ -148,9 +148,7 @@ def test_the_dual_gap_bounds_the_excess_of_a_rough_fit(l1_ratio, positive, inter
 def test_the_dual_gap_is_that_of_scikit_learn_at_the_same_point(positive):
     x, y = X + X[:, :1], Y[:, 0]
     peer = theirs.ElasticNet(0.2, max_iter=1, positive=positive).fit(x, y, W)
-    request = read_request(
-        x, y, W, True, 0.2, 0.1, False, "raise", None, (0, None) if positive else None
-    )
+    request = read_request(x, y, Options(W, l1=0.2, l2=0.1, bounds=(0, None) if positive else None))
     gap = duality_gap(request, alr.LinearModel(peer.coef_, peer.intercept_)).item()
     assert gap / 2 == pytest.approx(peer.dual_gap_)
     assert gap > 1e-3

@@ -1,8 +1,7 @@
 """A fit with `absorb`: of the residuals on the categories, with their effects put back after."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,26 +17,36 @@ from .._matrix.batches import with_batch
 from .._model.anchor import Anchor
 from .._model.effects import Absorbed, Category
 from .._model.model import LinearModel
-from .request import Request
+from .request import Options, Request, read_request
 from .within import Within, demeaned
 
 
-def fit_absorbed(
-    read: Callable[..., Request],
-    solve: Callable[[Request], LinearModel],
-    X: Any,
-    y: Any,
-    absorb: Any,
-    fit_intercept: Any,
-) -> LinearModel:
-    """`read` checks the rest of the call, with an intercept, and `solve` fits it."""
+class Effects(NamedTuple):
+    """What was taken out of a problem."""
+
+    given: list[Given]
+    within: Within
+    intercept: bool
+
+
+def has_effects(X: Any, y: Any, absorb: Any) -> bool:
+    return absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
+
+
+def remove_effects(X: Any, y: Any, absorb: Any, options: Options) -> tuple[Request, Effects]:
+    """The problem in the residuals of X and y on the categories. By the Frisch-Waugh-Lovell
+    theorem, it has the coefficients of the fit with dummies."""
     if isinstance(X, str):
         columns = column_names_of(y)
         given = [Given(named_column(c, columns), labels_in(y, c), True) for c in after_bar(X, y)]
         given += [] if absorb is None else split_absorbed(y, absorb, drop=False)[1]
     else:
         X, given = split_absorbed(X, absorb)
-    request = read(X, reserved=names_in(y, absorb))  # the effects hold the constant either way
+    intercept = require_flag(options.fit_intercept, "fit_intercept")
+    options = options._replace(fit_intercept=True)  # the effects hold the constant either way
+    request = read_request(
+        X, y, options, iterative=True, absorbs=True, reserved=names_in(y, absorb)
+    )
     rows, backend = request.require_single("absorb"), request.backend
     request.require_values("absorb")
     if not request.objective.loss._quadratic:
@@ -52,10 +61,15 @@ def fit_absorbed(
     for each, labels in zip(given, found.labels, strict=True):
         require_clean_text(each.labels, labels, f"absorb {each.name!r}", found.rows)
     objective = request.objective.with_penalty(spread=found.spread)
-    model = solve(request._replace(data=found.rows, objective=objective, absorbed=True))
-    model = backend.call(
-        partial(_with_effects, intercept=require_flag(fit_intercept, "fit_intercept")), model, found
-    )
+    request = request._replace(data=found.rows, objective=objective, absorbed=True)
+    return request, Effects(given, found, intercept)
+
+
+def with_effects(model: LinearModel, removed: Effects) -> LinearModel:
+    """The model of the whole problem, from that of the residuals."""
+    given, found, intercept = removed
+    backend = found.rows.backend
+    model = backend.call(partial(_with_effects, intercept=intercept), model, found)
     present = [totals > 0 for totals in found.levels.totals]
     nulls = found.levels.null_direction() or (None,) * len(given)
     categories = tuple(

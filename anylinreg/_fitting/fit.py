@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from .._backends import NUMPY, ArrayLike, leaves, public
 from .._compress.compressed import Compressed
@@ -13,10 +12,10 @@ from .._model.losses import Huber, Loss, Quantile, Squared
 from .._model.model import LinearModel
 from .._solvers.choose import ITERATIVE, choose
 from .._solvers.descent.settings import GradientDescent, require_solver
-from .absorbed import after_bar, fit_absorbed
+from .absorbed import has_effects, remove_effects, with_effects
 from .collapse import warn_if_collapsed
 from .descent import fit_by_descent
-from .request import Request, read_request
+from .request import Options, Request, read_request
 
 
 @public
@@ -113,27 +112,15 @@ def fit(
     2.0 1.0 21.0
     """
     settings = None if solver is None else require_solver(solver)
-    options = l1, l2, scale_penalty, missing, penalty_weights, bounds
-    iterative = solver is not None or type(loss) not in (Huber, Quantile)
-    if absorb is not None or (isinstance(X, str) and after_bar(X, y)):
-
-        def read(X: Any, **more: Any) -> Request:
-            return read_request(
-                X, y, weights, True, *options, loss=loss, iterative=True, absorbs=True, **more
-            )
-
-        return fit_absorbed(
-            read,
-            partial(fit_request, settings=settings, progress=progress),
-            X,
-            y,
-            absorb,
-            fit_intercept,
-        )
-    share = solver is None and type(loss) is Squared
-    request = read_request(
-        X, y, weights, fit_intercept, *options, loss=loss, share=share, iterative=iterative
+    options = Options(
+        weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing, loss
     )
+    if has_effects(X, y, absorb):
+        request, effects = remove_effects(X, y, absorb, options)
+        return with_effects(fit_request(request, settings, progress), effects)
+    share = solver is None and type(loss) is Squared
+    iterative = solver is not None or type(loss) not in (Huber, Quantile)
+    request = read_request(X, y, options, share=share, iterative=iterative)
     return fit_request(request, settings, progress)
 
 

@@ -23,7 +23,7 @@ from .._model.penalty import Objective
 from .._progress import progress_bar
 from .._solvers.choose import solve_squared
 from .._solvers.solution import Solution, keeps_evidence
-from .request import read_request
+from .request import Options, read_request
 
 
 @public
@@ -80,9 +80,10 @@ def fit_groups(
     >>> print(labels, model.coef)
     ['a' 'b'] [ 2. -1.]
     """
-    options, reserved = (scale_penalty, missing, penalty_weights, bounds), names_in(y, groups)
+    options = Options(weights, fit_intercept, 0, 0, scale_penalty, penalty_weights, bounds, missing)
+    reserved = names_in(y, groups)
     X, (groups,) = named_columns(X, y, groups=groups)
-    request = read_request(X, y, weights, fit_intercept, 0, 0, *options, reserved=reserved)
+    request = read_request(X, y, options, reserved=reserved)
     rows = request.require_single("fit_groups")
     backend, (_, p, k) = rows.backend, rows.sizes
     labels = factorize(groups, "groups", rows, pandas_index(X, y))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, RowLabels, read_grid, split_penalties
 from .._model.model import LinearModel
 from .._solvers.choose import solve_path, stacked
-from .absorbed import after_bar, fit_absorbed
-from .request import Request, read_request
+from .absorbed import has_effects, remove_effects, with_effects
+from .request import Options, Request, read_request
 
 
 @public
@@ -75,20 +74,14 @@ def fit_path(
             "fit_path needs a grid: pass a list of values as l1 or as l2. For one value, use fit."
         )
     grid = read_grid({"l1": l1, "l2": l2}[name], name)
-    options = *others, scale_penalty, missing, penalty_weights, bounds
-
-    absorbs = absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
-
-    def read(X: Any, intercept: Any = True, **more: Any) -> Request:
-        more |= {"share": not absorbs, "iterative": True, "absorbs": absorbs}
-        return read_request(X, y, weights, intercept, *options, **more)
-
-    solve = partial(_fit_path, name=name, grid=grid, progress=progress)
-    return (
-        fit_absorbed(read, solve, X, y, absorb, fit_intercept)
-        if absorbs
-        else solve(read(X, fit_intercept))
+    options = Options(
+        weights, fit_intercept, *others, scale_penalty, penalty_weights, bounds, missing
     )
+    if has_effects(X, y, absorb):
+        request, effects = remove_effects(X, y, absorb, options)
+        return with_effects(_fit_path(request, name, grid, progress), effects)
+    request = read_request(X, y, options, share=True, iterative=True)
+    return _fit_path(request, name, grid, progress)
 
 
 def _fit_path(request: Request, name: str, grid: np.ndarray, progress: bool) -> LinearModel:

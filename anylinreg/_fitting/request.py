@@ -28,6 +28,20 @@ from .report import check_rank, shape_model, warn_if_too_few_rows, warn_if_uncon
 from .sharing import Sharing, sharing_of
 
 
+class Options(NamedTuple):
+    """The arguments that the fits share, as they came. `fit` describes them."""
+
+    weights: Any = None
+    fit_intercept: Any = True
+    l1: Any = 0
+    l2: Any = 0
+    scale_penalty: Any = False
+    penalty_weights: Any = None
+    bounds: Any = None
+    missing: str = "raise"
+    loss: object = Squared()
+
+
 class Request(NamedTuple):
     data: Rows | Compressed
     layout: Layout
@@ -167,16 +181,8 @@ def _plain_numbers(l1: Any, l2: Any) -> dict[str, float]:
 def read_request(
     X: Any,
     y: Any,
-    weights: Any,
-    fit_intercept: Any,
-    l1: Any,
-    l2: Any,
-    scale_penalty: Any,
-    missing: str,
-    penalty_weights: Any = None,
-    bounds: Any = None,
+    options: Options,
     *,
-    loss: object = Squared(),
     share: bool = False,
     iterative: bool = False,
     absorbs: bool = False,
@@ -184,7 +190,8 @@ def read_request(
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
     `iterative`, a sparse X needs no room for a factor."""
-    intercept = require_flag(fit_intercept, "fit_intercept")
+    weights, missing, loss = options.weights, options.missing, options.loss
+    intercept = require_flag(options.fit_intercept, "fit_intercept")
     data: Rows | Compressed
     sharing = None
     if (compressed := as_compressed(X, y, weights, missing)) is not None:
@@ -211,20 +218,25 @@ def read_request(
                 f"the rows. Write C({layout.formula.absorbed[0]}) before the bar instead."
             )
 
-    penalty = Penalty(
-        read_strength(l1, "l1", like, layout.target_axis),
-        read_strength(l2, "l2", like, layout.target_axis),
-        require_flag(scale_penalty, "scale_penalty"),
-        None if penalty_weights is None else read_penalty_weights(penalty_weights, layout, p, like),
-        None if bounds is None else read_bounds(bounds, layout, p, like),
-    )
+    penalty = _read_penalty(options, layout, p, like)
     objective = Objective(
         loss if type(loss) is Squared else read_loss(loss, like), penalty, intercept
     )
-    plain, reported = _plain_numbers(l1, l2), None
+    plain, reported = _plain_numbers(options.l1, options.l2), None
     if isinstance(data, Rows):
         if sharing is not None:
             reported, (data, objective) = objective, sharing.fold_problem(data, objective)
         if not (iterative and isinstance(data.X, Sparse) and data.X.shape[1] > DIRECT_COLUMNS):
             require_room(data)
     return Request(data, layout, objective, missing, plain, sharing, reported)
+
+
+def _read_penalty(options: Options, layout: Layout, p: int, like: Array) -> Penalty:
+    factors, bounds = options.penalty_weights, options.bounds
+    return Penalty(
+        read_strength(options.l1, "l1", like, layout.target_axis),
+        read_strength(options.l2, "l2", like, layout.target_axis),
+        require_flag(options.scale_penalty, "scale_penalty"),
+        None if factors is None else read_penalty_weights(factors, layout, p, like),
+        None if bounds is None else read_bounds(bounds, layout, p, like),
+    )

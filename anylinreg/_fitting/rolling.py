@@ -27,7 +27,7 @@ from .._model.penalty import Objective
 from .._solvers.solution import keeps_evidence
 from .._solvers.windows import has_small_factors, solve_windows
 from .report import shape_model
-from .request import read_request
+from .request import Options, read_request
 
 
 @public
@@ -99,10 +99,10 @@ def fit_rolling(
     >>> alr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=5, times=[0, 1, 8, 9]).coef
     array([nan,  1., nan,  5.])
     """
-    options = scale_penalty, missing, penalty_weights, bounds
+    options = Options(weights, fit_intercept, 0, 0, scale_penalty, penalty_weights, bounds, missing)
     reserved = names_in(y, times, groups)
     X, (times, groups) = named_columns(X, y, times=times, groups=groups)
-    request = read_request(X, y, weights, fit_intercept, 0, 0, *options, reserved=reserved)
+    request = read_request(X, y, options, reserved=reserved)
     rows = request.require_single("fit_rolling")
     n, p, _ = rows.sizes
     request = request.for_each_of(n, l1, l2)

@@ -14,7 +14,7 @@ from .._inputs.options import Missing
 from .._solvers.choose import stacked
 from .._solvers.descent.settings import GradientDescent, require_solver
 from .descent import Descent
-from .request import read_request
+from .request import Options, read_request
 
 
 @record
@@ -92,19 +92,10 @@ def sweep_learning_rates(
     0.1
     """
     solver = require_solver(solver)
-    request = read_request(
-        X,
-        y,
-        weights,
-        fit_intercept,
-        l1,
-        l2,
-        scale_penalty,
-        missing,
-        penalty_weights,
-        bounds,
-        iterative=True,
+    options = Options(
+        weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing
     )
+    request = read_request(X, y, options, iterative=True)
     request.require_values("sweep_learning_rates")
     backend, dtype = request.backend, request.data.dtype
     epochs = 100 if solver.max_epochs is None else solver.max_epochs

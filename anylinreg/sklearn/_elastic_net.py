@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from .._backends import Array, ArrayLike, backend_of
 from .._fitting.duality import duality_gap
 from .._fitting.fit import fit_request
-from .._fitting.request import read_request
+from .._fitting.request import Options, read_request
 from ._base import Linear, keep_parameters, read_alpha
 
 
@@ -104,8 +104,8 @@ class ElasticNet(Linear):
 
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         l1, l2 = penalties(read_alpha(self.alpha), read_l1_ratio(self.l1_ratio))
-        options = self.fit_intercept, l1, l2, False, "raise"
-        request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
+        options = Options(weights, self.fit_intercept, l1, l2, bounds=self._bounds())
+        request = read_request(X, y, options, iterative=True)
         model = fit_request(request)
         gap = duality_gap(request, model) / 2
         k = gap.shape[-1]

@@ -12,7 +12,7 @@ from .._backends import Array, ArrayLike, Backend
 from .._fitting.cross_validation.by_fold import Folds, read_folds
 from .._fitting.cross_validation.splits import Splits, read_splits
 from .._fitting.duality import duality_gap
-from .._fitting.request import Request, read_request
+from .._fitting.request import Options, Request, read_request
 from .._matrix.rows import Rows
 from .._model.penalty import Objective
 from .._solvers.solution import Solution
@@ -30,8 +30,8 @@ class _PathSearch(Search):
     _multi_output = False
 
     def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
-        options = self.fit_intercept, 0, 0, False, "raise"
-        request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
+        options = Options(weights, self.fit_intercept, bounds=self._bounds())
+        request = read_request(X, y, options, iterative=True)
         name, cv = type(self).__name__, 5 if self.cv is None else self.cv
         rows = request.require_single(name)
         request.require_values(name)

@@ -12,7 +12,7 @@ from .._backends import Array, ArrayLike, updated
 from .._compress.sources import compress_problem
 from .._errors import RankWarning
 from .._fitting.fit import fit
-from .._fitting.request import read_request
+from .._fitting.request import Options, read_request
 from .._inputs.problem import read_problem
 from .._model.model import LinearModel
 from .._model.penalty import Objective
@@ -33,8 +33,10 @@ class _Exact(Linear):
 
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         alpha = self._alpha()
-        options = self.fit_intercept, 0, alpha / total_weight(X, weights), False, "raise"
-        request = read_request(X, y, weights, *options, bounds=self._bounds(), iterative=True)
+        options = Options(
+            weights, self.fit_intercept, l2=alpha / total_weight(X, weights), bounds=self._bounds()
+        )
+        request = read_request(X, y, options, iterative=True)
         arguments = request.data, request.objective
         route = choose(*arguments)
         solve = partial(solve_and_keep, route)

@@ -12,7 +12,7 @@ from .._fitting.cross_validation.by_row import score_each_row
 from .._fitting.cross_validation.scores import Tuning, score_grid
 from .._fitting.fit import fit
 from .._fitting.path import fit_path
-from .._fitting.request import read_request
+from .._fitting.request import Options, read_request
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
 from .._model.penalty import Objective
@@ -111,8 +111,8 @@ class RidgeCV(Search):
     def _leave_one_out(
         self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray, metadata: Any
     ) -> LinearModel:
-        options = self.fit_intercept, 0, 0, False, "raise"
-        request = read_request(X, y, weights, *options, iterative=True)
+        options = Options(weights, self.fit_intercept)
+        request = read_request(X, y, options, iterative=True)
         rows, backend = request.require_single("RidgeCV"), request.backend
         # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
         total = total_weight(X, weights)

@@ -28,7 +28,7 @@ from ..._matrix.rows import Rows
 from ..._model.model import LinearModel
 from ..._model.penalty import Objective
 from ..._solvers.solution import Solution
-from ..request import read_request
+from ..request import Options, read_request
 from .scores import Tuning, score_grid
 from .splits import Splitter, read_splits
 
@@ -136,19 +136,10 @@ def fit_cv(
     name = name or "l2"
     given = {"l1": l1, "l2": "auto" if l2 is None else l2}[name]
     grid = None if isinstance(given, str) and given == "auto" else read_grid(given, name)
-    request = read_request(
-        X,
-        y,
-        weights,
-        fit_intercept,
-        *others,
-        scale_penalty,
-        missing,
-        penalty_weights,
-        bounds,
-        share=True,
-        iterative=True,
+    options = Options(
+        weights, fit_intercept, *others, scale_penalty, penalty_weights, bounds, missing
     )
+    request = read_request(X, y, options, share=True, iterative=True)
     request.require_features("fit_cv")
     rows = request.require_rows("fit_cv")
     request.require_values("fit_cv")

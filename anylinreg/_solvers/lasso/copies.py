@@ -13,8 +13,8 @@ from .lanes import along, norms, patternless
 
 
 def copies(columns: Array, price: Array, eps: float) -> Array:
-    """(..., 1, p), for `columns` (..., p, m) of norm 1 or 0, from data of this precision. A copy has
-    the same `price` in l1."""
+    """(..., 1, p), for `columns` (..., p, m) of norm 1 or 0, from data of this precision. A copy
+    has the same `price` in l1."""
     backend = backend_of(columns)
     xp, grid = backend.xp, eps**-0.6
     marks = xp.round(grid * xp.abs(columns @ patternless(columns)[:, None]).mT)
