@@ -21,6 +21,7 @@ def frame(n=60):
     data = pd.DataFrame(rng.uniform(1, 9, (n, 4)), columns=["x", "z", "a", "y"])
     data = data.assign(g=rng.choice(list("abc"), n), p=data["x"] > 4, q=data["z"] > 4)
     data["size"] = pd.Categorical(rng.choice(SIZES, n), SIZES, ordered=True)
+    data = data.assign(k=np.arange(n) % 5, one=1 * data["p"], other=1 * data["q"])
     return data.assign(day=pd.date_range("2019-10-01", periods=n, freq="7D"))
 
 
@@ -110,6 +111,14 @@ def test_a_term_that_depends_on_other_rows_has_only_those_of_the_fit(term, tmp_p
         ("I(center(x) * center(x))", lambda d: (d["x"] - d["x"].mean()) ** 2),
         ("I(p + q)", lambda d: 1 * d["p"] + d["q"]),
         ("I(p - q)", lambda d: 1 * d["p"] - d["q"]),
+        ("np.add(p, q)", lambda d: 1 * d["p"] + d["q"]),
+        ("p.add(q)", lambda d: 1 * d["p"] + d["q"]),
+        ("np.exp(p)", lambda d: np.exp(1.0 * d["p"])),
+        ("I(one & ~other)", lambda d: d["p"] & ~d["q"]),
+        ("I(p ^ q)", lambda d: d["p"] != d["q"]),
+        ("x.clip(lower=4)", lambda d: np.maximum(d["x"], 4)),
+        ("I(k.astype(str) == '3')", lambda d: d["k"] == 3),
+        ("I((k / 2).astype(str).isin(['1', '1.5']))", lambda d: d["k"].isin([2, 3])),
         ("I(-p)", lambda d: -1 * d["p"]),
         ("I(p | ~q)", lambda d: d["p"] | ~d["q"]),
         ("I((x > 4) + (z > 4))", lambda d: 1 * d["p"] + d["q"]),
@@ -132,6 +141,40 @@ def test_dates_keep_their_time_zone():
     assert_is_column("I(day.dt.day)", data, data["day"].dt.day)
 
 
+def test_a_category_of_dates_is_dates():
+    data = frame().assign(day=lambda d: d["day"].dt.tz_localize("Asia/Tokyo"))
+    for ordered in (False, True):
+        coded = data.astype({"day": pd.CategoricalDtype(ordered=ordered)})
+        assert_is_column("I(day.dt.day)", coded, data["day"].dt.day)
+
+
+@pytest.mark.parametrize("code", ["x / x.std()", "x / x.var()", "x.groupby(g).shift(fill_value=0)"])
+def test_a_method_is_that_of_pandas(code):
+    data = frame()
+    right = alr.fit(eval(code, dict(data.items())), data["y"])
+    np.testing.assert_allclose(alr.fit(f"y ~ I({code})", data).coef, [right.coef])
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("size.ge('medium')", lambda rank, p: rank >= 1),
+        ("size.between('medium', 'high')", lambda rank, p: rank >= 1),
+        ("I(size.fillna('low') >= 'medium')", lambda rank, p: rank >= 1),
+        ("I(size.clip('medium', 'high') > 'medium')", lambda rank, p: rank == 2),
+        ("I(size.where(p, 'high') >= 'medium')", lambda rank, p: (rank >= 1) | ~p),
+        ("I(np.where(p, size, 'high') >= 'medium')", lambda rank, p: (rank >= 1) | ~p),
+        ("size.lt(size.mask(p, 'high'))", lambda rank, p: (rank < 2) & p),
+        ("I(size.cat.codes)", lambda rank, p: rank),
+        ("I(2 * size.map({'low': 0, 'medium': 1, 'high': 2}))", lambda rank, p: 2 * rank),
+        ("I(size.astype(str) >= 'medium')", lambda rank, p: rank == 1),
+    ],
+)
+def test_methods_keep_the_order_of_a_category(term, column):
+    data = frame()
+    assert_is_column(term, data, column(data["size"].cat.codes, data["p"]))
+
+
 def test_an_ordered_category_compares_by_its_order():
     data = frame()
     enum = pl.from_pandas(data).with_columns(pl.col("size").cast(pl.Enum(SIZES)))
@@ -144,8 +187,9 @@ def test_an_ordered_category_compares_by_its_order():
         alr.fit("y ~ I(size >= 'mediun')", data)
     unordered = data.assign(size=data["size"].cat.as_unordered())
     assert_is_column("I(size == 'low')", unordered, data["size"] == "low")
-    with pytest.raises(ValueError, match="have no order"):
-        alr.fit("y ~ I(size >= 'medium')", unordered)
+    for term in ("I(size >= 'medium')", "size.ge('medium')"):
+        with pytest.raises(ValueError, match="have no order"):
+            alr.fit(f"y ~ {term}", unordered)
 
 
 @pytest.mark.parametrize(
@@ -181,6 +225,19 @@ def test_a_dot_leaves_out_what_the_target_reads(left):
     [
         ("lag(x) | g", r"groupby.*shift"),
         ("I(x - lag(x))", r"groupby.*shift"),
+        ("x.shift(fill_value=0) | g", r"groupby.*shift"),
+        ("I(log(x).diff())", r"groupby.*shift"),
+        ("I(x.rolling(2, min_periods=1).mean())", r"groupby.*shift"),
+        ("np.roll(x, 1)", r"groupby.*shift"),
+        ("I(k & p)", r"\(a > 0\) & \(b > 0\)"),
+        ("I(z^2)", r"Write \*\*"),
+        ("I(p^2)", r"Write \*\*"),
+        ("log(z, 10)", r"log\(x\) / log\(10\)"),
+        ("np.maximum(x, z, a)", "takes 2 arguments"),
+        ("x | g^k", r"follow the bar; got g\^k.*ngroup"),
+        ("k.astype('category')", r"C\(year\)"),
+        ("I(g.cat.codes)", "only an ordered category"),
+        ("g.str.upper().isin(['A'])", r"I\(...\) around chained"),
         ("hashed(g, levels=2)", r"It can call NumPy"),
         ("I(0 < x < 5)", r"with & and \|"),
         ("log(m²)", "Put backticks"),

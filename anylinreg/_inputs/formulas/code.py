@@ -9,6 +9,13 @@ from typing import NamedTuple
 _QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`""")
 """A string, or else a name in backticks."""
 _STAND_IN = re.compile(r"__quoted(\d+)__")
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift",
+    ast.RShift: "rshift", ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor",
+    ast.Invert: "invert", ast.Not: "not_", ast.UAdd: "pos", ast.USub: "neg",
+}  # fmt: skip
+"""Their names in the module `operator`."""
 
 
 class Code(NamedTuple):
@@ -22,7 +29,7 @@ class Code(NamedTuple):
     """Whether it has nothing but calls, arithmetic and comparisons, and so no indexing."""
     compiled: CodeType
     """It gets each name from `__read__(name)`, or within `C` from `__category__(name)`. It passes
-    each operand through `__number__`, and each call and attribute through `__call__(text,
+    each operation, call and attribute through `__operate__(name, *operands)`, `__call__(text,
     function, ...)` and `__attribute__(value, name)`."""
 
 
@@ -94,14 +101,14 @@ class _Rewriter(ast.NodeTransformer):
         return _calling("__attribute__", self.visit(node.value), ast.Constant(node.attr))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        left, right = self.visit(node.left), self.visit(node.right)
-        if not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor):
-            left, right = _calling("__number__", left), _calling("__number__", right)
-        return ast.BinOp(left, node.op, right)
+        return self.operating(node.op, node.left, node.right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        operand, signed = self.visit(node.operand), isinstance(node.op, ast.USub | ast.UAdd)
-        return ast.UnaryOp(node.op, _calling("__number__", operand) if signed else operand)
+        return self.operating(node.op, node.operand)
+
+    def operating(self, sign: ast.AST, *operands: ast.expr) -> ast.expr:
+        name = ast.Constant(_OPERATORS[type(sign)])
+        return _calling("__operate__", name, *map(self.visit, operands))
 
 
 def _calling(hook: str, *arguments: ast.expr) -> ast.Call:

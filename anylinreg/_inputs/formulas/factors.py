@@ -15,7 +15,7 @@ from ..columns import Column, coded, of_numbers
 from ..levels import as_levels, positions, require_one_spelling
 from ..nonfinite import row_name
 from .code import read_code
-from .functions import Marked, as_operand, attribute, call, functions, works_by_row
+from .functions import Marked, as_operand, attribute, call, functions, operate, works_by_row
 from .learnt import Learnt
 from .own_rows import depends_on_other_rows, describe_rows, own_rows
 from .parsing import Factor
@@ -88,16 +88,12 @@ def _run(text: str, own: dict[str, Variable], learnt: Learnt, rows: Any) -> Any:
     def category(name: str) -> Column:
         return own[name].category._replace(values=own[name].category.values[rows])
 
-    def number(value: Any) -> Any:
-        logical = not learnt.boolean_sums and getattr(value, "dtype", None) == bool  # noqa: E721
-        return value if logical else as_operand(value)
-
     hooks = {
         "__read__": read,
         "__category__": category,
-        "__number__": number,
-        "__attribute__": attribute,
-        "__call__": functools.partial(call, learnt.transforms),
+        "__operate__": functools.partial(operate, learnt),
+        "__attribute__": functools.partial(attribute, learnt),
+        "__call__": functools.partial(call, learnt),
     }
     with np.errstate(all="ignore"):
         return eval(read_code(text).compiled, functions() | hooks)

@@ -2,10 +2,15 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..._errors import counted
+from .learnt import Learnt
+from .ranks import as_categorical, clip, first_ranked, for_pandas, ranked_like
 
 _TRANSFORMS = (
     "np", "log", "log10", "log2", "exp", "exp2", "I", "center", "scale", "standardize", "poly",
@@ -14,6 +19,10 @@ _TRANSFORMS = (
 _BY_ROW = "I", "C", "Q", "exp10", "Treatment", "contr.treatment", "np.where", "np.clip", "np.round"
 _LOCATIONS = "knots", "lower_bound", "upper_bound"
 """The arguments of a spline that are values of its column."""
+_LAG_METHODS = "shift", "diff", "pct_change", "rolling", "expanding", "ewm"
+_LAG_FUNCTIONS = np.roll, np.diff, np.ediff1d, np.convolve
+_ARITHMETIC_METHODS = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "dot"
+_LOGICAL_UFUNCS = "logical_", "bitwise_", "invert"
 
 
 class Marked(NamedTuple):
@@ -63,12 +72,20 @@ def _is_stateful(function: Any) -> bool:
     return getattr(function, "__is_stateful_transform__", False)
 
 
+def _kind(value: Any) -> str:
+    """That of NumPy's dtype, also for a number of Python."""
+    dtype = (
+        np.dtype(type(value)) if isinstance(value, int | float) else getattr(value, "dtype", None)
+    )
+    return getattr(dtype, "kind", "O")
+
+
 def as_operand(value: Any) -> Any:
     """Booleans and integers as floats, which add up and do not wrap around. Those that float64
     would round are Python's integers."""
     if isinstance(value, float) and 2.0**53 <= abs(value) < 2.0**128:
         return int(value)  # so that subtracting it from such integers is exact
-    if getattr(getattr(value, "dtype", None), "kind", "O") not in "biu":
+    if isinstance(value, int) or _kind(value) not in "biu":
         return value
     values = np.asarray(value)
     floats = values.astype(float)
@@ -77,8 +94,8 @@ def as_operand(value: Any) -> Any:
 
 
 def _are_objects_of_numbers(value: Any) -> bool:
-    objects = isinstance(value, np.ndarray) and value.dtype == object and value.size > 0
-    return objects and isinstance(value.flat[0], int | float)
+    objects = getattr(value, "dtype", None) == np.dtype(object) and value.size > 0
+    return objects and isinstance(np.asarray(value).flat[0], int | float)
 
 
 def _as_floats(value: Any) -> Any:
@@ -87,32 +104,97 @@ def _as_floats(value: Any) -> Any:
     return value.astype(float) if _are_objects_of_numbers(value) else value
 
 
-def attribute(value: Any, name: str) -> Any:
-    """A column also has the methods of a pandas series, such as `isin` and `str`."""
+def operate(learnt: Learnt, name: str, /, *operands: Any) -> Any:
+    """Apply the function of this name in the module `operator`."""
+    if learnt.version == 2:
+        operands = tuple(each if _kind(each) == "b" else as_operand(each) for each in operands)
+    elif name == "xor" and any(_kind(each) != "b" for each in operands):
+        raise TypeError("^ is not a power. Write **, as in I(x**2); or != for an exclusive or")
+    elif name in ("and_", "or_", "xor", "invert"):
+        operands = tuple(map(_as_condition, operands))
+    elif name != "not_":
+        operands = tuple(map(as_operand, operands))
+    return getattr(operator, name)(*operands)
+
+
+def _as_condition(value: Any) -> Any:
+    if _kind(value) not in "iuf":
+        return value
+    if not np.isin(value, (0, 1)).all():
+        raise TypeError(
+            "&, | and ~ take conditions, or columns of 0 and 1. Compare first, within brackets, "
+            "as in (a > 0) & (b > 0)"
+        )
+    return np.equal(value, 1)
+
+
+def attribute(learnt: Learnt, value: Any, name: str) -> Any:
+    """A column has the methods of a pandas series, and those that only an array has."""
     import pandas as pd
 
-    if isinstance(value, np.ndarray) and value.ndim == 1 and not hasattr(value, name):
-        value = pd.Series(value)
-    return getattr(value, name)
+    is_column = isinstance(value, np.ndarray | pd.Series) and value.ndim == 1
+    if learnt.version == 2 or not is_column or not hasattr(pd.Series, name):
+        return getattr(value, name)
+    if name in _LAG_METHODS:
+        _lag()
+    if name in _ARITHMETIC_METHODS or name.removeprefix("r") in _ARITHMETIC_METHODS:
+        value = as_operand(value)
+    elif name in ("astype", "map", "apply") and value.dtype == np.float64:
+        value = _with_integers(pd.Series(value))
+    elif name == "cat" and value.dtype != "category":
+        value = as_categorical(value)
+    elif name == "clip" and (level := first_ranked([value])) is not None:
+        return functools.partial(clip, value, level)
+    return getattr(pd.Series(for_pandas(value)), name)
+
+
+def _with_integers(series: Any) -> Any:
+    """Code reads integers as floats, but as text 3 must not become "3.0"."""
+    whole = (series % 1 == 0) & (series.abs() < 2**53)
+    integers = series.where(whole, 0).astype(np.int64)
+    return integers if whole.all() else series.astype(object).mask(whole, integers.astype(object))
 
 
 def call(
-    states: dict[str, Any], text: str, function: Callable[..., Any], /, *args: Any, **options: Any
+    learnt: Learnt, text: str, function: Callable[..., Any], /, *args: Any, **options: Any
 ) -> Any:
     """Call a function of a formula. A stateful one reads its state by `text`, or else fills it."""
     if _is_stateful(function):
-        return _call_stateful(states.setdefault(text, {}), function, *args, **options)
+        return _call_stateful(learnt.transforms.setdefault(text, {}), function, *args, **options)
+    if learnt.version > 2:
+        args = _arguments(function, args)
+    owner = getattr(function, "__self__", None)
+    if hasattr(owner, "iloc"):
+        args, options = tuple(map(for_pandas, args)), {k: for_pandas(v) for k, v in options.items()}
     try:
-        return function(*args, **options)
+        result = function(*args, **options)
     except TypeError:  # NumPy has no logarithm of Python's integers
-        return function(*map(_as_floats, args), **options)
+        result = function(*map(_as_floats, args), **options)
+    level = first_ranked([owner, *args, *options.values()])
+    converts = getattr(function, "__name__", None) == "astype"
+    if converts and getattr(result, "dtype", None) == "category":
+        raise TypeError("a formula makes its categories with C, as in C(year)")
+    return result if level is None or converts else ranked_like(level, result)
+
+
+def _arguments(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """NumPy's arithmetic gets the operands that the signs get."""
+    if any(function is each for each in _LAG_FUNCTIONS) and args and np.ndim(args[0]) == 1:
+        _lag()
+    if not isinstance(function, np.ufunc):
+        return args
+    if len(args) > function.nin:  # NumPy would write its result into the next one
+        base = ". For another base, write I(log(x) / log(10))" * (function is np.log)
+        count = counted(function.nin, "argument")
+        raise TypeError(f"{function.__name__} takes {count}, but got {len(args)}{base}")
+    return args if function.__name__.startswith(_LOGICAL_UFUNCS) else tuple(map(as_operand, args))
 
 
 def _call_stateful(
     state: dict[str, Any], function: Callable[..., Any], column: Any, /, *args: Any, **options: Any
 ) -> Any:
     """Long integers are measured from one of them first, if that leaves the result as it is."""
-    if getattr(getattr(column, "dtype", None), "kind", "") in ("M", "m"):
+    if _kind(column) in "Mm":
         raise TypeError("it holds dates or times. Convert them to numbers, such as days")
     column, names = as_operand(column), list(inspect.signature(function).parameters)[1:]
     options = dict(zip(names, args, strict=False)) | options

@@ -22,8 +22,8 @@ class Learnt:
     """The levels of each categorical column that code reads, if their order ranks them."""
     own_rows: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """For each factor whose value depends on the other rows, which rows those were."""
-    boolean_sums: bool = True
-    """False in files of format version 2, whose fits took `p + q` for a logical or."""
+    version: int = 3
+    """That of the file format. In version 2 a column is an array, and `p + q` a logical or."""
 
     def as_json(self) -> str:
         return json.dumps(_plain(vars(self)))
@@ -36,7 +36,7 @@ class Learnt:
 def from_version_2(text: str, formula: str) -> str:
     """The JSON of a file of format version 2, as that of today."""
     learnt = Learnt.from_json(text)
-    learnt.boolean_sums = False
+    learnt.version = 2
     learnt.columns = [name for name in learnt.columns if name != "1"]  # a dot left it out
     quoted: dict[str, list[str]] = {}
     for name in dict.fromkeys(re.findall(r"`([^`]*)`", formula)):

@@ -77,7 +77,9 @@ def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
     except (FormulaicError, SyntaxError) as error:
         names = {name: str(factor) for factor, name in stand_ins.items()}
         cause = re.sub(r"\bf\d+\b", lambda f: names.get(f[0], f[0]), str(error).splitlines()[0])
-        hint = " Put backticks around a name with spaces or signs." * isinstance(error, SyntaxError)
+        hint = isinstance(error, SyntaxError) * (
+            " Put backticks around a name with spaces or signs, and I(...) around chained calls."
+        )
         raise ValueError(f"The formula {text!r} cannot be read. {cause}{hint}") from None
 
     parts = getattr(formula, "rhs", ())
@@ -163,6 +165,8 @@ def _refuse_powers(tokens: list[Factor | str]) -> None:
             base = tokens[i - 1]
         squared = sign in ("*", ":") and power == base
         if isinstance(base, Factor) and (sign in ("**", "^") or squared):
+            if "|" in tokens[: i + 1]:
+                raise _not_a_column(f"{base}{sign}{power}")
             raise ValueError(
                 f"In a formula, {base}{sign}{power} means {base} itself. Write "
                 f"I({base}**{2 if squared else power}) for its power, or a:b for an interaction."
@@ -181,8 +185,12 @@ def _terms(factors: dict[str, Factor], text: str, terms: Any) -> tuple[Term, ...
 def _category_name(term: Term) -> str:
     (first, *others), marked = term, r"C\((`[^`]*`|\w+)\)"
     if others or (first.is_code and not re.fullmatch(marked, first.text)):
-        raise ValueError(
-            f"Only columns can follow the bar; got {':'.join(factor.text for factor in term)}. "
-            "Add that category to the frame, and name it."
-        )
+        raise _not_a_column(":".join(factor.text for factor in term))
     return first.text
+
+
+def _not_a_column(effect: str) -> ValueError:
+    return ValueError(
+        f"Only columns can follow the bar; got {effect}. Add that category to the frame, and name "
+        'it. For each pair of levels, use frame.groupby(["firm", "year"]).ngroup().'
+    )

@@ -1,8 +1,8 @@
 """The columns of a frame that a formula reads, and how its code sees them."""
 
 import builtins
+import datetime
 import functools
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..levels import in_numpy
 from .functions import as_operand, functions
 from .learnt import Learnt
 from .parsing import Factor
+from .ranks import Ranked
 
 
 class Variable:
@@ -36,7 +37,8 @@ class Variable:
     def learn_order(self, learnt: Learnt) -> None:
         """Text compares by its spelling, so only a declared order that differs must be kept."""
         levels: Any = list(self.column.levels or ())
-        if self.column.kind in (None, "ordered") and all(isinstance(v, str) for v in levels):
+        declared = self.column.kind in (None, "ordered") and not self._holds_dates
+        if declared and all(isinstance(v, str) for v in levels):
             if self.column.kind == "ordered":
                 learnt.orders[str(self.column.name)] = levels
             elif levels != sorted(levels):
@@ -45,7 +47,7 @@ class Variable:
     def for_code(self, rows: Any, learnt: Learnt) -> Any:
         """An array; or for dates, a pandas series."""
         column, name = self.column, str(self.column.name)
-        if column.kind == "date" and name not in learnt.orders:
+        if self._holds_dates and name not in learnt.orders:
             return self._dates.iloc[rows].reset_index(drop=True)
         if column.levels is None:
             integers = column.long_integers()
@@ -54,7 +56,7 @@ class Variable:
         levels: list[Any] = list(column.levels)
         if name in learnt.orders:
             ranks = {level: i for i, level in enumerate(learnt.orders[name] or ())}
-            levels = [_Ranked(level, name, ranks) for level in levels]
+            levels = [Ranked(level, name, ranks) for level in levels]
         elif levels and all(isinstance(level, int | float) for level in levels):
             return as_operand(np.array(levels)[column.values[rows]])
         return np.array([*levels, None], object)[column.values[rows]]
@@ -64,43 +66,24 @@ class Variable:
         return self.column.values.dtype == bool
 
     @functools.cached_property
+    def _first_level(self) -> Any:
+        """Of a categorical column, as its library holds it."""
+        categorical = self.column.levels and self.column.kind in (None, "ordered")
+        return next(iter(self.series.drop_nulls().head(1).to_list()), None) if categorical else None
+
+    @property
+    def _holds_dates(self) -> bool:
+        dates = datetime.date | datetime.timedelta
+        return self.column.kind == "date" or isinstance(self._first_level, dates)
+
+    @functools.cached_property
     def _dates(self) -> Any:
         import pandas as pd  # formulaic needs it too
 
         labels, _ = code_labels(self.series, f"Column {self.column.name!r}")
         dates = pd.Series(list(map(in_numpy, labels.values))).iloc[labels.codes]
-        zone = getattr(self.series.dtype, "time_zone", None)
+        zone = getattr(self.series.dtype, "time_zone", getattr(self._first_level, "tzinfo", None))
         return dates.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else dates
-
-
-class _Ranked(str):
-    """A level that compares by the declared order of its category."""
-
-    __slots__ = "column", "ranks"
-    column: str
-    ranks: dict[str, int]
-
-    def __new__(cls, level: Any, column: str, ranks: dict[str, int]) -> "_Ranked":
-        self = super().__new__(cls, level)
-        self.column, self.ranks = column, ranks
-        return self
-
-    def _compare(self, compare: Any, other: Any) -> bool:
-        if not self.ranks:
-            raise ValueError(
-                f"the levels of {self.column!r} have no order. Make it an ordered category"
-            )
-        for level in (each for each in (self, other) if each not in self.ranks):
-            raise ValueError(
-                f"{str(level)!r} is not among the levels of {self.column!r}, "
-                f"{listed(list(self.ranks))}"
-            )
-        return compare(self.ranks[self], self.ranks[other])
-
-    __lt__ = functools.partialmethod(_compare, operator.lt)
-    __le__ = functools.partialmethod(_compare, operator.le)
-    __gt__ = functools.partialmethod(_compare, operator.gt)
-    __ge__ = functools.partialmethod(_compare, operator.ge)
 
 
 def read_variables(frame: Any, factors: Iterable[Factor]) -> dict[str, Variable]:
