@@ -85,12 +85,45 @@ def test_a_period_is_a_step_of_the_times(times, cov):
 
 @pytest.mark.parametrize(
     "times",
-    [pd.bdate_range("2020", periods=30), [201900 + 100 * (i // 12) + i % 12 for i in range(30)]],
-    ids=["trading days", "coded months"],
+    [
+        pd.bdate_range("2020", periods=30),
+        pd.bdate_range("2020", periods=30, tz="Asia/Tokyo"),
+        pd.bdate_range("2020", periods=30, freq="C", weekmask="Sun Mon Tue Wed Thu"),
+        [201900 + 100 * (i // 12) + i % 12 for i in range(30)],
+        1.7e9 + np.arange(30) / 2**20,
+    ],
+    ids=["trading days", "in Tokyo", "another weekend", "coded months", "microseconds"],
 )
 def test_irregular_times_follow_each_other(times):
     X, y = (values[:30] for values in panel()[:2])
     ours, right = (alr.infer(alr.fit(X, y), X, y, cov="HAC", times=t) for t in (times, range(30)))
+    np.testing.assert_allclose(ours.stderr, right.stderr)
+
+
+STEPS = np.array([0, 1, 3, 4, 6, 7, 8, 10, 11, 13])
+YEARS, QUARTERS = np.divmod(STEPS + 2, 4)
+SPELLINGS = {
+    "rounded apart": np.r_[STEPS * 0.1, STEPS / 10],
+    "three decimals": np.round(2000 + STEPS / 12, 3),
+    "two decimals": np.round(2000 + STEPS / 12, 2),
+    "float32": (2000 + STEPS / 12).astype(np.float32),
+    "a few days": np.datetime64("2019-01-01") + STEPS.astype("m8[D]"),
+    "20191": 20191 + 10 * YEARS + QUARTERS,
+    "2019.1": 2019.1 + YEARS + QUARTERS / 10,
+    "201901": 201901 + 100 * ((STEPS + 8) // 12) + (STEPS + 8) % 12,
+    "weeks": np.where(STEPS < 4, 201949 + STEPS, 201997 + STEPS),
+    "week 53": np.where(STEPS < 4, 202050 + STEPS, 202097 + STEPS),
+    "20190131": np.where(STEPS < 4, 20190128 + STEPS, 20190197 + STEPS),
+}
+
+
+@pytest.mark.parametrize("times", SPELLINGS.values(), ids=SPELLINGS)
+def test_periods_and_their_gaps_however_they_are_written(times):
+    X, y = (values[:20] for values in panel()[:2])
+    ours, right = (
+        alr.infer(alr.fit(X, y), X, y, cov="DK", lags=3, times=np.resize(each, 20))
+        for each in (times, STEPS)
+    )
     np.testing.assert_allclose(ours.stderr, right.stderr)
 
 
