@@ -187,6 +187,12 @@ def test_a_level_that_only_dropped_rows_had_is_nan(right, how, tmp_path):
         (np.arange(100) / 12 + 1990, 5 / 12),
         (np.arange(100, dtype=np.float32) + 1e7, 5),
         (np.arange(100), 0.1 * 3 / 0.06),
+        (np.arange(100) * 0.06, np.float32(0.3)),
+        (np.arange(100) / 15, np.float32(1 / 3)),
+        (np.arange(100), np.nextafter(np.float32(5), np.float32(6))),
+        ((np.arange(100) / 10).astype(np.float32).astype(float), 0.5),
+        ((np.arange(100) / 12 + 1990).astype(np.float32).tolist(), 5 / 12),
+        (np.arange(100) / 2 + 1e6, 2.1),
     ],
 )
 def test_a_window_of_fractional_times_holds_as_many_rows_as_one_of_dates(times, window):

@@ -9,6 +9,7 @@ import numpy as np
 from .labels import Labels
 from .levels import in_numpy
 from .nonfinite import row_name
+from .times import rounding_of
 
 
 class Windows(NamedTuple):
@@ -84,11 +85,15 @@ def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
         )
     if not span > np.zeros_like(span):  # a timedelta cannot be compared with a plain 0
         raise ValueError(f"window must be positive, or None; got {window!r}.")
+    slack = 0.0
+    if isinstance(span, float | np.floating) and math.isfinite(span):
+        # Times that were added up step by step drift further than float64 rounds.
+        slack, span = max(1e-9, 2 * float(np.finfo(type(span)).eps)) * float(span), float(span)
     if times.dtype.kind == "f":
-        ends = times.astype(np.float64) - span + _rounding(times, span)
+        ends = times.astype(np.float64) - span + _rounding(times, span, slack)
         first = np.searchsorted(times, ends, side="right")
         return np.minimum(first, np.arange(len(times)))  # the span may be lost in rounding
-    if isinstance(span, float) and math.isfinite(span) and math.isclose(span, round(span)):
+    if slack and abs(span - round(span)) <= slack:
         span = round(span)
     ticks, length = _in_ticks(times, span) if dated else (times, span)
     elapsed = ticks.astype(np.uint64) - ticks[:1].astype(np.uint64)  # exact, and cannot overflow
@@ -96,13 +101,11 @@ def _earliest(times: np.ndarray, window: Any) -> np.ndarray:
     return np.searchsorted(elapsed, elapsed - np.minimum(elapsed, back))
 
 
-def _rounding(times: np.ndarray, span: float) -> float:
+def _rounding(times: np.ndarray, span: float, slack: float) -> float:
     """How far after `t - span` a time may be, and still be meant to equal it: 0.8 - 0.5 > 0.3."""
     if len(times) < 2 or not math.isfinite(span) or not (span % 1 or (times % 1).any()):
         return 0.0
-    stored = 4 * float(np.finfo(times.dtype).eps * abs(times).max())
-    summed = 1e-9 * span  # times that were added up step by step drift further
-    return min(stored + summed, float(np.median(np.diff(times))) / 4)
+    return min(rounding_of(times) + slack, float(np.median(np.diff(times))) / 4)
 
 
 def _in_ticks(times: np.ndarray, span: Any) -> tuple[np.ndarray, int]:
