@@ -131,6 +131,26 @@ def test_a_level_typed_in_two_ways_is_refused_everywhere(twin, convert):
     assert alr.fit(X, Y, absorb=text["id"].tolist(), weights=CODES != 1).n_rows == 36
 
 
+def test_and_so_it_is_in_folds_bytes_and_transforms():
+    data = frame(["ash", "ASH ", "elm", "oak"])
+    calls = [
+        lambda labels: alr.fit_cv(X, Y, folds=labels),
+        lambda labels: alr.fit(X, Y, absorb=labels),
+    ]
+    raw = data["id"].to_numpy().astype("S")
+    for call in calls:
+        for labels in (data["id"], raw, raw.astype(object)):
+            with pytest.raises(ValueError, match="both 'ASH ' and 'ash'"):
+                call(labels)
+    for term in ("I(id)", "id.str.lower()"):
+        with pytest.raises(ValueError, match=r"may be one level.*write C\("):
+            alr.fit(f"y ~ {term}", data)
+    assert len(alr.fit("y ~ C(I(id))", data).coef) == 3
+    assert len(alr.fit("y ~ I(id.str.lower().str.strip())", data).coef) == 2
+    ours, right = (alr.fit_cv(X, Y, folds=f) for f in (data["id"].astype("category"), CODES))
+    np.testing.assert_allclose(ours.errors, right.errors)
+
+
 @pytest.mark.parametrize("absorb", ["firm + year", "year + firm", "firm + year + shift"])
 def test_levels_that_no_rows_connect_have_no_prediction(absorb, tmp_path):
     cells = [("a", 1), ("a", 2), ("b", 1), ("c", 3), ("c", 4), ("d", 3), ("d", 4)]

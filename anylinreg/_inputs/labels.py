@@ -86,10 +86,12 @@ def with_nulls(labels: Any, name: str, n: int, index: Any) -> tuple[Labels, np.n
     return Labels(np.fromiter(zip(*parts, strict=True), object, len(examples)), codes), null
 
 
-def require_clean_text(labels: Any, found: Labels, name: str, rows: Rows | int) -> None:
+def require_clean_text(
+    labels: Any, found: Labels, name: str, rows: Rows | int, by_name: bool = True
+) -> None:
     """Refuse text that may spell one level in two ways, in the rows that count. A categorical
-    column has declared its levels."""
-    if found.values.dtype.kind not in "OUT":
+    column has declared its levels. `by_name` says that the option also takes `C(column)`."""
+    if found.values.dtype.kind not in "OSUT":
         return
     values, sets = found.values, label_sets(labels)
     if not isinstance(rows, int) and (deleted := rows.deleted()).any():
@@ -97,7 +99,7 @@ def require_clean_text(labels: Any, found: Labels, name: str, rows: Rows | int) 
     for j, each in enumerate(sets):
         if not _is_categorical(each.labels):
             levels = dict.fromkeys(label[j] for label in values) if sets[1:] else values.tolist()
-            require_one_spelling(levels, name, each.name)
+            require_one_spelling(levels, name, each.name if by_name else None)
 
 
 def _is_categorical(labels: Any) -> bool:

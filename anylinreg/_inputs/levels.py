@@ -115,6 +115,8 @@ def require_one_spelling(levels: Iterable[Any], subject: str, column: Hashable) 
     """Refuse text such as "ely" and "Ely ", which may be one level that was typed in two ways."""
     seen: dict[str, str] = {}
     for level in levels:
+        if isinstance(level, bytes):
+            level = level.decode(errors="surrogateescape")
         if isinstance(level, str):
             plain = unicodedata.normalize("NFKC", level).casefold().strip()
             if seen.setdefault(plain, level) != level:

@@ -11,7 +11,7 @@ from ..._compress.compressed import Compressed, select
 from ..._compress.factor import compress_strictly
 from ..._errors import counted
 from ..._inputs.frames import pandas_index
-from ..._inputs.labels import factorize
+from ..._inputs.labels import factorize, require_clean_text
 from ..._matrix.elementary import with_zero_rows
 from ..._matrix.rows import Rows
 
@@ -64,7 +64,9 @@ def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any
     folds = list(folds) if isinstance(folds, Iterator) else folds
     if isinstance(folds, list | tuple) and all(map(_is_pair, folds)):
         return _from_pairs([_read_pair(i, pair, n) for i, pair in enumerate(folds)], n)
-    order, sizes = factorize(folds, "folds", rows, pandas_index(X, y)).members()
+    labels = factorize(folds, "folds", rows, pandas_index(X, y))
+    require_clean_text(folds, labels, "folds", rows, by_name=False)
+    order, sizes = labels.members()
     return _partition(np.split(order, np.cumsum(sizes)[:-1]))
 
 

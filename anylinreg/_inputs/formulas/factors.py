@@ -72,6 +72,8 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
     for column in made:
         if column.levels is not None and not was_category:
             _refuse_numbers_as_text(columns, rows)  # 2 * "1.5" is "1.51.5"
+            if any(each.kind == "text" for each in columns):
+                require_one_spelling(column.levels, f"The formula's {column.name}", factor.text)
         _require_finite(column, rows, own, context.index)
     return made
 
