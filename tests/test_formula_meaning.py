@@ -298,6 +298,24 @@ def test_effects_alone_have_a_table():
     assert "NaN" not in printed
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cov": "HC1"},
+        {"cov": "cluster", "clusters": "g"},
+        {"cov": "HAC", "times": "day", "units": "g"},
+        {"cov": "DK", "times": "day"},
+    ],
+    ids=lambda options: options["cov"],
+)
+def test_effects_alone_take_robust_errors(options):
+    data = frame()
+    model = alr.fit("y ~ 1 | g + size", data)
+    result = alr.infer(model, data, **options)
+    assert result.stderr.shape == (0,)
+    assert f"R² {model.score(data):.4f}" in str(result)
+
+
 RELEASED_FORMULA = "y ~ scale(`cost $`) + I(p + q) + center(t) + C(day) + wait | g"
 
 

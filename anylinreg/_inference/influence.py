@@ -159,7 +159,7 @@ def _projected(z: Array, share: Array, values: Array) -> Array:
 def block_rows(z: Any) -> int:
     """How many whitened rows to work on at once."""
     backend = z.backend if isinstance(z, SparseRows) else backend_of(z)
-    row_bytes = 8 * math.prod(z.shape) // z.shape[-2]
+    row_bytes = 8 * max(math.prod(z.shape) // z.shape[-2], 1)  # effects alone leave no columns
     return max(4 * z.shape[-1], backend.block_bytes // row_bytes)
 
 

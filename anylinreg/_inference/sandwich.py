@@ -32,7 +32,7 @@ def rounding_floor(filling: np.ndarray, whitening: Whitening) -> np.ndarray:
     That happens where a parameter is a mean of whole clusters: their residuals sum to nothing.
     """
     eps, usual = whitening.compressed.eps, 1 / whitening.n
-    largest = np.maximum(abs(filling).max(axis=(-2, -1))[..., None], usual)
+    largest = np.maximum(abs(filling).max(axis=(-2, -1), initial=0)[..., None], usual)
     residuals = eps * (1 + whitening.problem.y_size() / whitening.residual).mT
     return (32 * eps + whitening.inverse.error**2) * largest + (16 * residuals) ** 2 * usual
 
