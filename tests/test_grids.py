@@ -52,6 +52,16 @@ def test_a_dead_column_leaves_the_grid_as_it_is(xp, name, shape):
     assert float(ours.best) == pytest.approx(float(right.best), rel=1e-3)
 
 
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_so_do_dead_columns_that_are_the_majority(name):
+    X, y = one_loud_column(1, p=3)
+    dead = np.column_stack([X, 1e-32 * np.random.default_rng(1).normal(size=(300, 5))])
+    ours, right = (alr.fit_cv(each, y, **{name: "auto"}) for each in (dead, X))
+    np.testing.assert_allclose(ours.grid, right.grid)
+    beside_a_huge_one = alr.fit_cv(X * [1e18, 1, 1], y, **{name: "auto"})
+    np.testing.assert_allclose(beside_a_huge_one.model.coef[1:], [1, 0.5], atol=0.03)
+
+
 def test_mixed_units_stretch_the_grid_but_do_not_thin_it():
     X, y = one_loud_column(1)
     grid = alr.fit_cv(X * [1e7, 1e-6, 1, 1, 1, 1], y).grid

@@ -56,10 +56,15 @@ def column_widths(compressed: Compressed, objective: Objective) -> np.ndarray:
 
 
 def _narrowest(widths: np.ndarray, data: Compressed) -> float:
-    """Of the live columns. A dead one, as networks have, is rounding beside the typical column."""
+    """Of the live columns. A dead one, as networks have, is rounding beside the typical column.
+
+    Most columns may be dead, so one is also dead if float64 loses it beside the widest. That one
+    counts as at most 1, or a column in huge units would make all others dead.
+    """
     widths = widths[widths > 0]
     typical = np.quantile(widths, 0.5, method="higher")
-    return float(widths[widths > _stored_eps(data) * typical].min())
+    rounding = max(_stored_eps(data) * typical, np.finfo(np.float64).eps * min(widths.max(), 1))
+    return float(widths[widths > rounding].min())
 
 
 def _stored_eps(data: Compressed) -> float:
