@@ -333,9 +333,38 @@ def released_frame():
 
 
 def test_a_formula_in_a_file_of_version_2_predicts_as_it_did():
-    model = alr.load(Path(__file__).parent / "saved" / "formula-2.npz", trust_formula=True)
+    model = released("formula")
     np.testing.assert_allclose(
         model.predict(released_frame()[:3]),
         [4.590848718982986, 4.797882333201983, 5.440531159377765],
         rtol=1e-12,
     )
+
+
+def released(name):
+    return alr.load(Path(__file__).parent / "saved" / f"{name}-2.npz", trust_formula=True)
+
+
+def test_a_term_of_all_rows_in_a_file_of_version_2():
+    """It holds the fit of y ~ I((x - x.mean()) / x.std()) + C(wait), where std divided by n."""
+    data = frame().assign(wait=pd.to_timedelta(np.arange(60) % 3 * 200, "D"))
+    model = released("all-rows")
+    with pytest.warns(UserWarning, match="right only if these are the same"):
+        found = model.predict(data)
+    np.testing.assert_allclose(found, alr.fit("y ~ x + C(wait)", data).predict(data))
+    for new in (data[:1], data.iloc[[0, 0]], data[:30]):
+        with pytest.raises(ValueError, match="depends on all the rows"):
+            model.predict(new)
+
+
+def test_statistics_of_version_2_merge_with_new_ones_that_mean_the_same():
+    data = released_frame()
+    formula = "y ~ scale(`cost $`) + z:C(day) + wait + C(size) + I(p * a) + I(one + other)"
+    old, new = released("statistics"), alr.compress(formula, data)
+    for merged in (old + new, new + old):
+        assert merged.n_rows == 120
+        np.testing.assert_allclose(alr.fit(merged).predict(data), alr.fit(new).predict(data))
+    others = [data[1:], data.astype({"one": bool, "other": bool})]  # another scale; not an or
+    for other in others:
+        with pytest.raises(ValueError, match="Cannot merge"):
+            old + alr.compress(formula, other)

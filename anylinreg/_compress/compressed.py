@@ -162,7 +162,7 @@ def select(tree: Any, batch: tuple[int, ...], index: Any, skip: int = 0) -> Any:
 
 def _require_alike(a: Compressed, b: Compressed) -> None:
     require_together(a=a.factor, b=b.factor)
-    if a.layout != b.layout:
+    if a.layout != b.layout and not a.layout.same_but_for_spelling(b.layout):
         raise ValueError(
             f"Cannot merge: {a.layout.difference(b.layout)}. Use the same columns each time, and "
             "declare the levels of categories; in Dask, with categorize()."

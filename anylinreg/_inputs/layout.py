@@ -1,10 +1,13 @@
 """What the caller's data looked like, so that results can look the same."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from .._backends import Array
 from .._errors import listed
+from .formulas.learnt import Learnt
+from .levels import spelling
 
 type DroppedLevels = dict[Hashable, tuple[Hashable, ...]]
 """By category, the levels that only dropped or zero-weight rows had."""
@@ -92,6 +95,20 @@ class Layout:
 
         return contents(self) == contents(other)
 
+    def same_but_for_spelling(self, other: "Layout") -> bool:
+        """A file of an earlier format has its own names for dates, and says less of a formula."""
+
+        def contents(layout: Layout) -> tuple[object, ...]:
+            columns = [
+                (_respelled(f.name), f.levels and list(map(spelling, f.levels)), f.has_reference)
+                for f in layout.features or ()
+            ]
+            text = layout.formula and layout.formula.text
+            return layout.feature_axis, layout.target_axis, columns, layout.target_names, text
+
+        learnt = [Learnt.from_json(each.formula.learnt) for each in (self, other) if each.formula]
+        return contents(self) == contents(other) and (not learnt or Learnt.agrees_with(*learnt))
+
     def difference(self, other: "Layout") -> str:
         """How two unequal layouts differ, in words."""
         if self.formula != other.formula:
@@ -131,6 +148,13 @@ class Layout:
     def canonical_per_target(self, values: Array) -> Array:
         """Undo `per_target`."""
         return values[..., None, :] if self.target_axis else values[..., None, None]
+
+
+def _respelled(name: Hashable) -> Hashable:
+    """The name of an interaction holds levels, in square brackets."""
+    if not isinstance(name, str):
+        return name
+    return re.sub(r"(?<=\[)[^\[\]]*(?=\])", lambda level: spelling(level[0]), name)
 
 
 def _made_up(letter: str, count: int, has_axis: bool) -> tuple[str, ...]:

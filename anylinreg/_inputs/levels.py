@@ -15,6 +15,8 @@ import numpy as np
 
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ][\d:]+)?)(\.\d+)?(?:Z|([+-])(\d\d):(\d\d))?")
 _NUMPY_SPAN = re.compile(r"(-?\d+) (week|day|hour|minute|(?:milli|micro|nano)?second)s")
+_CUT_SPAN = re.compile(r"(?=.{21}$)(-?\d+) ([a-z]+)")
+"""Files of format version 2 hold the first 21 characters of a span."""
 _PANDAS_SPAN = re.compile(r"(-?\d+) days \+?(\d\d):(\d\d):(\d\d)(?:\.(\d+))?")
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 _NANOSECONDS = {
@@ -54,7 +56,7 @@ def _as_level(label: Any) -> Hashable:
         case np.datetime64():
             return str(np.datetime_as_string(label, unit="auto"))
         case np.timedelta64():
-            return _spelling(str(label))
+            return spelling(str(label))
         case np.generic():
             return _as_level(label.item())
         case decimal.Decimal() if label.is_finite() and label == int(label):
@@ -72,24 +74,28 @@ def positions(labels: Iterable[Any], known: Iterable[Any]) -> np.ndarray:
     labels, place = as_levels(labels), {level: i for i, level in enumerate(as_levels(known))}
     found = np.array([place.get(label, -1) for label in labels], np.intp)
     if (absent := np.flatnonzero(found < 0)).size:
-        place = {_spelling(level): i for level, i in place.items()}
-        found[absent] = [place.get(_spelling(labels[i]), -1) for i in absent]
+        place = {spelling(level): i for level, i in place.items()}
+        found[absent] = [place.get(spelling(labels[i]), -1) for i in absent]
     return found
 
 
-def _spelling(level: Hashable) -> str:
+def spelling(level: Hashable) -> str:
     """One text for a number, a date, a span or an interval, however it was written."""
     text = str(int(level) if isinstance(level, float) and level.is_integer() else level)
     if date := _DATE.fullmatch(text):
         return _date_in_utc(*date.groups("")) or text
     if span := _NUMPY_SPAN.fullmatch(text):
         return _span(int(span[1]) * _NANOSECONDS[span[2]])
+    if span := _CUT_SPAN.fullmatch(text):
+        for unit in ("nanosecond", "microsecond", "millisecond", "second"):
+            if unit.startswith(span[2]):
+                return _span(int(span[1]) * _NANOSECONDS[unit])
     if span := _PANDAS_SPAN.fullmatch(text):
         days, hours, minutes, seconds = map(int, span.groups()[:4])
         seconds += 60 * (minutes + 60 * (hours + 24 * days))
         return _span(seconds * 10**9 + int((span[5] or "").ljust(9, "0")))
     if interval := _INTERVAL.fullmatch(text):
-        low, high = (_spelling(end.removesuffix(".0")) for end in interval.group(2, 3))
+        low, high = (spelling(end.removesuffix(".0")) for end in interval.group(2, 3))
         return f"{interval[1]}{low}, {high}{interval[4]}"
     return text
 

@@ -141,7 +141,10 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
                     if formula := header["layout"].get("formula"):
                         formula["trusted"] = trusted
                         if header["version"] == 2:
-                            formula["learnt"] = from_version_2(formula["learnt"], formula["text"])
+                            n = _rows_read(header, values | header["numbers"])
+                            formula["learnt"] = from_version_2(
+                                formula["learnt"], formula["text"], n
+                            )
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:
@@ -153,6 +156,13 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
         f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
         "Upgrade anylinreg."
     )
+
+
+def _rows_read(header: dict[str, Any], values: dict[str, Any]) -> int:
+    """How many rows of its frame the fit used. Groups share them out, and each ends a window."""
+    counts = np.ravel(values["n_rows"] if "n_rows" in values else values["count"][0])
+    unit = header.get("origin", {}).get("unit")
+    return int({"group": counts.sum(), "window": len(counts)}.get(unit, counts.max(initial=0)))
 
 
 def _entry(stored: Any, name: str) -> np.ndarray:

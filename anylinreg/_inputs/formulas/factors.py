@@ -3,7 +3,7 @@
 import builtins
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,14 @@ from ..nonfinite import row_name
 from .code import read_code
 from .functions import Marked, as_operand, attribute, call, functions, operate, works_by_row
 from .learnt import Learnt
-from .own_rows import depends_on_other_rows, describe_rows, own_rows
+from .own_rows import (
+    Results,
+    depends_on_further_rows,
+    depends_on_other_rows,
+    describe_rows,
+    own_rows,
+    warn_of_unknown_rows,
+)
 from .parsing import Factor
 from .variables import Variable
 
@@ -44,11 +51,9 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
     code = read_code(factor.text)
     own = {name: variables[name] for name in code.names if name in variables}
     columns = [variable.column for variable in own.values()]
-    for variable in own.values() if fitting else ():
-        variable.learn_order(learnt)
     if factor.text in learnt.own_rows:
         rows = own_rows(factor.text, learnt.own_rows[factor.text], columns, rows)
-    run = functools.partial(_run, factor.text, own, learnt)
+    run = functools.partial(_run, factor.text, own, context)
     try:
         found = run(slice(None) if rows.all() else np.flatnonzero(rows))
     except Exception as error:
@@ -59,12 +64,8 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
     for name, values in results.items():
         _require_one_for_each_row(name, values, rows)
     by_row = code.only_calls and all(map(works_by_row, code.functions))
-    if not (by_row or factor.text in learnt.own_rows) and depends_on_other_rows(
-        lambda some: _named(factor.text, run(some)), results, columns, rows
-    ):
-        if not fitting:
-            own_rows(factor.text, None, columns, rows)
-        learnt.own_rows[factor.text] = describe_rows(columns, rows)
+    if not (by_row or factor.text in learnt.own_rows):
+        _check_other_rows(factor.text, run, results, columns, context)
 
     if isinstance(found, Marked):
         return [_category(factor.text, found, columns, rows, fitting)]
@@ -78,13 +79,40 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
     return made
 
 
-def _run(text: str, own: dict[str, Variable], learnt: Learnt, rows: Any) -> Any:
-    """The value of some code on these rows."""
+def _check_other_rows(
+    text: str, run: Callable[..., Any], results: Results, columns: list[Column], context: Context
+) -> None:
+    """If a value depends on the other rows, a fit keeps which they were. Other rows fail."""
+    _, rows, _, learnt, fitting = context
+
+    def rerun(some: np.ndarray, direction: int = 0) -> Results:
+        return _named(text, run(some, direction))
+
+    unchecked = learnt.version == 2  # its fit did not look
+    if depends_on_other_rows(rerun, results, columns, rows) or (
+        unchecked and depends_on_further_rows(rerun, results, rows)
+    ):
+        if fitting:
+            learnt.own_rows[text] = describe_rows(columns, rows)
+        elif rows.sum() == learnt.n_rows:
+            warn_of_unknown_rows(text)
+        else:
+            own_rows(text, None, columns, rows)
+
+
+def _run(
+    text: str, own: dict[str, Variable], context: Context, rows: Any, direction: int = 0
+) -> Any:
+    """The value of some code on these rows. The first and the last move in this `direction`."""
+    learnt = context.learnt
 
     @functools.cache
     def read(name: str) -> Any:
         if name in own:
-            return own[name].for_code(rows, learnt)
+            if context.fitting:
+                own[name].learn_order(learnt)
+            values = own[name].for_code(rows, learnt)
+            return _with_ends_moved(values, direction) if direction else values
         return functions()[name] if name in functions() else getattr(builtins, name)
 
     def category(name: str) -> Column:
@@ -99,6 +127,13 @@ def _run(text: str, own: dict[str, Variable], learnt: Learnt, rows: Any) -> Any:
     }
     with np.errstate(all="ignore"):
         return eval(read_code(text).compiled, functions() | hooks)
+
+
+def _with_ends_moved(values: Any, direction: int) -> Any:
+    if not isinstance(values, np.ndarray) or isinstance(values[0], str | None):
+        return values
+    end = direction > 0 if values.dtype == bool else direction * (1 + 2 * abs(values).max())
+    return np.r_[end, values[1:-1], end]
 
 
 def _cause(error: Exception) -> str:

@@ -113,8 +113,13 @@ def operate(learnt: Learnt, name: str, /, *operands: Any) -> Any:
     elif name in ("and_", "or_", "xor", "invert"):
         operands = tuple(map(_as_condition, operands))
     elif name != "not_":
+        _note_sum(learnt, name, operands)
         operands = tuple(map(as_operand, operands))
     return getattr(operator, name)(*operands)
+
+
+def _note_sum(learnt: Learnt, name: str, operands: Sequence[Any]) -> None:
+    learnt.adds_booleans |= name == "add" and all(_kind(each) == "b" for each in operands)
 
 
 def _as_condition(value: Any) -> Any:
@@ -162,6 +167,7 @@ def call(
     if _is_stateful(function):
         return _call_stateful(learnt.transforms.setdefault(text, {}), function, *args, **options)
     if learnt.version > 2:
+        _note_sum(learnt, getattr(function, "__name__", ""), args)
         args = _arguments(function, args)
     owner = getattr(function, "__self__", None)
     if hasattr(owner, "iloc"):

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..levels import spelling
+
 
 @dataclasses.dataclass
 class Learnt:
@@ -24,6 +26,10 @@ class Learnt:
     """For each factor whose value depends on the other rows, which rows those were."""
     version: int = 3
     """That of the file format. In version 2 a column is an array, and `p + q` a logical or."""
+    adds_booleans: bool = False
+    """Whether the fit had such a sum, and so other columns than one of version 2."""
+    n_rows: int | None = None
+    """In version 2, which has no `own_rows`: how many rows the fit had."""
 
     def as_json(self) -> str:
         return json.dumps(_plain(vars(self)))
@@ -32,11 +38,26 @@ class Learnt:
     def from_json(cls, text: str) -> "Learnt":
         return cls(**json.loads(text, object_hook=_restored))
 
+    def agrees_with(self, other: "Learnt") -> bool:
+        """Whether one formula made the same columns with either."""
+        calls = self.transforms.keys() & other.transforms.keys()  # version 2 has aliases too
+        mine, theirs = (
+            (
+                {call: _plain(each.transforms[call]) for call in calls},
+                {name: list(map(spelling, levels)) for name, levels in each.levels.items()},
+                each.orders,
+                each.own_rows,
+                each.adds_booleans and self.version != other.version,
+            )
+            for each in (self, other)
+        )
+        return mine == theirs
 
-def from_version_2(text: str, formula: str) -> str:
+
+def from_version_2(text: str, formula: str, n_rows: int) -> str:
     """The JSON of a file of format version 2, as that of today."""
     learnt = Learnt.from_json(text)
-    learnt.version = 2
+    learnt.version, learnt.n_rows = 2, n_rows
     learnt.columns = [name for name in learnt.columns if name != "1"]  # a dot left it out
     quoted: dict[str, list[str]] = {}
     for name in dict.fromkeys(re.findall(r"`([^`]*)`", formula)):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._errors import warn
 from ..columns import Column
 
 type Results = dict[str, np.ndarray]
@@ -36,13 +37,32 @@ def depends_on_other_rows(
     return False
 
 
+def depends_on_further_rows(
+    run: Callable[[np.ndarray, int], Results], whole: Results, rows: np.ndarray
+) -> bool:
+    """Whether the rows get other values between two made-up ones, which `run` moves down or up.
+
+    This shows in a single row too, and in rows that are all alike.
+    """
+    counted = np.flatnonzero(rows)
+    for direction in (-1, 1):
+        try:
+            more = run(np.r_[counted[:1], counted, counted[:1]], direction)
+        except Exception:  # they may be outside the range of a spline
+            continue
+        if not all(_agree(more[name][1:-1], values) for name, values in whole.items()):
+            return True
+    return False
+
+
 def _agree(alone: np.ndarray | None, together: np.ndarray) -> bool:
     if alone is None or alone.shape != together.shape:
         return False
     if {alone.dtype.kind, together.dtype.kind} != {"f"}:
         return bool((alone == together).all())
     rounding = 64 * np.finfo(together.dtype).eps  # vector instructions round in their own way
-    return np.allclose(alone, together, rounding, rounding * abs(together).max(), equal_nan=True)
+    size = abs(together).max(where=np.isfinite(together), initial=0)
+    return np.allclose(alone, together, rounding, rounding * size, equal_nan=True)
 
 
 def describe_rows(inputs: list[Column], rows: np.ndarray) -> dict[str, Any]:
@@ -65,6 +85,15 @@ def own_rows(
             "write in the number, or add the term as a column."
         )
     return rows
+
+
+def warn_of_unknown_rows(text: str) -> None:
+    warn(
+        f"The formula's {text} depends on all the rows together, and a file of format version 2 "
+        "does not say which rows the fit had. The result is right only if these are the same. Fit "
+        "again, with center(x) or scale(x) for new rows.",
+        UserWarning,
+    )
 
 
 def _digest(inputs: list[Column], rows: np.ndarray) -> str:
