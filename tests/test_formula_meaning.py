@@ -341,6 +341,14 @@ def test_a_formula_in_a_file_of_version_2_predicts_as_it_did():
     )
 
 
+def test_a_formula_of_version_2_keeps_a_meaning_that_is_now_refused():
+    """It holds the fit of scale(y) ~ . + x*x, whose dot stood for y too."""
+    data = pd.DataFrame({"x": [0.0, 1, 3, 2], "y": [1.0, 4, 2, 9]})
+    model = released("dot")
+    assert model.feature_names == ("x", "y")
+    np.testing.assert_allclose(model.predict(data), (data.y - 4) / data.y.std(), atol=1e-12)
+
+
 def released(name):
     return alr.load(Path(__file__).parent / "saved" / f"{name}-2.npz", trust_formula=True)
 

@@ -142,9 +142,9 @@ def load(path: str | os.PathLike[str], trust_formula: bool = False) -> LinearMod
                         formula["trusted"] = trusted
                         if header["version"] == 2:
                             n = _rows_read(header, values | header["numbers"])
-                            formula["learnt"] = from_version_2(
-                                formula["learnt"], formula["text"], n
-                            )
+                            names = [each["name"] for each in header["layout"]["features"]]
+                            old = formula["learnt"], formula["text"]
+                            formula["learnt"] = from_version_2(*old, n, names)
                     read: Any = {"model": _read_model, "compressed": _read_compressed}
                     return read[header["kind"]](header, values | header["numbers"])
         except _DAMAGE as error:

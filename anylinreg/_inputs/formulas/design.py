@@ -111,7 +111,7 @@ def _parsed(
             "If you trust it, load the file with trust_formula=True."
         )
     learnt = Learnt.from_json(formula.learnt)
-    return formula.text, parse(formula.text, learnt.columns), learnt
+    return formula.text, parse(formula.text, learnt.columns, learnt.features), learnt
 
 
 def _complete_rows(

@@ -30,6 +30,8 @@ class Learnt:
     """Whether the fit had such a sum, and so other columns than one of version 2."""
     n_rows: int | None = None
     """In version 2, which has no `own_rows`: how many rows the fit had."""
+    features: list[str] = dataclasses.field(default_factory=list)
+    """In version 2, where a dot could stand for a target too: the columns that were features."""
 
     def as_json(self) -> str:
         return json.dumps(_plain(vars(self)))
@@ -54,11 +56,12 @@ class Learnt:
         return mine == theirs
 
 
-def from_version_2(text: str, formula: str, n_rows: int) -> str:
+def from_version_2(text: str, formula: str, n_rows: int, features: list[Any]) -> str:
     """The JSON of a file of format version 2, as that of today."""
     learnt = Learnt.from_json(text)
     learnt.version, learnt.n_rows = 2, n_rows
     learnt.columns = [name for name in learnt.columns if name != "1"]  # a dot left it out
+    learnt.features = [name for name in learnt.columns if name in features]
     quoted: dict[str, list[str]] = {}
     for name in dict.fromkeys(re.findall(r"`([^`]*)`", formula)):
         quoted.setdefault(re.sub(r"^(?=\d)|\W", "_", name), []).append(f"`{name}`")

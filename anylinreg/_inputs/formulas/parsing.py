@@ -38,13 +38,19 @@ class Parsed(NamedTuple):
     """The signs and numbers on the left side that do not mean what they do in arithmetic."""
 
 
-def parse(text: str, columns: Sequence[Hashable] = ()) -> Parsed:
-    """`columns` are those that a dot may stand for, unless the targets or the effects read them."""
-    return _parse(text, tuple(map(str, columns)) if "." in text else ())
+def parse(
+    text: str, columns: Sequence[Hashable] = (), saved: Sequence[str] | None = None
+) -> Parsed:
+    """`columns` are those that a dot may stand for, unless the targets or the effects read them.
+
+    A formula that was `saved` keeps its meaning, so a dot stands for those columns in any case.
+    """
+    dotted = tuple(map(str, columns)) if "." in text else ()
+    return _parse(text, dotted, None if saved is None else tuple(saved))
 
 
 @functools.lru_cache
-def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
+def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None) -> Parsed:
     try:
         from formulaic import Formula
         from formulaic.errors import FormulaicError
@@ -64,10 +70,12 @@ def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
 
     try:
         tokens = _tokens(text)
-        _refuse_powers(tokens)
+        if saved is None:
+            _refuse_powers(tokens)
         left = list(itertools.takewhile(lambda token: token != "~", tokens))
         effects = itertools.dropwhile(lambda token: token != "|", tokens)
         taken = {n for t in (*left, *effects) if isinstance(t, Factor) for n in t.names()}
+        taken -= set(saved or ())
         dotted = [stand_in(Factor(name, False)) for name in columns if name not in taken]
         formula = Formula.from_spec(
             " ".join(map(stand_in, tokens)),
