@@ -2,6 +2,7 @@
 
 import logging
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -145,6 +146,35 @@ def check_splits(xp, p, name):
     xp.close(result.model.coef, alr.fit(X, y, weights=weights, l2=best).coef)
 
 
+def activations(n, p):
+    """As a LayerNorm leaves them: rows that sum to 0, a huge feature, and a dead one."""
+    X, y = problem(n, p)
+    X[:, 0] *= 30
+    X = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
+    return np.c_[X * np.geomspace(0.1, 10, p) + 0.5, np.zeros(n)], y
+
+
+@pytest.mark.xp("numpy", "torch-cpu", "gpulike", "cuda")
+@pytest.mark.parametrize("n", [80, 400])
+def test_a_null_direction_needs_no_factor_of_each_training_set(xp, n, caplog):
+    caplog.set_level(logging.DEBUG, "anylinreg")
+    X, y = map(xp.stored, activations(n, 12))
+    result = alr.fit_cv(xp(np.stack([X, X[:, ::-1]])), xp(y[None]))
+    assert "errors from principal components" in caplog.messages
+    right = refitted(X, y, np.ones(n), selection.KFold(5).split(X), l2=xp.host(result.grid))
+    xp.close(result.errors, np.c_[right, right], 1e-4 if xp.single else 1e-8)
+
+
+def test_what_only_held_out_rows_vary_gets_no_coefficient():
+    """Two columns are equal but in one row, so its training set cannot tell them apart."""
+    X, y = problem(50, 3)
+    X = np.c_[X * [1e4, 1, 1], X[:, 1] + (np.arange(50) == 7)]
+    grid = np.geomspace(1e-14, 1e6, 11)
+    right = refitted(X, y, np.ones(50), selection.KFold(5).split(X), l2=grid)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        np.testing.assert_allclose(alr.fit_cv(X, y, l2=grid).errors, right, rtol=1e-8)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("weighted", [True, False])
 @pytest.mark.parametrize(("n", "p", "folds"), [(90, 9, 4), (30, 90, 4), (30, 90, "loo")])
@@ -156,7 +186,7 @@ def test_many_float32_targets_by_the_quick_routes(n, p, folds, weighted, interce
     result = alr.fit_cv(
         X, y, weights=weights if weighted else None, folds=folds, per_target=True, **options
     )
-    assert f"errors from the {'kernel' if n < p else 'normal equations'}" in caplog.messages
+    assert f"errors from {'the kernel' if n < p else 'principal components'}" in caplog.messages
     X, y, weights = X.astype(float), y.astype(float), weights**weighted
     splits = selection.KFold(n if folds == "loo" else folds).split(X)
     np.testing.assert_allclose(result.errors, refitted(X, y, weights, splits, **options), rtol=2e-5)

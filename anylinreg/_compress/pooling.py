@@ -1,11 +1,12 @@
 """The moments of many unions of the same parts, such as the training sets of folds.
 
-This is far quicker than merging factors, but squares the condition number as a first pass does.
+This is far quicker than merging factors. It squares the condition number, as a first pass does, so
+the factors stay at hand to be read along the weak directions.
 """
 
 from .._backends import Array, Record, backend_of, epsilon, kernel, tiniest, updated
 from .._matrix.elementary import joined
-from .._matrix.precision import two_sum
+from .._matrix.precision import Pair, two_sum
 from .compressed import Compressed
 from .moments import Moments, View
 from .totals import only_totals
@@ -17,22 +18,43 @@ class Parts(Record):
     compressed: Compressed
     covariance: Array
     cross: Array
+    spread: Array
+
+
+class Unions(Record):
+    """Of parts. They take the place of the parts along their axis."""
+
+    moments: Moments
+    factors: Array
+    """(..., 1, parts, m, p)."""
+    shares: Array
+    """(..., unions, parts, 1, 1): the weight of each part."""
+    gaps: Array
+    """(..., unions, parts, p): a weighted row for the distance of each part's mean."""
+
+    def products(self, V: Array, centred: bool) -> Pair:
+        """AᵀAV and VᵀAᵀAV, where AᵀA is the covariance. Both come from the images AV, so they keep
+        their digits where those are small."""
+        xp, inner = self.backend.xp, self.backend.inner
+        means = self.gaps if centred else joined([self.gaps, self.moments.totals.x_mean[0]], -2)
+        images, of_means = self.factors @ V[..., None, :, :], means @ V
+        weighted = images * self.shares
+        return (
+            xp.sum(inner(self.factors, weighted), axis=-3) + inner(means, of_means),
+            xp.sum(inner(images, weighted), axis=-3) + inner(of_means, of_means),
+        )
 
 
 @kernel
 def with_products(compressed: Compressed) -> Parts:
     backend, factor = compressed.backend, compressed.factor
-    return Parts(
-        compressed, backend.inner(factor, factor), backend.inner(factor, compressed.targets)
-    )
+    products = backend.inner(factor, factor), backend.inner(factor, compressed.targets)
+    return Parts(compressed, *products, backend.column_norms(factor))
 
 
 @kernel
-def pooled(parts: Parts, counts: Array) -> Moments:
-    """One union for each row of `counts`, (unions, parts), which says how often it has each part.
-
-    The unions take the place of the parts along their axis.
-    """
+def pooled(parts: Parts, counts: Array) -> Unions:
+    """One for each row of `counts`, (unions, parts), which says how often it has each part."""
     backend, each = parts.backend, parts.compressed
     xp, p = backend.xp, each.factor.shape[-1]
     weights = counts * each.weight[..., None, :, 0, 0]
@@ -56,7 +78,7 @@ def pooled(parts: Parts, counts: Array) -> Moments:
     cross += backend.inner(x_gaps, y_gaps)
 
     y_size = xp.hypot(backend.column_norms(each.targets), each.leftover)
-    sizes = joined([backend.column_norms(each.factor), y_size], -1)
+    sizes = joined([parts.spread, y_size], -1)
     variances = _mix(shares, sizes * sizes) + backend.column_dots(gaps, gaps)
     varies = _mix(shares, sizes + xp.abs(means)) > 0
     in_range = (variances >= tiniest(backend.wide) / epsilon(backend.wide) ** 2) | ~varies
@@ -75,9 +97,10 @@ def pooled(parts: Parts, counts: Array) -> Moments:
     )
     error = xp.max(each.error, axis=-3, keepdims=True) + 0 * weight[..., None]
     spreads, view = (variances[..., :p], variances[..., p:]), View(high[..., :p], high[..., p:])
-    return Moments(
+    moments = Moments(
         covariance, cross, *spreads, *spreads, totals, view, out_of_range, backend.wide, 1, error
     )
+    return Unions(moments, each.factor[..., None, :, :, :], shares[..., None, None], x_gaps)
 
 
 def _mix(shares: Array, stack: Array) -> Array:

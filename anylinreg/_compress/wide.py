@@ -17,10 +17,11 @@ def is_wide(rows: Rows) -> bool:
 
 
 @kernel
-def keep_rows(rows: Rows, means: Arrays | None = None) -> Compressed:
+def keep_rows(rows: Rows, means: Arrays | None = None, *, reduce: bool = True) -> Compressed:
     """Centred rows are dependent. A Householder reflection folds the first into the rest.
 
-    They are read once less if the `means` of X and y are roughly known.
+    They are read once less if the `means` of X and y are roughly known. Unless told to `reduce`
+    them, it leaves rows that outnumber the columns as they are.
     """
     backend, n = rows.backend, rows.sizes[0]
     xp, blocking = backend.xp, rows.blocking(tall=False)
@@ -36,7 +37,8 @@ def keep_rows(rows: Rows, means: Arrays | None = None) -> Compressed:
 
     X, y, weights = rows.map(partial(_reflect, pivots, weight), shifts, blocking)
     X, y = (v[..., 1:, :] if n > 1 else xp.zeros_like(v) for v in (X, y))
-    factor, targets, leftover = triangular(X, y, xp.zeros_like(y_shift))
+    kept = X, y, xp.zeros_like(y_shift)
+    factor, targets, leftover = triangular(*kept) if reduce else kept
     poison = 0 * xp.sum(0 * xp.concat(offsets, axis=-1), axis=-1, keepdims=True)  # 0, or NaN
     x_mean, y_mean = two_sum(x_shift, x_offset), two_sum(y_shift, y_offset + poison)
     totals = totals_of(rows, x_mean, y_mean, weight_sums(weights))

@@ -1,73 +1,94 @@
 """K-fold errors from the statistics of the parts of the rows, which are read once.
 
-As for a fit, the first attempt is the normal equations. Where those are in doubt, and for a
-lasso, each training set is merged from the factors of its parts.
+A ridge is scored from the principal components of each training set. Where those are not accurate
+enough, and for a lasso, each training set is merged from the factors of its parts.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import batched, islice, product
 from typing import Any
 
 import numpy as np
 
-from ..._backends import Array, kernel, surely, tree_map, updated
-from ..._compress.attempt import Goal
+from ..._backends import Array, kernel, surely, tree_map
 from ..._compress.compressed import Compressed, merge
+from ..._compress.moments import Moments
 from ..._compress.pooling import Parts, pooled
+from ..._matrix.elementary import joined
 from ..._matrix.precision import Pair
 from ..._model.penalty import Objective
 from ..._model.scoring import compressed_rmse
 from ..._solvers.choose import solve_path
 from ..._solvers.direct.inverse import invert
-from ..._solvers.direct.normal import factor_normal_equations
 from ..._solvers.direct.ridge import Found, by_band
+from ..._solvers.direct.spectral import Spectrum, spectrum
 from ..._solvers.solution import Solution
 from ..._tolerances import ABREAST_FOLD_VALUES, SCORING_ERROR
 from ..report import warn_if_unconverged
-from .held_out import errors_on
+from .held_out import errors_on, held_out_rows, ridge_errors
 from .splits import Splits, stacked
 
 
 def quick_errors(
     parts: Parts, splits: Splits, objective: Objective, grid: np.ndarray, bar: Any
 ) -> Array | None:
-    """The summed squared errors of a ridge, (..., g, k); or None if they may not be accurate."""
-    backend, (*batch, _, p, k) = parts.backend, parts.cross.shape
-    step = max(1, backend.batch_bytes // (32 * math.prod(batch) * p * (p + k)))
-    spans = np.split(np.arange(splits.size), range(step, splits.size, step))
+    """The mean squared error of a ridge on each test set, (..., splits, g, k); or None if that may
+    not be accurate."""
+    backend, (*batch, count, m, p) = parts.backend, parts.compressed.factor.shape
+    each = 8 * p * (4 * (p + parts.cross.shape[-1]) + count * m) * math.prod(batch[1:])
+    room = max(1, backend.batch_bytes // each)  # so many training sets at once
+    problems = _spans(batch[0], room // splits.size) if batch else [...]
+    folds = _spans(splits.size, room)
     penalties = backend.from_host(grid[:, None], backend.wide)
-    objective = objective.with_penalty(
-        l2=backend.from_host([[grid.min(), grid.max()]], backend.wide)
-    )
+    least = backend.from_host([[grid.min()]], backend.wide)
+    objective, tolerance = objective.with_penalty(l2=least), SCORING_ERROR[parts.compressed.single]
     doubts: list[bool] = []
 
-    def score(some: np.ndarray) -> Array:
+    def score(job: tuple[Any, slice]) -> Array:
         if any(doubts):
             return None
-        counts = backend.from_host(splits.counts(some), backend.wide)
-        errors, doubtful = _score(parts, counts, backend.from_host(some), objective, penalties)
-        doubts.append(surely(doubtful))
-        bar.update(len(some))
+        some = tree_map(lambda stack: stack[job[0], ...], parts) if batch else parts
+        tests = np.arange(splits.size)[job[1]]
+        train = pooled(some, backend.from_host(splits.counts(tests), backend.wide))
+        held = tree_map(lambda stack: stack[..., job[1], :, :], some.compressed)
+        found = spectrum(train, objective, least, tolerance)
+        errors, error = _score(held, train.moments, found, penalties, intercept=objective.intercept)
+        doubts.append(not backend.to_host(error).max() <= tolerance)
+        bar.update(len(tests) / len(problems))
         return errors
 
     with backend.sharing(splits.size * math.prod(parts.cross.shape), p):
-        found = list(backend.map(score, spans))
-    return None if any(doubts) else sum(found[1:], found[0])
+        found = list(backend.map(score, list(product(problems, folds))))
+    if any(doubts):
+        return None
+    return joined([joined(list(row), -3) for row in batched(found, len(folds))], 0)
+
+
+def _spans(size: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 @kernel
-def _score(parts: Parts, counts: Array, tests: Array, objective: Objective, grid: Array) -> Pair:
-    xp, moments, single = parts.backend.xp, pooled(parts, counts), parts.compressed.single
-    # The error that the parts come with is the same by any route.
-    moments, goal = updated(moments, inherited=None), Goal(SCORING_ERROR[single])
-    system, _, doubtful = factor_normal_equations(moments, objective, goal=goal)
-    held = tree_map(lambda stack: xp.take(stack, tests, axis=-3), parts.compressed)
-    errors = errors_on(held, moments.totals, system.inverse, grid, intercept=objective.intercept)
-    counted = held.weight > 0
-    errors = xp.sum(xp.where(counted, errors * held.weight, 0.0), axis=-3)
-    return errors, doubtful & counted
+def _score(
+    held: Compressed, train: Moments, found: Spectrum, grid: Array, *, intercept: bool
+) -> Pair:
+    """The errors, and how far off they may be."""
+    backend, xp = held.backend, held.backend.xp
+    X, y = held_out_rows(held, train.totals, intercept)
+    ridge, counted = found.ridge, held.weight > 0
+    errors = ridge_errors(X, y, ridge, grid, held.single) + held.leftover**2
+    # Held-out rows may vary along a direction in which the training rows hold only rounding.
+    error = found.error + backend.column_norms(X @ found.unresolved)
+    # And what the rank rule calls rounding may help or harm predictions all the same.
+    misses, change = y - X @ (ridge.basis @ ridge.rotated), X @ found.left_out
+    change = backend.column_dots(change, change - 2 * misses)
+    change = xp.abs(change) / backend.safe_divisor(xp.min(errors, axis=-2, keepdims=True))
+    error = error + xp.max(change, axis=-1, keepdims=True)
+    error = xp.where(train.out_of_range, xp.inf, error)
+    return xp.where(counted, errors, 0.0), xp.where(counted, error, 0.0)
 
 
 def careful_errors(

@@ -7,11 +7,13 @@ import numpy as np
 
 from ..._backends import Array, backend_of, epsilon, kernel, tree_map, updated
 from ..._compress.compressed import Compressed
-from ..._compress.totals import column_noise, only_totals
+from ..._compress.moments import Moments
+from ..._compress.totals import Totals, column_noise, only_totals
 from ..._matrix.elementary import joined
 from ..._matrix.precision import Pair
 from ..._matrix.rows import Arrays
 from ..._model.penalty import Objective
+from ..._solvers.direct.normal import about_zero
 from ..._solvers.small import small_problem
 
 _PER_DECADE = {"l1": 8, "l2": 3}
@@ -49,13 +51,34 @@ def automatic_grid(parts: Compressed, counts: np.ndarray, objective: Objective, 
     return Grid(np.geomspace(lightest, heaviest, count), narrowest)
 
 
+def grid_of_moments(moments: Moments, objective: Objective) -> Grid:
+    """The `automatic_grid` of a ridge."""
+    found = _principal_variances(moments, objective)
+    widths, variances = (moments.backend.to_host(values).astype(np.float64) for values in found)
+    return ridge_grid(variances, widths, moments.totals) if widths.any() else Grid(np.ones(1))
+
+
+@kernel
+def _principal_variances(moments: Moments, objective: Objective) -> Pair:
+    plain = moments if objective.intercept else about_zero(moments)
+    shrink, widths = _in_penalty_units(moments.totals, plain.x_variance**0.5, objective, "l2")
+    return widths, moments.backend.eigvalsh(plain.covariance * shrink * shrink.mT)
+
+
+def _in_penalty_units(totals: Totals, spread: Array, objective: Objective, name: str) -> Pair:
+    """The factor for each column; and then its spread if it varies, and else 0."""
+    _, constant = column_noise(totals, spread, objective.intercept)
+    shrink = objective.with_penalty(**{name: spread}).penalty.resolved(spread, constant).reach(name)
+    return shrink, totals.backend.xp.where(constant, 0.0, spread * shrink)
+
+
 def column_widths(compressed: Compressed, objective: Objective) -> np.ndarray:
     """The spread of each column that varies, and else 0."""
     problem, to_host = small_problem(compressed, objective), compressed.backend.to_host
     return np.where(to_host(problem.constant), 0.0, to_host(problem.spread))
 
 
-def _narrowest(widths: np.ndarray, data: Compressed) -> float:
+def _narrowest(widths: np.ndarray, data: Totals) -> float:
     """Of the live columns. A dead one, as networks have, is rounding beside the typical column.
 
     Most columns may be dead, so one is also dead if float64 loses it beside the widest. That one
@@ -67,11 +90,11 @@ def _narrowest(widths: np.ndarray, data: Compressed) -> float:
     return float(widths[widths > rounding].min())
 
 
-def _stored_eps(data: Compressed) -> float:
+def _stored_eps(data: Totals) -> float:
     return float(np.finfo(np.float32 if data.single else np.float64).eps)
 
 
-def ridge_grid(variances: np.ndarray, widths: np.ndarray, data: Compressed) -> Grid:
+def ridge_grid(variances: np.ndarray, widths: np.ndarray, data: Totals) -> Grid:
     """l2 halves the part of the fit along a direction whose variance it equals."""
     rounding = max(100 * epsilon(data.backend.wide), (16 * _stored_eps(data)) ** 2)
     real = variances[variances > rounding * variances.max(axis=-1, keepdims=True)]
@@ -108,13 +131,9 @@ def _scales(parts: Compressed, counts: Array, objective: Objective, *, name: str
         _all_rows(rows, mean, shares, objective.intercept)
         for rows, mean in ((parts.factor, parts.x_mean), (parts.targets, parts.y_mean))
     )
-    spread = backend.column_norms(X)
-    totals = tree_map(lambda v: v[..., 0, :, :], only_totals(parts))
-    _, constant = column_noise(
-        updated(totals, x_mean=(x_mean, x_mean)), spread, objective.intercept
-    )
-    shrink = objective.with_penalty(**{name: spread}).penalty.resolved(spread, constant).reach(name)
-    X, widths = X * shrink, xp.where(constant, 0.0, spread * shrink)
+    totals = updated(tree_map(lambda v: v[..., 0, :, :], only_totals(parts)), x_mean=(x_mean,) * 2)
+    shrink, widths = _in_penalty_units(totals, backend.column_norms(X), objective, name)
+    X = X * shrink
     if name == "l2":
         return widths, backend.eigvalsh(X @ X.mT if X.shape[-2] < X.shape[-1] else X.mT @ X)
     leftover = backend.column_norms((parts.leftover * xp.sqrt(shares))[..., 0, :])

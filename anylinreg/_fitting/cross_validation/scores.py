@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, kernel, surely, tree_map
+from ..._backends import Array, backend_of, kernel, surely, tree_map
 from ..._compress.attempt import Goal
 from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
@@ -30,7 +30,14 @@ from ..._solvers.solution import Solution
 from ..._tolerances import SCORING_ERROR
 from ..request import Request
 from .folds import careful_errors, quick_errors, union
-from .grids import Grid, automatic_grid, column_widths, lighter_penalties, ridge_grid
+from .grids import (
+    Grid,
+    automatic_grid,
+    column_widths,
+    grid_of_moments,
+    lighter_penalties,
+    ridge_grid,
+)
 from .iterative import iterative_errors, sparse_grid
 from .leave_one_out import leave_one_out, quick_leave_one_out
 from .sparse_kernel import sparse_basis
@@ -98,7 +105,8 @@ def _score(search: Tuning, rows: Rows, objective: Objective) -> Scores:
         if found is not None:
             return found
     if search.splits:
-        return _by_folds(search, rows, objective, ridge)
+        found = _by_spectra(search, rows, objective) if ridge and not is_wide(rows) else None
+        return found or _by_folds(search, rows, objective)
     quick = ridge and grid is not None and not (rows.batch or is_wide(rows))
     found = _by_normal_leverages(search, rows, objective) if quick else None
     return found or _by_leverages(search, rows, objective)
@@ -181,8 +189,26 @@ def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | Non
         )
 
 
-def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> Scores:
-    backend, name, grid, splits = rows.backend, search.name, search.grid, search.splits
+def _by_spectra(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+    backend, grid, splits = rows.backend, search.grid, search.splits
+    assert splits is not None
+    parts = with_products(compress_parts(rows, splits.parts, square=False))
+    weight = held_out_weight(search.request, splits, parts.compressed)
+    moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.wide))
+    if surely(moments.out_of_range):
+        return None
+    grid = grid_of_moments(moments, objective).values if grid is None else grid
+    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
+        errors = quick_errors(parts, splits, objective, grid, bar)
+    if errors is None:
+        return None
+    log.debug("errors from principal components")
+    errors = _pooled_error(errors, parts.compressed.weight, weight)
+    return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
+
+
+def _by_folds(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    name, grid, splits = search.name, search.grid, search.splits
     assert splits is not None
     stack = compress_parts(rows, splits.parts)
     weight = held_out_weight(search.request, splits, stack)
@@ -190,16 +216,6 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
         automatic_grid(stack, splits.whole, objective, name) if grid is None else Grid(grid)
     )
     with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
-        if ridge and not is_wide(rows):
-            parts = with_products(stack)
-            if (errors := quick_errors(parts, splits, objective, grid, bar)) is not None:
-                moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.wide))
-                log.debug("errors from the normal equations")
-                return Scores(
-                    grid,
-                    _divided(errors, weight),
-                    partial(solve_least_squares, rows, moments=moments),
-                )
         each = unstacked(stack)
         errors = careful_errors(each, splits, objective, name, grid, bar)
     solve = partial(solve_squared, union(each, splits.whole), source=rows)
@@ -208,7 +224,14 @@ def _by_folds(search: Tuning, rows: Rows, objective: Objective, ridge: bool) -> 
 
 @kernel
 def _of_all_rows(parts: Parts, counts: Array) -> Moments:
-    return tree_map(lambda stack: stack[..., 0, :, :], pooled(parts, counts))
+    return tree_map(lambda stack: stack[..., 0, :, :], pooled(parts, counts).moments)
+
+
+@kernel
+def _pooled_error(errors: Array, weights: Array, total: Array) -> Array:
+    """Over all held-out rows, from the error of each split."""
+    tested = weights[..., : errors.shape[-3], :, :]
+    return backend_of(errors).xp.sum(errors * tested, axis=-3) / total
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Read `folds`, and cut the rows into parts from which every training set can be put together."""
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from ..._backends import NUMPY, backend_of, is_array, kernel, tree_map, updated
 from ..._compress.compressed import Compressed, select
 from ..._compress.factor import compress_strictly
+from ..._compress.wide import keep_rows
 from ..._errors import counted
 from ..._inputs.frames import pandas_index
 from ..._inputs.labels import factorize, require_clean_text
+from ..._matrix.batches import in_chunks
 from ..._matrix.elementary import with_zero_rows
 from ..._matrix.rows import Rows
 
@@ -130,18 +133,20 @@ def rows_of(rows: Rows, index: np.ndarray) -> Rows:
     return rows.take(slice(int(index[0]), int(index[-1]) + 1)) if run else rows.gather(index)
 
 
-def compress_parts(rows: Rows, parts: list[np.ndarray]) -> Compressed:
-    """Along a new, last leading axis."""
+def compress_parts(rows: Rows, parts: list[np.ndarray], *, square: bool = True) -> Compressed:
+    """Along a new, last leading axis. Unless the factors must be `square`, parts with few more rows
+    than columns keep their rows, which is quicker than to factor them."""
     backend, sizes = rows.backend, np.array([len(part) for part in parts])
+    compress: Callable[[Rows], Compressed] = compress_strictly
+    if not square and sizes.max() <= 2 * rows.sizes[1]:
+        compress = partial(in_chunks, partial(keep_rows, reduce=False))
     copies = len(parts) * sizes.max() / rows.sizes[0]
     if 8 * rows.values * copies > backend.batch_bytes:
         with rows.sharing():
-            return stacked(*(compress_strictly(rows_of(rows, part)) for part in parts))
+            return stacked(*(compress(rows_of(rows, part)) for part in parts))
     index = np.array([np.resize(part, sizes.max()) for part in parts])
     even = sizes.min() == sizes.max()
-    return compress_strictly(
-        rows.gather(index, None if even else np.arange(sizes.max()) < sizes[:, None])
-    )
+    return compress(rows.gather(index, None if even else np.arange(sizes.max()) < sizes[:, None]))
 
 
 def unstacked(stack: Compressed) -> list[Compressed]:

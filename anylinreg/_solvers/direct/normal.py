@@ -21,7 +21,7 @@ def factor_normal_equations(
 ) -> tuple[System, Array, Array]:
     """The system; where its factor misses the goal; and where it is in any doubt at all."""
     backend, totals = moments.backend, moments.totals
-    xp, plain = backend.xp, moments if objective.intercept else _about_zero(moments)
+    xp, plain = backend.xp, moments if objective.intercept else about_zero(moments)
     spread = xp.sqrt(plain.x_variance)
     noise, constant = column_noise(totals, spread, objective.intercept)
     penalty, lost = objective.penalty.resolved(spread, constant), None
@@ -58,7 +58,7 @@ def factor_normal_equations(
     return system, failed, failed | rank_in_doubt | moments.out_of_range
 
 
-def _about_zero(moments: Moments) -> Moments:
+def about_zero(moments: Moments) -> Moments:
     x, y = moments.totals.x_mean[0], moments.totals.y_mean[0]
     return updated(
         moments,
