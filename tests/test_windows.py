@@ -234,8 +234,17 @@ def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch, tmp_path):
     xp.close(alr.infer(model).stderr, errors)
     xp.close(alr.infer(model[50:][-1]).stderr, errors[-1])
     xp.close(xp(alr.infer(pickle.loads(pickle.dumps(model.to(np)))).stderr), errors)
+    for index in (70, slice(40, 90, 7)):
+        some = pickle.loads(pickle.dumps(model[index].to(np)))
+        xp.close(xp(alr.infer(some).stderr), errors[index])
     alr.save(model[80:], tmp_path / "windows")
     xp.close(xp(alr.infer(alr.load(tmp_path / "windows")).stderr), errors[80:])
+
+
+def test_a_pickle_of_one_window_holds_only_its_rows(monkeypatch):
+    monkeypatch.setattr(windows, "WINDOW_EVIDENCE_BYTES", 0)
+    X, y = problem(5000, 3)
+    assert len(pickle.dumps(alr.fit_rolling(X, y, 20)[-1])) < X.nbytes / 10
 
 
 def test_many_windows_take_little_memory():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from .._inputs.times import read_times
 from .._inputs.windows import Windows, read_windows
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
-from .._model.origin import Origin, Refit
+from .._model.origin import Origin
 from .._model.penalty import Objective
 from .._solvers.solution import keeps_evidence
 from .._solvers.windows import has_small_factors, solve_windows
@@ -131,18 +132,31 @@ def fit_rolling(
     if not evidence and keeps_evidence(rows, n):
         given = tree_map(rows.backend.detach, (rows, request.objective))
         kept = copy.deepcopy(given)  # the caller may change its own
-        refit = Refit(partial(_with_factors, *kept, windows, request.layout))
+        refit = _Series(*kept, windows, request.layout)
         origin = Origin("window", names, columns, refit, np.arange(n))
     return updated(model, _origin=origin)
 
 
-def _with_factors(
-    rows: Rows, objective: Objective, windows: Windows, layout: Layout
-) -> LinearModel:
-    solve = partial(solve_windows, windows=windows, evidence=True)
-    solution = rows.backend.call_opaque(solve, rows, objective, gradient="fit_rolling")
-    shape = partial(shape_model, layout=layout, single=rows.single)
-    return rows.backend.call(shape, solution, objective)[0]
+@dataclass(eq=False)
+class _Series:
+    """What is needed to fit the windows again."""
+
+    rows: Rows
+    objective: Objective
+    windows: Windows
+    layout: Layout
+
+    @cached_property
+    def model(self) -> LinearModel:
+        rows, solve = self.rows, partial(solve_windows, windows=self.windows, evidence=True)
+        solution = rows.backend.call_opaque(solve, rows, self.objective, gradient="fit_rolling")
+        shape = partial(shape_model, layout=self.layout, single=rows.single)
+        return rows.backend.call(shape, solution, self.objective)[0]
+
+    def only(self, entries: np.ndarray) -> tuple[_Series, np.ndarray]:
+        kept, windows, places = self.windows.only(entries)
+        rows = self.rows.backend.call(self.rows.gather, kept)
+        return _Series(rows, self.objective.of_problems(kept), windows, self.layout), places
 
 
 def _row_labels(index: Any, n: int, taken: tuple[Hashable, ...]) -> list[tuple[Hashable, Any]]:

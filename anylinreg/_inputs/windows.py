@@ -24,6 +24,17 @@ class Windows(NamedTuple):
     least: int
     """A window with fewer rows that count has no fit."""
 
+    def only(self, rows: np.ndarray) -> tuple[np.ndarray, "Windows", np.ndarray]:
+        """The rows in the windows of some `rows`; windows on those alone, which are the same for
+        the given rows; and where the given rows are among them."""
+        n, places = len(self.order), np.argsort(self.order)[rows]
+        own = places.ravel()
+        opened, closed = (np.bincount(at[own], minlength=n + 1) for at in (self.starts, self.stops))
+        kept = np.union1d(np.flatnonzero(np.cumsum(opened - closed)), own)
+        starts, stops = (np.searchsorted(kept, at[kept]) for at in (self.starts, self.stops))
+        windows = Windows(np.arange(len(kept)), starts, stops, self.least)
+        return self.order[kept], windows, np.asarray(np.searchsorted(kept, places))
+
 
 def read_windows(
     window: Any,

@@ -1,9 +1,8 @@
 """Which group or window each entry along the leading axis of a model is the fit of."""
 
-import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,16 +31,21 @@ class Origin:
         entries = None if self.entries is None else self.entries[index, ...]
         return Origin(self.unit, self.names, labels, self.refit, entries)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle of a few windows holds only their rows."""
+        kept: tuple[Any, ...] = ()
+        if self.refit is not None and self.entries is not None:
+            kept = self.refit.only(self.entries)
+        return Origin, (self.unit, self.names, self.labels, *kept)
 
-@dataclass(eq=False)
-class Refit:
-    """The model of all the windows again, this time with its factors."""
 
-    run: Callable[[], Any]
-
-    @functools.cached_property
+class Refit(Protocol):
+    @property
     def model(self) -> Any:
-        return self.run()
+        """That of all the windows again, this time with its factors."""
+
+    def only(self, entries: np.ndarray) -> tuple["Refit", np.ndarray]:
+        """With only the rows of these windows, and where the windows are among those."""
 
 
 def own_entries(origin: Origin, groups: Any, X: Matrix) -> np.ndarray:
