@@ -8,7 +8,7 @@ from oracle import conditioned, exact, normwise, problem, table
 
 import anylinreg as alr
 from anylinreg import GradientDescent
-from anylinreg._model.penalty import Penalty
+from anylinreg._model.scaled_penalty import ScaledPenalty
 from anylinreg._solvers.descent.landscape import Landscape
 
 x = np.linspace(0, 10, 60)
@@ -142,7 +142,7 @@ def test_gradients_against_finite_differences(loss):
     (X, y), rng = problem(k=1), np.random.default_rng(0)
     weights, point = rng.random((60, 1)), rng.normal(size=(5, 1))
     objective = Landscape(
-        y, X, weights, Penalty(l2=rng.random((5, 1))), count=60, implicit_ones=True
+        y, X, weights, ScaledPenalty(None, rng.random((5, 1)), None), count=60, implicit_ones=True
     )
 
     def value(point):

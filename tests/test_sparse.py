@@ -309,14 +309,16 @@ def test_a_short_path_by_iteration_is_as_accurate(caplog):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize(("n", "p", "route"), [(30, 60, "sparse kernel"), (60, 30, "normal")])
+@pytest.mark.parametrize(
+    ("n", "p", "route"), [(30, 60, "the sparse kernel"), (60, 30, "leverages")]
+)
 def test_leave_one_out_of_too_many_columns(as_sparse, iterative, n, p, route, intercept):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(n, p)) * (rng.random((n, p)) < 0.3), rng.normal(size=(n, 2))
     X[:, 0], X[:, 1] = 5 + rng.normal(size=n), 0
     options = {"l2": [1e-3, 1], "fit_intercept": intercept, "per_target": True}
     errors = alr.fit_cv(*as_sparse(X, y), folds="loo", **options).errors
-    assert any(f"from the {route}" in message for message in iterative.messages)
+    assert f"errors from {route}" in iterative.messages
     np.testing.assert_allclose(errors, alr.fit_cv(X, y, folds=n, **options).errors, rtol=1e-9)
 
 

@@ -19,7 +19,6 @@ from .._matrix.gram_schmidt import (
 from .._matrix.operator import pull
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Blocking, Rows
-from .._matrix.sparse import Sparse
 from .._progress import log
 from .._tolerances import MAX_PASSES, NOISE_ROUNDINGS, PILOT_RIDGE, SHIFT_INFLATION
 from .attempt import Attempt
@@ -65,7 +64,7 @@ def compress_collinear(rows: Rows, last: Attempt, error: float) -> Compressed:
 
 def _stays_sparse(rows: Rows, units: _Units) -> bool:
     """A sparse column is centred after its products, which cancels if its mean is large."""
-    if not isinstance(rows.X, Sparse):
+    if not rows.X.is_sparse:
         return False
     unshifted = units.x_mean - rows.X.shiftable(units.x_mean)
     return not surely((unshifted * units.shrink) ** 2 > SHIFT_INFLATION)

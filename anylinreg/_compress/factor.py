@@ -11,7 +11,6 @@ from functools import partial
 from .._backends import Array, leaves, maybe, updated
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .._progress import log
 from .._tolerances import (
     COMPRESS_ERROR,
@@ -78,7 +77,7 @@ def by_qr(rows: Rows, totals: Totals, extreme: Array) -> Compressed | None:
     far less.
     """
     backend = rows.backend
-    if rows.values <= backend.qr_values and not (isinstance(rows.X, Sparse) or maybe(extreme)):
+    if rows.values <= backend.qr_values and not (rows.X.is_sparse or maybe(extreme)):
         log.debug("QR decomposition")
         return keep_rows(rows, (totals.x_mean[0], totals.y_mean[0]))
     small = 8 * rows.values <= backend.batch_bytes * math.prod(rows.batch)

@@ -8,7 +8,6 @@ from functools import partial
 from .._backends import STATIC, Array, DType, Record, backend_of, epsilon, kernel, tiniest
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Block, Rows
-from .._matrix.sparse import Sparse
 from .sparse_sums import is_worth_it, sparse_sums
 from .totals import Totals, totals_of, weight_sums
 
@@ -75,7 +74,7 @@ def summation_noise(dtype: DType, rows: int) -> float:
 def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) -> Moments:
     """Read the rows once, with products in `dtype`. Unless `shifted`, the shift of X is 0."""
     origins = view.x_shift if shifted else None, view.y_shift
-    if isinstance(rows.X, Sparse) and is_worth_it(rows.X):
+    if is_worth_it(rows.X):
         scales = view.x_scale, view.y_scale
         found = sparse_sums(rows, origins, view.pilot, scales)
         if found is not None:

@@ -8,7 +8,6 @@ from .._matrix.factoring import Cholesky, cholesky
 from .._matrix.operator import Operator
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
-from .._matrix.sparse import Sparse
 from .._tolerances import (
     FEW_SAMPLE_ROWS,
     NARROW_COLUMNS,
@@ -36,7 +35,7 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     if backend.on_host:
         work = n * p * p * (p >= NARROW_COLUMNS and n >= _NARROW_ROWS * p)
     dtype = backend.product_dtype(rows.dtype) if narrow and work >= NARROW_WORK else backend.wide
-    trial = dtype != backend.wide and not isinstance(rows.X, Sparse)
+    trial = dtype != backend.wide and not rows.X.is_sparse
     trial = trial and (backend.on_host or goal.leftover < math.inf)  # a second pass is cheap there
     trial = trial and n >= max(2 * TALL_ROWS, _TRIAL_ROWS * p)
     forecast = trial or rows.values >= UNSHIFTED_VALUES
@@ -65,9 +64,7 @@ def _look(rows: Rows, *, dtype: DType, goal: Goal | None, forecast: bool) -> tup
         shares = weights / backend.safe_divisor(xp.sum(weights, axis=-2, keepdims=True))
     shift, mean, Z = _rounded_shift(Z, shares) if careful else _plain_shift(Z, shares)
     shift = backend.cast(backend.cast(shift, dtype), backend.wide)
-    x_shift, y_shift = shift[..., :p], shift[..., p:]
-    if isinstance(rows.X, Sparse):
-        x_shift = rows.X.shiftable(x_shift)
+    x_shift, y_shift = rows.X.shiftable(shift[..., :p]), shift[..., p:]
     if not forecast:
         return View(x_shift, y_shift), None
 

@@ -14,7 +14,6 @@ from .._errors import NO_ROWS, UNCHECKED_BYTES, require_memory
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .compressed import Compressed
 from .factor import compress_strictly
 
@@ -25,7 +24,7 @@ def require_room(rows: Rows) -> None:
     size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
     if size >= UNCHECKED_BYTES:  # the words alone would show in the time of a small fit
         backend, remedy = rows.backend, "Use fewer columns, targets or problems at a time."
-        if isinstance(rows.X, Sparse):
+        if rows.X.is_sparse:
             backend = NUMPY  # its Gram matrix is formed on the host
             remedy = (
                 "At this size, use squared loss or descent in fit, or fit_path or fit_cv, which "

@@ -5,15 +5,19 @@ from functools import partial
 
 from .._backends import Array, backend_of, surely
 from .._matrix.elementary import joined
+from .._matrix.matrix import Matrix
 from .._matrix.rows import Arrays, Block, Origins, Rows
 from .._matrix.sparse import Sparse
 from .._tolerances import SHIFT_INFLATION, SPARSE_COST
 from .totals import weight_sums
 
 
-def is_worth_it(X: Sparse) -> bool:
+def is_worth_it(X: Matrix) -> bool:
     """Whether products of the entries take less time than those of dense blocks."""
-    return SPARSE_COST * (X.entries.count_nonzero() / X.shape[0]) ** 2 < X.shape[1] ** 2
+    return (
+        isinstance(X, Sparse)
+        and SPARSE_COST * (X.entries.count_nonzero() / X.shape[0]) ** 2 < X.shape[1] ** 2
+    )
 
 
 def sparse_sums(

@@ -1,6 +1,7 @@
 """Fit by gradient descent, and raise or warn if the run went wrong."""
 
 import functools
+import math
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,6 @@ from .._compress.totals import Line
 from .._errors import ConvergenceWarning, DivergenceError, require_memory, warn
 from .._inputs.layout import Layout
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .._model.model import History, LinearModel
 from .._solvers.choose import DESCENT
 from .._solvers.descent.curvature import Curvature
@@ -46,9 +46,7 @@ class Descent:
             and self.settings.on_rows
             and not uses_callers_rows(self.settings, data)
         ):
-            values = (
-                data.sizes[0] * int(data.X.width + 1) if isinstance(data.X, Sparse) else data.values
-            )
+            values = math.prod(data.batch) * data.sizes[0] * int(data.X.width + data.sizes[2])
             size = 2 * values * (4 if data.single else 8)
             remedy = "Fit a sample, or use squared loss on all rows at once."
             require_memory(data.backend, size, "This solver's copy of the rows", remedy)

@@ -17,12 +17,11 @@ from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.batches import unshared
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .._model.losses import Squared
 from .._model.model import LinearModel
 from .._model.penalty import Objective, Penalty
+from .._solvers.iterative.centred import is_too_wide
 from .._solvers.solution import Solution
-from .._tolerances import DIRECT_COLUMNS
 from .own_loss import read_loss
 from .report import check_rank, shape_model, warn_if_too_few_rows, warn_if_unconverged
 from .sharing import Sharing, sharing_of
@@ -226,7 +225,7 @@ def read_request(
     if isinstance(data, Rows):
         if sharing is not None:
             reported, (data, objective) = objective, sharing.fold_problem(data, objective)
-        if not (iterative and isinstance(data.X, Sparse) and data.X.shape[1] > DIRECT_COLUMNS):
+        if not (iterative and is_too_wide(data)):
             require_room(data)
     return Request(data, layout, objective, missing, plain, sharing, reported)
 

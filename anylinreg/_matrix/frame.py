@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,7 @@ class Frame(Record):
     """An empty block, with the dtype and the facts that all blocks share."""
     built: Dense | None = field(default=None, metadata=STATIC)
     """All the rows."""
+    is_sparse: ClassVar[bool] = False
 
     @property
     def backend(self) -> Backend:
@@ -91,6 +92,16 @@ class Frame(Record):
 
     def dense(self) -> Dense:
         return self._build(slice(self.rows.start, self.rows.stop, self.rows.step))
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
+
+    def shiftable(self, row: Array) -> Array:
+        return row
+
+    def load(self, origin: Array | None, dtype: DType) -> Array:
+        return self.dense().load(origin, dtype)
 
     def pick(self, rows: Array) -> Dense:
         return self._build(self.rows.start + self.rows.step * rows)

@@ -33,6 +33,20 @@ class Matrix(Protocol):
     def index(self) -> Any:
         """The labels of the rows, if they came with a pandas index."""
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its products cost less than those of its dense blocks."""
+
+    @property
+    def width(self) -> float:
+        """How many values a row stores, on average."""
+
+    def shiftable(self, row: Array) -> Array:
+        """The part of a shift that `load` can subtract from the stored values."""
+
+    def load(self, origin: Array | None, dtype: DType) -> Array:
+        """X - origin in `dtype`, to multiply by. For a sparse X that is an `Operator`."""
+
     def __getitem__(self, index: tuple[Any, slice, slice]) -> "Matrix":
         """`X[..., start:stop, :]`, which copies nothing."""
 
@@ -55,6 +69,8 @@ class Dense(Record):
     base: tuple[float, ...] | None = field(default=None, metadata=STATIC)
     """What has been taken from each column, to hold its large integers as floats."""
     index: ClassVar[None] = None
+    is_sparse: ClassVar[bool] = False
+    width: ClassVar[Any] = property(lambda self: self.values.shape[-1])
     shape: ClassVar[Any] = property(operator.attrgetter("values.shape"))
     dtype: ClassVar[Any] = property(operator.attrgetter("values.dtype"))
 
@@ -63,6 +79,9 @@ class Dense(Record):
 
     def dense(self) -> "Dense":
         return self
+
+    def shiftable(self, row: Array) -> Array:
+        return row
 
     def pick(self, rows: Array) -> "Dense":
         return updated(self, values=self.backend.take_rows(self.values, rows))

@@ -128,6 +128,11 @@ class Operator:
         weights = (zero + (1 if self.scale is None else self.scale**2)).mT
         return plain.squares() @ weights - 2 * (plain @ (weights * centre.mT)) + centre**2 @ weights
 
+    def row_gram(self) -> Array:
+        """X Xᵀ, for a matrix with no centre or scale."""
+        products = self.backend.from_host((self.entries @ self.entries.T).toarray())
+        return products + self.filled @ self.filled.mT
+
     def gram(self, weights: Array) -> Array:
         """Xᵀ diag(weights) X, for a matrix with no centre or scale."""
         backend, entries = self.backend, self.entries.copy()

@@ -15,7 +15,6 @@ from .._tolerances import SPARSE_BLOCK_VALUES
 from .matrix import Dense, Matrix
 from .operator import Operator, times
 from .precision import accurate_sum, add_pairs
-from .sparse import Sparse
 
 Arrays = tuple[Array, ...]
 Origins = tuple[Array | None, Array | None]
@@ -122,7 +121,7 @@ class Rows(Record):
 
     def for_products(self) -> "Rows":
         """For a pass that only multiplies by X. A sparse X then stays sparse."""
-        return updated(self, implicit=True) if isinstance(self.X, Sparse) else self
+        return updated(self, implicit=True) if self.X.is_sparse else self
 
     def in_block_units(self, weight: Array) -> Array:
         """A sum of the caller's weights, in the unit in which blocks hold them."""
@@ -187,7 +186,7 @@ class Rows(Record):
         With `leaves`, blocks are cut further, into so many times the backend's `leaf_rows`.
         """
         backend, (n, p, _) = self.backend, self.sizes
-        if isinstance(self.X, Sparse) and self.implicit:
+        if self.X.is_sparse and self.implicit:
             rows = int(SPARSE_BLOCK_VALUES / shrink / (self.X.width + self.sizes[2]))
             rows = min(n, max(rows, 1))
             return Blocking(rows, 1, rows)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Sparse(Record):
     like: Dense = field(metadata=STATIC)
     """An empty block, with the dtype and the facts that all blocks share."""
     index: Any = field(default=None, metadata=STATIC)
+    is_sparse: ClassVar[bool] = True
 
     @property
     def backend(self) -> Backend:
@@ -50,7 +51,6 @@ class Sparse(Record):
 
     @property
     def width(self) -> float:
-        """How many values a row holds, on average."""
         return self.entries.nnz / max(self.shape[0], 1) + len(self.places)
 
     def __getitem__(self, index: tuple[Any, slice, slice]) -> "Sparse":

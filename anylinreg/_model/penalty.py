@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._backends import STATIC, Array, backend_of, read, record, tree_map, updated
-from .._matrix.elementary import clamp, within
+from .._matrix.elementary import within
 from .._tolerances import FAINT_METRIC
 from .losses import AnyLoss, Squared
+from .scaled_penalty import ScaledPenalty
 
 
 @record
@@ -76,11 +77,10 @@ class Penalty:
         faint = FAINT_METRIC[metric.dtype == xp.float32]
         return xp.where(free, xp.where(xp.isfinite(unit), faint * unit, 1.0), metric)
 
-    def in_units(self, x_shrink: Array, y_unit: Array) -> "Penalty":
+    def in_units(self, x_shrink: Array, y_unit: Array) -> ScaledPenalty:
         """The same penalty for the columns `X * x_shrink` and the targets `y / y_unit`.
 
-        It has an `l1`, an `l2` and bounds for each coefficient, and needs no metric. Where
-        `x_shrink` is 0, so are the bounds.
+        Where `x_shrink` is 0, so are the bounds.
         """
         backend, shrink = backend_of(x_shrink), x_shrink.mT
         whole = self.resolved(x_shrink[..., :1, :], x_shrink[..., :1, :] == 0)
@@ -91,7 +91,7 @@ class Penalty:
         bounds = tree_map(
             lambda b: backend.xp.where(shrink == 0, 0.0, b / y_unit / shrink), self.bounds
         )
-        return Penalty(l1, None if self.l2 is None else self.l2 * metric * metric, bounds=bounds)
+        return ScaledPenalty(l1, None if self.l2 is None else self.l2 * metric * metric, bounds)
 
     def reach(self, name: str) -> Array:
         """(..., 1, p): what gives a column a metric of 1 for "l1" or "l2"; 0 if it is free."""
@@ -112,20 +112,8 @@ class Penalty:
         ]
         return any(values is None for values in known) or bool(np.all(sum(known)))
 
-    def value(self, coef: Array) -> Array | float:
-        """(..., 1, k), of a penalty `in_units`."""
-        if self.l1 is None and self.l2 is None:
-            return 0.0
-        xp = backend_of(coef).xp
-        size = xp.abs(coef)
-        price = self.l1 if self.l2 is None else self.l2 * size
-        price = price if self.l1 is None or self.l2 is None else price + self.l1
-        return xp.sum(price * size, axis=-2, keepdims=True)
-
     def ridge(self, coef: Array) -> Array:
         """`l2 * metric² * coef`: half the gradient of the l2 term."""
-        if self.metric is None:
-            return self.l2 * coef
         return self.l2 * self.metric.mT * (self.metric.mT * coef)
 
     def ridge_diagonal(self) -> Array:
@@ -140,16 +128,7 @@ class Penalty:
             return metric.mT * subspace
         return backend_of(metric).eye(metric.shape[-1], metric.dtype) * metric
 
-    def proximal(self, coef: Array, gradient: Array, rate: Array) -> Array:
-        """Of a penalty `in_units`: the gradient with the pull of l1, which stops at zero, cut short
-        where a step would cross a bound. That is a soft threshold, and then a clip."""
-        if self.l1 is not None:
-            gradient = gradient + clamp(coef / rate - gradient, self.l1)
-        if self.bounds is None:
-            return gradient
-        return within(gradient, (coef - self.bounds[1]) / rate, (coef - self.bounds[0]) / rate)
-
-    def from_units(self, scaled: Array, coef: Array, units: "Penalty", varies: Array) -> Array:
+    def from_units(self, scaled: Array, coef: Array, units: ScaledPenalty, varies: Array) -> Array:
         """`coef`, exactly at each bound that its `scaled` form is at `in_units`, and within all."""
         xp, p = backend_of(coef).xp, coef.shape[-2]
         for bound, same in zip(self.bounds or (), units.bounds or (), strict=True):

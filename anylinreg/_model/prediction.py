@@ -12,7 +12,6 @@ from .._inputs.problem import result_dtype
 from .._matrix.matrix import Dense, Matrix
 from .._matrix.operator import times
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .anchor import Anchor, from_anchor
 
 
@@ -37,10 +36,10 @@ def predict(
     level = backend.cast(offset if level is None else level + offset, dtype)
     on_block = partial(_predict_block, coef, level, origin, result)
     problems = max(math.prod(X.shape[:-2]), 1 if origin is None else math.prod(origin.shape[:-2]))
-    columns = int(X.width) + 1 if isinstance(X, Sparse) else X.shape[-1]
+    columns = max(math.ceil(X.width), 1)
     width = problems * columns + math.prod(level.shape)
     rows = max(64 if origin is None else 1, backend.block_bytes // (4 * width))
-    rows = max(rows, X.shape[-1]) if isinstance(X, Sparse) else rows  # each block reads all of coef
+    rows = max(rows, X.shape[-1]) if X.is_sparse else rows  # each block reads all of coef
     with backend.sharing(width * X.shape[-2] // 4, X.shape[-1]):
         prediction = on_block(X) if X.shape[-2] <= rows else backend.map_rows(on_block, [X], rows)
     return layout.per_row(prediction) if has_rows else layout.per_target(prediction)
@@ -50,7 +49,7 @@ def _predict_block(
     coef: Array, level: Array, origin: Array | None, result: DType, X: Matrix
 ) -> Array:
     backend = backend_of(coef)
-    block = (X if isinstance(X, Sparse) else X.dense()).load(origin, coef.dtype)
+    block = X.load(origin, coef.dtype)
     return backend.cast(times(block, coef) + level, result)
 
 

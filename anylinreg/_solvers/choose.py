@@ -11,7 +11,6 @@ from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
-from .._matrix.sparse import Sparse
 from .._model.losses import Custom, Huber, Quantile
 from .._model.penalty import Objective
 from .._progress import log
@@ -57,7 +56,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     If autodiff has `watched` the inputs, a solver keeps what it can for the gradient.
     """
     kind, penalty, rows = type(objective.loss), objective.penalty, isinstance(data, Rows)
-    sparse = isinstance(data, Rows) and isinstance(data.X, Sparse)
+    sparse = isinstance(data, Rows) and data.X.is_sparse
     one_ridge = penalty.l2 is not None and penalty.l2.shape[-1] == 1
     kinked = penalty.l1 is not None or penalty.bounds is not None
     # Once they are centred, n rows span n - 1 directions.

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring, get_scorer, r2_score
 
 from .._backends import Array, ArrayLike, backend_of, is_array
+from .._fitting.cross_validation.by_fold import ridge_r2
 from .._fitting.cross_validation.by_row import score_each_row
 from .._fitting.cross_validation.scores import Tuning, score_grid
+from .._fitting.cross_validation.splits import read_splits
 from .._fitting.fit import fit
 from .._fitting.path import fit_path
 from .._fitting.request import Options, read_request
@@ -82,10 +85,13 @@ class RidgeCV(Search):
             return self._present(self._leave_one_out(X, y, weights, alphas, metadata))
 
         X = X.tocsr() if hasattr(X, "tocsr") else X
-        splits = self._splits(X, y, routed)
-        scores = [self._score_split(X, y, weights, alphas, metadata, *split) for split in splits]
-        if not scores:
+        splits = list(self._splits(X, y, routed))
+        if not splits:
             raise ValueError("cv gave no splits. If it is a generator, it may have been used up.")
+        plain = self.scoring is None and routed is None  # R², with the weights of the fit
+        scores: Any = self._r2_of_splits(X, y, weights, alphas, splits) if plain else None
+        if scores is None:
+            scores = [self._score_split(X, y, weights, alphas, metadata, *each) for each in splits]
         l2 = self._choose(alphas, np.mean(scores, axis=0)) / total_weight(X, weights)
         return self._present(fit(X, y, weights=weights, fit_intercept=self.fit_intercept, l2=l2))
 
@@ -149,6 +155,16 @@ class RidgeCV(Search):
             results = np.moveaxis(results.reshape(shape), 0, -1)
             self.cv_results_ = rows.backend.from_host(results, rows.dtype)
         return scores
+
+    def _r2_of_splits(
+        self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray, splits: list[Any]
+    ) -> np.ndarray | None:
+        """From one reading of the rows, where that is accurate."""
+        request = read_request(X, y, Options(weights, self.fit_intercept), iterative=True)
+        rows = request.require_single("RidgeCV")
+        score = partial(ridge_r2, request, read_splits(splits, rows, False, 0, X, y), alphas)
+        scores = request.backend.call(score, rows, request.objective)
+        return scores if scores is None or self._by_target(y) else scores.mean(axis=-1)
 
     def _score_split(
         self,

@@ -8,15 +8,18 @@ import numpy as np
 
 from ..._backends import Array, kernel
 from ..._compress.compressed import Compressed
+from ..._compress.pooling import with_products
+from ..._compress.wide import is_wide
 from ..._matrix.rows import Rows
 from ..._model.penalty import Objective
+from ..._progress import progress_bar
 from ..._solvers.choose import solve_squared
 from ..._solvers.iterative.centred import is_too_wide
 from ..._solvers.iterative.solve import solve_iteratively
 from ..._solvers.small import small_problem
 from ..._solvers.solution import Solution
 from ..request import Request
-from .folds import errors_by_split, union
+from .folds import errors_by_split, quick_errors, union
 from .iterative import squares_of_split
 from .scores import checked_sparse_rows, held_out_weight
 from .splits import Splits, compress_parts, unstacked
@@ -34,7 +37,7 @@ class Folds(NamedTuple):
 
 def read_folds(request: Request, splits: Splits, rows: Rows, objective: Objective) -> Folds:
     """Of one problem."""
-    if is_too_wide(rows, objective.with_penalty(l1=rows.y.values)):
+    if is_too_wide(rows):
         cross = checked_sparse_rows(request, rows, splits, objective).cross
         errors = partial(_by_iteration, rows, splits)
         solve = partial(solve_iteratively, rows)
@@ -49,6 +52,28 @@ def read_folds(request: Request, splits: Splits, rows: Rows, objective: Objectiv
     slopes = 2 * rows.backend.to_host(cross)
     heaviest = (abs(slopes) if objective.penalty.bounds is None else slopes).max(initial=0)
     return Folds(float(heaviest), errors, solve)
+
+
+def ridge_r2(
+    request: Request, splits: Splits, alphas: np.ndarray, rows: Rows, objective: Objective
+) -> np.ndarray | None:
+    """The R² on each test set, (splits, g, k), of ridges whose penalty is `alphas` beside the
+    summed loss. None where principal components cannot give it."""
+    if is_too_wide(rows) or is_wide(rows) or not alphas.min() > 0:
+        return None
+    backend, parts = rows.backend, with_products(compress_parts(rows, splits.parts, square=False))
+    stack = parts.compressed
+    held_out_weight(request, splits, stack)
+    squares = backend.column_norms(stack.targets) ** 2 + stack.leftover**2
+    weights, variances = (backend.to_host(v).astype(np.float64) for v in (stack.weight, squares))
+    variances = variances[: splits.size]
+    if not (variances > 0).all():
+        return None
+    weights = weights[: splits.size if splits.train is None else None, 0, 0]
+    totals = splits.counts(np.arange(splits.size)) @ weights
+    with progress_bar(False) as bar:
+        errors = quick_errors(parts, splits, objective, alphas, bar, 1 / totals)
+    return None if errors is None else 1 - backend.to_host(errors) / variances
 
 
 @kernel

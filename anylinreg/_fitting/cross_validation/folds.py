@@ -32,10 +32,16 @@ from .splits import Splits, stacked
 
 
 def quick_errors(
-    parts: Parts, splits: Splits, objective: Objective, grid: np.ndarray, bar: Any
+    parts: Parts,
+    splits: Splits,
+    objective: Objective,
+    grid: np.ndarray,
+    bar: Any,
+    scales: np.ndarray | None = None,
 ) -> Array | None:
     """The mean squared error of a ridge on each test set, (..., splits, g, k); or None if that may
-    not be accurate."""
+    not be accurate. The grid may be multiplied by `scales`, one for each split."""
+    scales = np.ones(splits.size) if scales is None else scales
     backend, (*batch, count, m, p) = parts.backend, parts.compressed.factor.shape
     each = 8 * p * (4 * (p + parts.cross.shape[-1]) + count * m) * math.prod(batch[1:])
     room = max(1, backend.batch_bytes // each)  # so many training sets at once
@@ -53,7 +59,8 @@ def quick_errors(
         tests = np.arange(splits.size)[job[1]]
         train = pooled(some, backend.from_host(splits.counts(tests), backend.wide))
         held = tree_map(lambda stack: stack[..., job[1], :, :], some.compressed)
-        found = spectrum(train, objective, least, tolerance)
+        scale = backend.from_host(scales[tests, None, None], backend.wide)
+        found = spectrum(train, objective, least, scale, tolerance)
         errors, error = _score(held, train.moments, found, penalties, intercept=objective.intercept)
         doubts.append(not backend.to_host(error).max() <= tolerance)
         bar.update(len(tests) / len(problems))

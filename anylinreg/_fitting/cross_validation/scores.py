@@ -76,6 +76,9 @@ class Scores(NamedTuple):
     """That of an automatic `Grid`."""
 
 
+type Scorer = Callable[[Tuning, Rows, Objective], Scores | None]
+
+
 def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     """An automatic grid grows at its light end, while the errors show that it stops too soon."""
     backend, found = rows.backend, _score(search, rows, objective)
@@ -90,26 +93,35 @@ def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     return found
 
 
-def _score(search: Tuning, rows: Rows, objective: Objective) -> Scores:
-    penalty, grid = objective.penalty, search.grid
+def scorers(search: Tuning, rows: Rows, objective: Objective) -> dict[str, Scorer]:
+    """The methods that suit a search, by name and quickest first. Each but the last gives way to
+    the next if it finds that it is not accurate enough."""
+    penalty, grid, folds = objective.penalty, search.grid, search.splits is not None
     ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
-    if is_too_wide(rows, objective.with_penalty(**{search.name: rows.y.values})):
-        if search.splits:
-            return _by_iteration(search, rows, objective)
-        if ridge and (found := _by_sparse_kernel(search, rows, objective)):
-            return found
-        require_room(rows)
+    if folds and is_too_wide(rows):
+        return {"iteration": _by_iteration}
     # The square case has no row to spare for its reflection.
-    if ridge and rows.sizes[0] < rows.sizes[1] and not penalty.scaled:
-        found = _by_kernel(search, rows, objective)
-        if found is not None:
+    wide, tall = rows.sizes[0] < rows.sizes[1], not is_wide(rows)
+    one_grid = grid is not None and not rows.batch
+    methods: list[tuple[bool, str, Scorer]] = [
+        (ridge and is_too_wide(rows), "the sparse kernel", _by_sparse_kernel),
+        (ridge and wide and not penalty.scaled, "the kernel", _by_kernel),
+        (ridge and tall and folds, "principal components", _by_spectra),
+        (ridge and tall and not folds and one_grid, "leverages", _by_normal_leverages),
+        (folds, "a factor of each training set", _by_folds),
+        (not folds, "the leverages of a factor", _by_leverages),
+    ]
+    return {name: method for suits, name, method in methods if suits}
+
+
+def _score(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    for name, method in scorers(search, rows, objective).items():
+        if method not in (_by_iteration, _by_sparse_kernel):
+            require_room(rows)
+        if (found := method(search, rows, objective)) is not None:
+            log.debug("errors from %s", name)
             return found
-    if search.splits:
-        found = _by_spectra(search, rows, objective) if ridge and not is_wide(rows) else None
-        return found or _by_folds(search, rows, objective)
-    quick = ridge and grid is not None and not (rows.batch or is_wide(rows))
-    found = _by_normal_leverages(search, rows, objective) if quick else None
-    return found or _by_leverages(search, rows, objective)
+    raise AssertionError("The last method always gives errors.")
 
 
 def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
@@ -152,7 +164,6 @@ def _by_sparse_kernel(search: Tuning, rows: Rows, objective: Objective) -> Score
     basis = sparse_basis(counted, centred.totals, objective.intercept, grid.min())
     if basis is None:
         return None
-    log.debug("errors from the sparse kernel")
     errors = errors_of_rows(counted, basis, grid, search.fixed_sum, search.by_row)
     return Scores(grid, errors, partial(solve_iteratively, rows))
 
@@ -177,7 +188,6 @@ def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | Non
     ):
         return None
 
-    log.debug("errors from the kernel")
     solve = partial(solve_wide, total, source=rows, known=known)
     if not sets:
         basis = basis_of(rows, known, intercept=objective.intercept)
@@ -202,7 +212,6 @@ def _by_spectra(search: Tuning, rows: Rows, objective: Objective) -> Scores | No
         errors = quick_errors(parts, splits, objective, grid, bar)
     if errors is None:
         return None
-    log.debug("errors from principal components")
     errors = _pooled_error(errors, parts.compressed.weight, weight)
     return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
 
@@ -266,7 +275,6 @@ def _by_normal_leverages(search: Tuning, rows: Rows, objective: Objective) -> Sc
     errors = quick_leave_one_out(rows, moments, objective, grid, search.fixed_sum, search.by_row)
     if errors is None:
         return None
-    log.debug("leverages from the normal equations")
     errors = errors if search.by_row else errors[:, 0, :]
     return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
 

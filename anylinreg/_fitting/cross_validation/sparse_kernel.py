@@ -4,14 +4,12 @@ from ..._backends import NUMPY
 from ..._compress.totals import Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._solvers.direct.wide import Kernel
 from .wide import Basis, is_accurate, with_vectors
 
 
 def sparse_basis(rows: Rows, totals: Totals, intercept: bool, lightest: float) -> Basis | None:
     """Of rows that all count; or None if it is not accurate for the lightest penalty."""
-    assert isinstance(rows.X, Sparse)
     backend, n = rows.backend, rows.sizes[0]
     xp, purpose = backend.xp, f"Leaving out each of {n:,} wide rows"
     require_memory(NUMPY, 8 * 5 * n * n, purpose, "Use 5 folds.")
@@ -20,7 +18,7 @@ def sparse_basis(rows: Rows, totals: Totals, intercept: bool, lightest: float) -
     shares = block.weights_or_ones() / block.weight()
     roots = xp.sqrt(shares)
 
-    products = backend.from_host((X.entries @ X.entries.T).toarray()) + X.filled @ X.filled.mT
+    products = X.row_gram()
     products *= roots * roots.mT
     top = 2 * float(xp.linalg.matrix_norm(products)) or 1.0  # above every eigenvalue
     if intercept:  # centring leaves `roots` as an eigenvector, which goes last to be dropped

@@ -50,7 +50,7 @@ class MiniBatches(Record):
     ) -> _Moving:
         batch, point = updated(epoch.landscape, X=X, y=y, weights=weights, count=X.shape[-2]), at[0]
         gradient = batch.gradient(point, epoch.loss.derivative(batch.residual(point)))
-        direction = batch.penalty.proximal(point, gradient, self.rule.rate)
+        direction = batch.penalty.gradient_mapping(point, gradient, self.rule.rate)
         return self.rule.update(point, direction, at[1], None)
 
     def sweep(self, step: Callable[..., _Moving], start: _Moving, epoch: Epoch) -> _Moving:
@@ -90,7 +90,7 @@ class VarianceReduced(MiniBatches):
         after = before - batch.predict(change)
         slope = epoch.loss.derivative(after) - epoch.loss.derivative(before)
         gradient = epoch.gradient + batch.gradient(change, slope)
-        direction = batch.penalty.proximal(start + change, gradient, self.rule.rate)
+        direction = batch.penalty.gradient_mapping(start + change, gradient, self.rule.rate)
         return self.rule.update(change, direction, memory, None)
 
 

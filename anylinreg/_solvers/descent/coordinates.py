@@ -9,6 +9,7 @@ from ..._compress.totals import Line, Totals
 from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
 from ..._model.penalty import Penalty
+from ..._model.scaled_penalty import ScaledPenalty
 from ..small import SmallProblem
 from .landscape import Landscape
 
@@ -43,7 +44,7 @@ class Coordinates(Record):
         row = self.backend.xp.full_like(values[..., :1, :], last)
         return joined([values, row], -2) if self.intercept else values
 
-    def penalty(self, penalty: Penalty, dtype: DType) -> Penalty:
+    def penalty(self, penalty: Penalty, dtype: DType) -> ScaledPenalty:
         """For each entry of a point, so that the objective is the caller's."""
         converted = penalty.in_units(self.x_shrink, self.y_unit)
         whole = tree_map(partial(self.with_intercept, last=0.0), updated(converted, bounds=None))
@@ -94,9 +95,9 @@ def on_rows(rows: Rows, coordinates: Coordinates, penalty: Penalty, standardize:
     if weights is not None:
         mean = backend.safe_divisor(backend.xp.mean(weights, axis=-2, keepdims=True))
         weights = backend.cast(weights / mean, dtype)
-    penalty = coordinates.penalty(penalty, dtype)
+    scaled = coordinates.penalty(penalty, dtype)
     return Landscape(
-        y, X, weights, penalty, count=rows.sizes[0], implicit_ones=coordinates.intercept
+        y, X, weights, scaled, count=rows.sizes[0], implicit_ones=coordinates.intercept
     )
 
 

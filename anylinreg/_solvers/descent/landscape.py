@@ -4,7 +4,7 @@ from dataclasses import field
 
 from ..._backends import STATIC, Array, Record, backend_of
 from ..._model.losses import AnyLoss
-from ..._model.penalty import Penalty
+from ..._model.scaled_penalty import ScaledPenalty
 
 
 class Landscape(Record):
@@ -18,7 +18,7 @@ class Landscape(Record):
     X: Array
     weights: Array | None
     """Scaled to a mean of 1."""
-    penalty: Penalty
+    penalty: ScaledPenalty
     offset: Array | None = None
     settle: tuple[Array, Array] | None = None
     """Two factors of the map that takes a point to the least penalised one with the same fit.

@@ -43,7 +43,7 @@ def epoch(plan: Plan, last: State) -> State:
     gradient = last.gradient
     if plan.needs_gradient:  # plain mini-batches take their own
         gradient = landscape.gradient(point, loss.derivative(residual))
-    direction = landscape.penalty.proximal(point, gradient, plan.rate)
+    direction = landscape.penalty.gradient_mapping(point, gradient, plan.rate)
 
     # Update
     here = Epoch(landscape, loss, value, gradient, last.verdict.epoch, plan.stop.max_epochs)

@@ -8,7 +8,7 @@ from typing import Any
 from ..._backends import Array, Record, epsilon, kernel, tree_map, updated
 from ..._compress.compressed import Compressed
 from ..._compress.totals import Line
-from ..._matrix.elementary import clamp, count_true, joined
+from ..._matrix.elementary import count_true, joined
 from ..._matrix.rows import Arrays, Block, Rows
 from ..._model.anchor import Anchor, point_at
 from ..._model.losses import AnyLoss
@@ -142,18 +142,16 @@ def _conclude(
 def _final_point(plan: Plan, last: State) -> Array:
     """What the next step would send to zero or to a bound is there, and not a rounding away."""
     xp, penalty = plan.backend.xp, plan.landscape.penalty
-    point, l1, pull = plan.landscape.settled(last.point), penalty.l1, last.gradient
-    if l1 is not None:
-        dead = (xp.abs(point / plan.rate - pull) <= l1) & last.verdict.converged & (l1 > 0)
-        pull = pull + clamp(point / plan.rate - pull, l1)
-        point = xp.where(
-            dead | (xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1), 0.0, point
-        )
-    if penalty.bounds is None:
+    point, l1, converged = plan.landscape.settled(last.point), penalty.l1, last.verdict.converged
+    if not penalty.kinked:
         return point
-    ahead = point - plan.rate * pull
-    held = (penalty.clipped(ahead) != ahead) & last.verdict.converged
-    return penalty.clipped(xp.where(held, ahead, point))
+    ahead = penalty.prox(point - plan.rate * last.gradient, plan.rate)
+    if l1 is not None:
+        rounding = xp.abs(point) <= 4 * epsilon(point.dtype) * plan.rate * l1
+        point = xp.where((ahead == 0) & converged & (l1 > 0) | rounding, 0.0, point)
+    for bound in penalty.bounds or ():
+        point = xp.where((ahead == bound) & converged, bound, point)
+    return penalty.clipped(point)
 
 
 def _within_bounds(plan: Plan, point: Array, penalty: Penalty) -> Line:

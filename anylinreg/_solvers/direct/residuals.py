@@ -32,7 +32,6 @@ from ..._matrix.precision import (
     two_sum,
 )
 from ..._matrix.rows import Arrays, Block, Blocking, Rows
-from ..._matrix.sparse import Sparse
 
 Source = Rows | PreciseSums
 """What a precise gradient can be taken on."""
@@ -128,7 +127,7 @@ def _from_rows(
     on_load = rows.X.large or parts == 1
     x_unit = backend.power_of_two(spread if on_load else spread + xp.abs(x_mean) * (8 / first))
     shift = x_mean if on_load else snap(x_mean, x_unit * first)
-    if isinstance(rows.X, Sparse):
+    if rows.X.is_sparse:
         shift = rows.X.shiftable(shift)
         x_unit = xp.maximum(x_unit, backend.power_of_two(spread + xp.abs(x_mean - shift)))
     offset = (x_mean - shift) + x_low

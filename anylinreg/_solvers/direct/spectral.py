@@ -35,23 +35,29 @@ class _Scaled(Record):
     noise: Array
 
 
-def spectrum(unions: Unions, objective: Objective, least: Array, tolerance: float) -> Spectrum:
-    """For penalties from `least` up. Where the lightest leaves some components too weak for the
-    covariance to resolve, the factors of the parts are read along those alone."""
-    scaled, axes = _components(unions, objective, least, tolerance=tolerance)
+def spectrum(
+    unions: Unions, objective: Objective, least: Array, scale: Array, tolerance: float
+) -> Spectrum:
+    """For penalties from `least` up, each times the `scale` of its union.
+
+    Where the lightest leaves some components too weak for the covariance to resolve, the factors of
+    the parts are read along those alone.
+    """
+    scaled, axes = _components(unions, objective, least, scale, tolerance=tolerance)
     axes = orthogonalize(axes, partial(_products, unions, scaled, centred=objective.intercept))
     return _as_ridge(scaled, axes, least)
 
 
 @kernel
 def _components(
-    unions: Unions, objective: Objective, least: Array, *, tolerance: float
+    unions: Unions, objective: Objective, least: Array, strength: Array, *, tolerance: float
 ) -> tuple[_Scaled, Orthogonal]:
     backend, moments = unions.backend, unions.moments
     xp, plain = backend.xp, moments if objective.intercept else about_zero(moments)
     spread, eps = xp.sqrt(plain.x_variance), epsilon(backend.wide)
     noise, constant = column_noise(moments.totals, spread, objective.intercept)
     scale = xp.where(constant, 0.0, 1 / objective.penalty.resolved(spread, constant).metric)
+    scale = scale / xp.sqrt(strength)
     unit = backend.safe_divisor(backend.column_norms((spread * scale).mT))
     scale = scale / unit
 

@@ -13,18 +13,16 @@ from ..._compress.totals import Totals, column_noise, totals_of, weight_sums
 from ..._matrix.operator import Operator
 from ..._matrix.precision import two_sum
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective, Penalty
 from ..._tolerances import DIRECT_COLUMNS, DIRECT_DUMMIES, SAMPLE_ROWS
 
 
-def is_too_wide(rows: Rows, objective: Objective) -> bool:
-    """Whether X is sparse, with too many columns to be factored."""
-    if not isinstance(rows.X, Sparse):
-        return False
-    plain = objective.penalty.l2 is None and not objective.penalty.kinked
+def is_too_wide(rows: Rows, objective: Objective | None = None) -> bool:
+    """Whether X is sparse, with too many columns to be factored. The dummies of a frame may be more
+    if the `objective` has no penalty, as standard errors may then be wanted."""
+    plain = objective is not None and objective.penalty.l2 is None and not objective.penalty.kinked
     most = DIRECT_DUMMIES if plain and isinstance(rows.X.rounding, tuple) else DIRECT_COLUMNS
-    return rows.X.shape[1] > most
+    return rows.X.is_sparse and rows.X.shape[1] > most
 
 
 class Centred(NamedTuple):
@@ -54,7 +52,6 @@ class Centred(NamedTuple):
 
 
 def centred_rows(rows: Rows, objective: Objective) -> Centred:
-    assert isinstance(rows.X, Sparse)
     backend, matrix, rows = rows.backend, rows.X, rows.for_products()
     xp, n, centred = backend.xp, rows.sizes[0], float(objective.intercept)
     sample = rows.sample(SAMPLE_ROWS)

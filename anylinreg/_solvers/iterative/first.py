@@ -10,7 +10,6 @@ import numpy as np
 from ..._backends import backend_of, epsilon
 from ..._compress.compressed import Compressed
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective
 from ..._progress import log
 from ..._tolerances import (
@@ -46,7 +45,7 @@ class _Allowance:
 
 def is_worth_trying(data: Rows | Compressed, objective: Objective, fits: int = 1) -> bool:
     """Only where the penalty holds every coefficient, so that the model needs no rank."""
-    if not (isinstance(data, Rows) and isinstance(data.X, Sparse)) or is_too_wide(data, objective):
+    if not (isinstance(data, Rows) and data.X.is_sparse) or is_too_wide(data, objective):
         return False
     penalty = objective.penalty
     affordable = _steps_for_a_factor(data, fits) >= LEAST_STEPS * fits
@@ -84,7 +83,6 @@ def _is_felt(rows: Centred, tolerance: float) -> bool:
 
 
 def _steps_for_a_factor(rows: Rows, fits: int) -> float:
-    assert isinstance(rows.X, Sparse)
     (n, p, k), width = rows.sizes, rows.X.width
     factor = FACTOR_COST * min(n, p) ** 2 * p + n * min(
         GRAM_COST * width**2, FACTOR_COST * p**2 / 4

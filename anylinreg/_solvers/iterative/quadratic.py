@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._backends import Array, backend_of, epsilon, tree_map
-from ..._matrix.elementary import clamp, either
-from ..._model.penalty import Penalty
+from ..._matrix.elementary import either
+from ..._model.scaled_penalty import ScaledPenalty
 from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS, UNSEEN_CURVATURE
 from .centred import Centred
 from .conjugate import Krylov, conjugate_gradients
@@ -29,7 +29,7 @@ class Quadratic(NamedTuple):
     shrink: Array
     """From those units to the columns'."""
     target: Array
-    penalty: Penalty
+    penalty: ScaledPenalty
     bar: Any
 
     def times(self, x: Array) -> Array:
@@ -59,7 +59,7 @@ def minimise_quadratic(problem: Quadratic, x: Array, tolerance: float) -> Minimu
     x, condition, settled = penalty.clipped(x), 1.0, np.zeros((1, x.shape[-1]), bool)
     for _ in range(KRYLOV_ROUNDS):
         gradient = problem.times(x) - problem.target
-        slope, allowed = penalty.proximal(x, gradient, 1.0), tolerance * _sizes(x)
+        slope, allowed = penalty.gradient_mapping(x, gradient, 1.0), tolerance * _sizes(x)
         # With those that are held in their place, the rest have been solved for.
         held = _sizes(backend.xp.where(_is_free(penalty, x), 0.0, slope))
         converged = (settled & (held <= allowed / condition / 10)) | (
@@ -120,21 +120,21 @@ def _finished(
     return moved, stayed & _is_close(found, moved, tolerance), _condition(found)
 
 
-def _is_free(penalty: Penalty, x: Array) -> Array:
+def _is_free(penalty: ScaledPenalty, x: Array) -> Array:
     free = x == x if penalty.l1 is None else (x != 0) | (penalty.l1 == 0)
     return (
         free if penalty.bounds is None else free & (x > penalty.bounds[0]) & (x < penalty.bounds[1])
     )
 
 
-def _has_left(penalty: Penalty, start: Array, x: Array) -> np.ndarray:
+def _has_left(penalty: ScaledPenalty, start: Array, x: Array) -> np.ndarray:
     """Whether some coefficient has passed zero or a bound."""
     backend, past = backend_of(x), penalty.clipped(x) != x
     past = past if penalty.l1 is None else past | (start * x * penalty.l1 < 0)
     return backend.to_host(backend.xp.any(past, axis=0, keepdims=True))
 
 
-def _likely_columns(x: Array, slope: Array, penalty: Penalty) -> tuple[np.ndarray, bool]:
+def _likely_columns(x: Array, slope: Array, penalty: ScaledPenalty) -> tuple[np.ndarray, bool]:
     """Those that are free, and as many again of those that pull hardest; and whether few pull."""
     backend = backend_of(x)
     free = backend.to_host(_is_free(penalty, x)).any(axis=1)
@@ -152,12 +152,9 @@ def _proximal_steps(problem: Quadratic, start: Array, slope: Array) -> tuple[Arr
     backend, penalty = backend_of(start), problem.penalty
     xp, one = backend.xp, backend.xp.ones_like(start[:1])
     x, gradient, ahead, ahead_gradient, age, steepest = start, slope, start, slope, 0 * one, 2 * one
-    goal = _ROUND_GAIN * _sizes(penalty.proximal(start, slope, 1.0))
+    goal = _ROUND_GAIN * _sizes(penalty.gradient_mapping(start, slope, 1.0))
     for _ in range(_ROUND_STEPS):
-        new = ahead - ahead_gradient / steepest
-        new = penalty.clipped(
-            new if penalty.l1 is None else new - clamp(new, penalty.l1 / steepest)
-        )
+        new = penalty.prox(ahead - ahead_gradient / steepest, 1 / steepest)
         new_gradient, step = slope + problem.times(new - start), new - ahead
         length = backend.column_dots(step, step)
         met = backend.column_dots(step, new_gradient - ahead_gradient) / backend.safe_divisor(

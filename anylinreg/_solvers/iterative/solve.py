@@ -10,7 +10,6 @@ import numpy as np
 from ..._backends import Array, backend_of, tree_map, updated
 from ..._compress.totals import best_intercept
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import KRYLOV_ERROR
@@ -67,8 +66,7 @@ def along_grid(
 
 
 def threads_for(rows: Rows) -> AbstractContextManager[None]:
-    assert isinstance(rows.X, Sparse)
-    return rows.backend.sharing(rows.X.entries.nnz, 1)
+    return rows.backend.sharing(int(rows.X.width * rows.sizes[0]), 1)
 
 
 def iterate(

@@ -6,10 +6,9 @@ from ..._backends import STATIC, Array, Record, backend_of, epsilon, kernel, upd
 from ..._compress.attempt import Goal
 from ..._compress.factor import compress_rows
 from ..._compress.totals import Line
-from ..._matrix.matrix import Dense
+from ..._matrix.matrix import Dense, Matrix
 from ..._matrix.operator import pull, times
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._model.penalty import Objective, Penalty
 from ..._model.scale import typical_size, weighted_median
 from ..._tolerances import REFINABLE_ERROR
@@ -34,7 +33,7 @@ class Target(Record):
     tolerance: float = field(metadata=STATIC)
     levels: Array | None = None
     """For the pinball loss, the quantile of each row, where they differ."""
-    sparse: Sparse | None = None
+    sparse: Matrix | None = None
     """If X is an `Operator`, the matrix that it was loaded from."""
     origin: Array | None = None
     """And what it is measured from, if anything."""

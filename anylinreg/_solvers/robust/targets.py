@@ -12,7 +12,6 @@ from ..._compress.factor import compress_strictly
 from ..._compress.totals import Line, Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
-from ..._matrix.sparse import Sparse
 from ..._model.anchor import point_at
 from ..._model.losses import Squared
 from ..._model.penalty import Objective, Penalty
@@ -61,7 +60,7 @@ def column(j: int, values: Array) -> Array:
 def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start:
     """`vectors` is how many columns of n values the solver holds at its peak, beside X and y."""
     backend, (n, p, k) = rows.backend, rows.sizes
-    m, width = min(n, p), 2 * int(rows.X.width) if isinstance(rows.X, Sparse) else p
+    m, width = min(n, p), 2 * int(rows.X.width) if rows.X.is_sparse else p
     vectors = max(vectors, width + k + 4) if rows.deletes else vectors  # a second copy
     values = n * (width + k + vectors) + m * (
         6 * (p + k) + 20 * m
@@ -129,7 +128,7 @@ def _centre(
         weights is not None,
         tolerance,
     )
-    if isinstance(rows.X, Sparse):
+    if rows.X.is_sparse:
         targets = updated(targets, sparse=rows.X, origin=origin)
     return targets, (coef, level), problem.y_size()
 
