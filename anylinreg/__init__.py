@@ -4,23 +4,23 @@ import importlib as _importlib
 import types as _types
 
 from . import data
+from ._api.compress import compress, compress_stream
+from ._api.cross_validate import CrossValidation, fit_cv
+from ._api.fit import fit
+from ._api.groups import fit_groups
+from ._api.path import fit_path
+from ._api.rolling import fit_rolling
+from ._api.sweep import Sweep, sweep_learning_rates
 from ._compress.compressed import Compressed
 from ._errors import ConvergenceWarning, DivergenceError, RankWarning
-from ._fitting.compress import compress, compress_stream
-from ._fitting.cross_validation.search import CrossValidation, fit_cv
-from ._fitting.fit import fit
-from ._fitting.groups import fit_groups
-from ._fitting.path import fit_path
-from ._fitting.rolling import fit_rolling
-from ._fitting.sweep import Sweep, sweep_learning_rates
 from ._inference.anova import anova
 from ._inference.infer import infer
 from ._inference.inference import Inference
 from ._inference.table import table
-from ._model.losses import Huber, Loss, Quantile, Squared
 from ._model.metrics import mae, mse, r2, rmse
 from ._model.model import History, LinearModel
 from ._model.storage import load, save
+from ._objective.losses import Huber, Loss, Quantile, Squared
 from ._solvers.descent.settings import GradientDescent
 
 __version__ = "0.2.0"

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from ._api.compress import compress_stream
+from ._api.cross_validate import fit_cv
+from ._api.fit import fit
+from ._api.groups import fit_groups
+from ._api.path import fit_path
+from ._api.rolling import fit_rolling
 from ._backends import NUMPY, Array, Backend
-from ._fitting.compress import compress_stream
-from ._fitting.cross_validation.search import fit_cv
-from ._fitting.fit import fit
-from ._fitting.groups import fit_groups
-from ._fitting.path import fit_path
-from ._fitting.rolling import fit_rolling
 from ._inference.infer import infer
 from ._model.display import text_table
-from ._model.losses import Huber, Quantile
+from ._objective.losses import Huber, Quantile
 from ._solvers.descent.settings import GradientDescent
 from ._tolerances import ByDtype
 

@@ -63,7 +63,7 @@ def test_the_fit_with_dummies_on_every_backend(xp, names):
 @pytest.mark.parametrize("limits", [(0, 0), (9, 0), (9, 9)], ids=["implicit", "formed", "factored"])
 def test_however_the_panel_is_connected(kind, limits, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "anylinreg")
-    monkeypatch.setattr("anylinreg._solvers.iterative.levels.LEVELS_CURVATURE", limits)
+    monkeypatch.setattr("anylinreg._effects.levels.LEVELS_CURVATURE", limits)
     data, names = panel(kind, 200, firms=50), ["worker", "firm", "year"]
     model = alr.fit(data.drop(columns="y"), data["y"], absorb=names)
     assert ("factored levels" in caplog.messages) == (limits[1] > 0)

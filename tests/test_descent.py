@@ -8,8 +8,8 @@ from oracle import conditioned, exact, normwise, problem, table
 
 import anylinreg as alr
 from anylinreg import GradientDescent
-from anylinreg._model.scaled_penalty import ScaledPenalty
-from anylinreg._solvers.descent.landscape import Landscape
+from anylinreg._objective.scaled_penalty import ScaledPenalty
+from anylinreg._solvers.descent.scaled_objective import Landscape
 
 x = np.linspace(0, 10, 60)
 noisy = 3 * x + 7 + np.random.RandomState(42).normal(0, 2, 60)

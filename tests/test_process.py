@@ -17,7 +17,7 @@ import anylinreg as alr
 from anylinreg._backends.blas import blas_threads, borrow_threads
 from anylinreg._backends.threads import thread_count, thread_map
 from anylinreg._memory import free_memory
-from anylinreg._solvers import windows
+from anylinreg._windows import solve as windows
 
 PATIENCE = 120
 """Seconds after which a wait counts as a hang."""

@@ -14,7 +14,7 @@ from oracle import problem
 import anylinreg as alr
 from anylinreg._matrix.matrix import dense
 from anylinreg._model.origin import own_entries
-from anylinreg._solvers import windows
+from anylinreg._windows import solve as windows
 
 pytestmark = pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
 

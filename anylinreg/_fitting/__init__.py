@@ -1,1 +1,1 @@
-"""The entry points: they check what the caller gave, call a solver and report."""
+"""What the entry points share: the checked request, warnings, and the shapes of a result."""

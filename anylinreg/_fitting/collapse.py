@@ -11,7 +11,7 @@ from .._compress.totals import Line
 from .._errors import ConvergenceWarning, warn
 from .._matrix.rows import Arrays, Block, Rows
 from .._model.model import LinearModel
-from .._model.scale import typical_size, weighted_median
+from .._objective.scale import typical_size, weighted_median
 from .._tolerances import ByDtype
 from .request import Request
 

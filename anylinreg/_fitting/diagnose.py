@@ -1,6 +1,6 @@
 """Say why a descent diverged or was slow, and what to change."""
 
-from .._model.losses import AnyLoss
+from .._objective.losses import AnyLoss
 from .._solvers.descent.curvature import Curvature
 from .._solvers.descent.settings import GradientDescent
 

@@ -8,7 +8,7 @@ from .._matrix.operator import pull
 from .._matrix.rows import Arrays, Block, Rows
 from .._model.anchor import Anchor, from_anchor
 from .._model.model import LinearModel
-from .._model.penalty import Penalty
+from .._objective.penalty import Penalty
 from .request import Request
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._backends import Array, backend_of, epsilon, is_array, read, updated
 from .._inputs.options import read_strength
 from .._inputs.problem import result_dtype
-from .._model.losses import AnyLoss, Custom, Huber, Loss, Quantile, Squared
+from .._objective.losses import AnyLoss, Custom, Huber, Loss, Quantile, Squared
 from .._tolerances import SAMPLE_ROWS
 
 _PROBES = 32

@@ -10,7 +10,7 @@ from .._compress.compressed import Compressed
 from .._errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
 from .._inputs.layout import Layout, per_problem
 from .._model.model import Evidence, LinearModel, new_model
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 
 

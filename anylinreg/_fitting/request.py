@@ -17,9 +17,9 @@ from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.batches import unshared
 from .._matrix.rows import Rows
-from .._model.losses import Squared
 from .._model.model import LinearModel
-from .._model.penalty import Objective, Penalty
+from .._objective.losses import Squared
+from .._objective.penalty import Objective, Penalty
 from .._solvers.iterative.centred import is_too_wide
 from .._solvers.solution import Solution
 from .own_loss import read_loss

@@ -6,7 +6,7 @@ from .._backends import Array, backend_of, tree_map, updated
 from .._compress.compressed import Compressed
 from .._matrix.batches import unshared, with_batch
 from .._matrix.rows import Rows
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 
 

@@ -9,8 +9,8 @@ from .._errors import counted
 from .._inputs.labels import Labels
 from .._inputs.padding import Padded, padded_groups
 from .._inputs.problem import Problem
-from .cautions import warn_of_leverage
 from .errors import Errors
+from .nan_causes import warn_of_leverage
 from .same_rows import fitted_rows
 from .sandwich import heteroskedastic
 from .whitening import Whitening

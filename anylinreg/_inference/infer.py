@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, ArrayLike, backend_of, is_array, public, read
-from .._fitting.within import Within, demeaned
+from .._effects.within import Within, demeaned
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize
 from .._inputs.options import RowLabels
@@ -15,12 +15,12 @@ from .._inputs.problem import Problem, named_columns
 from .._model.effects import given_again
 from .._model.model import LinearModel
 from .by_group import errors_by_group
-from .cautions import warn_if_exact, warn_of_leverage, warn_of_lost_errors
 from .clusters import Clusters, read_clusters
 from .counts import require_whole_weights
 from .errors import Errors
 from .inference import Inference
 from .influence import Whitened
+from .nan_causes import warn_if_exact, warn_of_leverage, warn_of_lost_errors
 from .refusals import require_errors, require_options, require_rows, require_suitable, require_times
 from .robust import robust_errors
 from .same_rows import fitted_rows

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._backends import backend_of, read, surely
 from .._errors import listed
-from .._model.losses import Custom
 from .._model.model import LinearModel
+from .._objective.losses import Custom
 from .._tolerances import DIRECT_COLUMNS
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "cluster")

@@ -16,9 +16,9 @@ from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
 from .._matrix.precision import two_sum
 from .._model.anchor import from_anchor
-from .._model.losses import Quantile
 from .._model.model import Evidence, LinearModel
-from .._model.scale import typical_size, weighted_median
+from .._objective.losses import Quantile
+from .._objective.scale import typical_size, weighted_median
 from .._tolerances import ITERATION_ERROR
 from .clusters import Clusters
 from .errors import Errors

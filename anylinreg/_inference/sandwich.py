@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, kernel, surely
-from .._fitting.within import Within
+from .._effects.within import Within
 from .clusters import Clusters
 from .errors import Errors
 from .influence import Whitened, block_rows, pinned_rows

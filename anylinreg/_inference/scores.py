@@ -8,7 +8,7 @@ import numpy as np
 from .._backends import Array, backend_of, kernel
 from .._matrix.elementary import clamp
 from .._matrix.rows import Arrays
-from .._model.scale import cumulative_weights
+from .._objective.scale import cumulative_weights
 from .influence import Whitened
 from .whitening import Whitening
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array, backend_of, kernel, surely
+from .._effects.within import Within
 from .._errors import require_memory
-from .._fitting.within import Within
 from .._inputs.labels import factorize, require_clean_text
 from .._inputs.nonfinite import row_name
 from .._inputs.times import periods_of, read_times

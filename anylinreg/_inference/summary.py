@@ -11,7 +11,7 @@ import numpy as np
 from .._backends import backend_of
 from .._errors import counted
 from .._model.display import html_table, in_notebook, label, origin_labels, p_value, text_table
-from .caveats import why_nan
+from .nan_causes import why_nan
 
 _MOST_TABLES, _MOST_LINES, _FIRST_DUMMIES = 6, 40, 3
 _FIGURES = "sigma", "r2", "adj_r2", "within_r2", "f", "f_p", "aic", "bic"

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, tree_map
 from .._model.model import Evidence
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.direct.inverse import Inverse, invert
 from .._solvers.small import SmallProblem
 from .counts import total_count

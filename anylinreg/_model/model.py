@@ -38,10 +38,10 @@ from .._inputs.problem import named_columns, read_features, read_problem, result
 from .._matrix.batches import with_batch
 from .._matrix.elementary import as_column
 from .._matrix.matrix import Dense, Matrix, dense
+from .._objective.losses import AnyLoss, Custom, Loss, Squared
 from .anchor import Anchor, is_far
 from .display import describe_model, model_html
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
-from .losses import AnyLoss, Custom, Loss, Squared
 from .origin import Origin, own_entries
 from .prediction import predict, predict_each, residuals, residuals_each
 from .scoring import score_compressed, score_rows

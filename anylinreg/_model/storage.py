@@ -19,9 +19,9 @@ from .._inputs.formulas.learnt import from_version_2
 from .._inputs.layout import Feature, Formula, Layout, scalar_if_0d
 from .._inputs.levels import as_levels, in_numpy
 from .._inputs.options import require_flag
+from .._objective.losses import Huber, Quantile, Squared
 from .anchor import Anchor
 from .effects import Absorbed, Category
-from .losses import Huber, Quantile, Squared
 from .model import Evidence, History, LinearModel, new_model
 from .origin import Origin
 

@@ -11,15 +11,15 @@ from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
-from .._model.losses import Custom, Huber, Quantile
-from .._model.penalty import Objective
+from .._objective.losses import Custom, Huber, Quantile
+from .._objective.penalty import Objective
 from .._progress import log
 from .direct.adjoint import exact_gradient
 from .direct.factorize import suits_normal_equations
+from .direct.kernel_ridge import solve_wide
 from .direct.least_squares import solve_least_squares
 from .direct.path import ridge_path
 from .direct.residuals import Source
-from .direct.wide import solve_wide
 from .iterative.centred import is_too_wide
 from .iterative.first import is_worth_trying, try_iteration
 from .iterative.solve import iterative_path, solve_iteratively

@@ -5,7 +5,7 @@ from .._compress.compressed import Compressed
 from .._compress.totals import column_noise
 from .._matrix.elementary import joined
 from .._matrix.factoring import triangular
-from .._model.penalty import Objective, Penalty
+from .._objective.penalty import Objective, Penalty
 
 
 class SmallProblem(Record):

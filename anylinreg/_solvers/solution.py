@@ -8,8 +8,8 @@ from .._compress.totals import Line, Totals
 from .._matrix.precision import Pair
 from .._matrix.rows import Rows
 from .._model.anchor import Anchor
-from .._model.losses import AnyLoss
-from .._model.penalty import Penalty
+from .._objective.losses import AnyLoss
+from .._objective.penalty import Penalty
 from .._tolerances import EVIDENCE_COPIES, EVIDENCE_VALUES
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from .._api.fit import fit
+from .._api.sweep import Sweep
 from .._backends import ArrayLike
-from .._fitting.fit import fit
-from .._fitting.sweep import Sweep
 from .._model.model import History, LinearModel
 from ._canvas import (
     distinct_styles,

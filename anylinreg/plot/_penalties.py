@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._fitting.cross_validation.search import CrossValidation
+from .._api.cross_validate import CrossValidation
 from .._model.model import LinearModel
 from ._canvas import (
     GREY,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from .._api.fit import fit
 from .._backends import Array
-from .._fitting.fit import fit
-from .._model.losses import Loss, Squared
+from .._objective.losses import Loss, Squared
 from .._solvers.descent.settings import GradientDescent
 from ._base import Linear, keep_parameters
 

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, csr_matrix
 from sklearn import get_config
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._api.fit import fit_request
 from .._backends import Array, ArrayLike, backend_of
 from .._fitting.duality import duality_gap
-from .._fitting.fit import fit_request
 from .._fitting.request import Options, read_request
 from ._base import Linear, keep_parameters, read_alpha
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import Array, ArrayLike, Backend
-from .._fitting.cross_validation.by_fold import Folds, read_folds
-from .._fitting.cross_validation.splits import Splits, read_splits
+from .._cross_validation.by_fold import Folds, read_folds
+from .._cross_validation.splits import Splits, read_splits
 from .._fitting.duality import duality_gap
 from .._fitting.request import Options, Request, read_request
 from .._matrix.rows import Rows
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 from ._base import keep_parameters, read_alpha
 from ._elastic_net import penalties, read_l1_ratio

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._api.fit import fit
 from .._backends import Array, ArrayLike, updated
 from .._compress.sources import compress_problem
 from .._errors import RankWarning
-from .._fitting.fit import fit
 from .._fitting.request import Options, read_request
 from .._inputs.problem import read_problem
 from .._model.model import LinearModel
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.choose import choose
 from .._solvers.small import small_problem
 from ._base import Linear, keep_parameters, read_alpha, require_choice, total_weight

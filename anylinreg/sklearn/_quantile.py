@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Self
 
+from .._api.fit import fit
 from .._backends import Array
-from .._fitting.fit import fit
-from .._model.losses import Quantile
+from .._objective.losses import Quantile
 from ._base import Linear, keep_parameters, read_alpha, require_choice
 
 _SOLVERS = "highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex"

@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import check_scoring, get_scorer, r2_score
 
+from .._api.fit import fit
+from .._api.path import fit_path
 from .._backends import Array, ArrayLike, backend_of, is_array
-from .._fitting.cross_validation.by_fold import ridge_r2
-from .._fitting.cross_validation.by_row import score_each_row
-from .._fitting.cross_validation.scores import Tuning, score_grid
-from .._fitting.cross_validation.splits import read_splits
-from .._fitting.fit import fit
-from .._fitting.path import fit_path
+from .._cross_validation.by_fold import ridge_r2
+from .._cross_validation.by_row import score_each_row
+from .._cross_validation.scores import Tuning, score_grid
+from .._cross_validation.splits import read_splits
 from .._fitting.request import Options, read_request
 from .._matrix.rows import Rows
 from .._model.model import LinearModel
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 from .._tolerances import PATH_FACTORS
 from ._base import keep_parameters, on_host, read_alpha, require_choice, total_weight

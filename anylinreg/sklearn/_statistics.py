@@ -11,7 +11,7 @@ from .._compress.moments import Moments, inflation
 from .._compress.preconditioning import first_pass
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
-from .._model.penalty import Objective
+from .._objective.penalty import Objective
 from .._solvers.choose import ITERATIVE, LASSO, NORMAL, Route, solve_squared
 from .._solvers.direct.adjoint import KnownHessian
 from .._solvers.direct.least_squares import solve_least_squares

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..._backends import STATIC, Array, Record, updated
 from ..._matrix.precision import Pair
-from ..._model.losses import AnyLoss
+from ..._objective.losses import AnyLoss
 from ..._tolerances import RESTART_RISE
-from .landscape import Landscape
 from .rules import Momentum, Nesterov, Plain
+from .scaled_objective import Landscape
 
 _Moving = tuple[Array, Any]
 """A point, and the memory of the rule that moves it."""

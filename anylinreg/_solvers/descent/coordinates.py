@@ -8,10 +8,10 @@ from ..._backends import STATIC, Array, Backend, DType, Record, backend_of, tree
 from ..._compress.totals import Line, Totals
 from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Penalty
-from ..._model.scaled_penalty import ScaledPenalty
+from ..._objective.penalty import Penalty
+from ..._objective.scaled_penalty import ScaledPenalty
 from ..small import SmallProblem
-from .landscape import Landscape
+from .scaled_objective import Landscape
 
 
 class Coordinates(Record):

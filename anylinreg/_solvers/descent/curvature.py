@@ -7,7 +7,7 @@ from ..._matrix.elementary import count_true, finite_part, joined, singular_valu
 from ..._matrix.operator import Operator
 from ..._tolerances import LASSO_CURVATURE
 from ..iterative.conjugate import conjugate_gradients
-from .landscape import Landscape
+from .scaled_objective import Landscape
 
 
 class Curvature(Record):

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._backends import Array, Record, kernel
 from ..._matrix.rows import Arrays
-from ..._model.losses import AnyLoss
+from ..._objective.losses import AnyLoss
 from .batches import Epoch
 from .plan import Plan
 from .stopping import Verdict

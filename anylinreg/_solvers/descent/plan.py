@@ -10,7 +10,7 @@ from ..._compress.compressed import Compressed
 from ..._compress.factor import compress_strictly
 from ..._compress.totals import Totals
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._tolerances import ITERATION_FACTOR_ERROR, REFINABLE_ERROR
 from ..direct.inverse import invert
 from ..iterative.centred import centred_rows, is_too_wide
@@ -25,8 +25,8 @@ from .coordinates import (
     standard_coordinates,
 )
 from .curvature import Curvature, curvature_of, estimated_curvature, on_batches
-from .landscape import Landscape
 from .rules import Momentum, Nesterov, Plain
+from .scaled_objective import Landscape
 from .settings import Settings
 from .stopping import Gauge, Stop
 

@@ -9,7 +9,7 @@ from ..._compress.compressed import Compressed
 from ..._inputs.options import require_flag
 from ..._matrix.rows import Rows
 from ..._model.model import LinearModel
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._tolerances import (
     COLUMNS_PER_EPOCH,
     DESCENT_ERROR,

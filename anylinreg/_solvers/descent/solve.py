@@ -11,9 +11,9 @@ from ..._compress.totals import Line
 from ..._matrix.elementary import count_true, joined
 from ..._matrix.rows import Arrays, Block, Rows
 from ..._model.anchor import Anchor, point_at
-from ..._model.losses import AnyLoss
 from ..._model.model import History
-from ..._model.penalty import Objective, Penalty
+from ..._objective.losses import AnyLoss
+from ..._objective.penalty import Objective, Penalty
 from ..._progress import log, progress_bar
 from ..._tolerances import BLOWN
 from ..solution import Solution, solution_of

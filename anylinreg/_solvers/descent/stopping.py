@@ -7,7 +7,7 @@ from functools import partial
 from ..._backends import STATIC, Array, Record, backend_of, epsilon, updated
 from ..._tolerances import FLAT_LOSS
 from .curvature import flattest_in_play
-from .landscape import Landscape
+from .scaled_objective import Landscape
 
 Bend = Callable[[], Array] | None
 """Gives the curvature of the loss at the residuals, as a share of its bound. None if that is 1."""

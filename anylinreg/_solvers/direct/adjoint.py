@@ -17,7 +17,7 @@ from ..._matrix.elementary import joined
 from ..._matrix.precision import Pair
 from ..._matrix.rows import Rows
 from ..._model.anchor import Anchor
-from ..._model.penalty import Objective, Penalty
+from ..._objective.penalty import Objective, Penalty
 from ..._tolerances import COEF_ERROR, MAX_REFINEMENTS
 from ..solution import Solution
 from .inverse import Inverse, invert

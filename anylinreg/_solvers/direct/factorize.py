@@ -18,7 +18,7 @@ from ..._compress.moments import Moments
 from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._progress import log
 from ..._tolerances import COEF_ERROR, COMPRESS_ERROR, FACTOR_ERROR, REFINABLE_ERROR, ByDtype
 from ..small import SmallProblem

@@ -9,7 +9,7 @@ from ..._compress.totals import Totals
 from ..._matrix.elementary import count_true, either
 from ..._matrix.factoring import invert_patched, sharpened
 from ..._matrix.rows import Arrays
-from ..._model.penalty import Objective, Penalty
+from ..._objective.penalty import Objective, Penalty
 from ..._progress import log
 from ..._tolerances import COEF_ERROR, NOISE_ROUNDINGS, OBJECTIVE_ERROR, PENALTY_HOLDS
 from ..small import SmallProblem, small_problem

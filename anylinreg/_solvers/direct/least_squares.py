@@ -6,7 +6,7 @@ from ..._backends import updated
 from ..._compress.compressed import Compressed
 from ..._compress.moments import Moments
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..solution import Solution
 from .adjoint import hessian_of
 from .factorize import factorize

@@ -9,7 +9,7 @@ from ..._compress.moments import Moments, inflation
 from ..._compress.totals import column_noise
 from ..._matrix.elementary import count_true, root
 from ..._matrix.factoring import cholesky
-from ..._model.penalty import Objective, Penalty
+from ..._objective.penalty import Objective, Penalty
 from .inverse import Inverse
 from .ridge import RidgeBasis, ridge_of_gram
 from .system import System

@@ -10,7 +10,7 @@ from ..._compress.compressed import Compressed
 from ..._compress.totals import Line
 from ..._matrix.elementary import gather, joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._tolerances import COEF_ERROR, PATH_COPIES
 from ..solution import Solution, solution_of
 from .factorize import factorize

@@ -10,7 +10,7 @@ from ..._backends import Array, Backend, Record, backend_of, epsilon, read, upda
 from ..._matrix.elementary import either, finite_part, joined, svd
 from ..._matrix.factoring import invert_patched, triangular
 from ..._matrix.rows import Arrays
-from ..._model.penalty import Objective, Penalty
+from ..._objective.penalty import Objective, Penalty
 from ..._tolerances import BAND_DECADES, NOISE_ROUNDINGS
 
 Found = tuple[tuple[Any, ...], tuple[Any, ...]]

@@ -10,7 +10,7 @@ from ..._compress.moments import summation_noise
 from ..._compress.pooling import Unions
 from ..._compress.totals import column_noise
 from ..._matrix.gram_schmidt import Accuracy, Orthogonal, Products, orthogonalize, principal_axes
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from .normal import about_zero
 from .ridge import RidgeBasis
 

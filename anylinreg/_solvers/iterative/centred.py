@@ -13,7 +13,7 @@ from ..._compress.totals import Totals, column_noise, totals_of, weight_sums
 from ..._matrix.operator import Operator
 from ..._matrix.precision import two_sum
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective, Penalty
+from ..._objective.penalty import Objective, Penalty
 from ..._tolerances import DIRECT_COLUMNS, DIRECT_DUMMIES, SAMPLE_ROWS
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..._backends import backend_of, epsilon
 from ..._compress.compressed import Compressed
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._progress import log
 from ..._tolerances import (
     COEF_ERROR,

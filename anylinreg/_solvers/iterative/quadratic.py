@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._backends import Array, backend_of, epsilon, tree_map
 from ..._matrix.elementary import either
-from ..._model.scaled_penalty import ScaledPenalty
+from ..._objective.scaled_penalty import ScaledPenalty
 from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS, UNSEEN_CURVATURE
 from .centred import Centred
 from .conjugate import Krylov, conjugate_gradients

@@ -10,7 +10,7 @@ import numpy as np
 from ..._backends import Array, backend_of, tree_map, updated
 from ..._compress.totals import best_intercept
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import KRYLOV_ERROR
 from ..solution import Solution, solution_of

@@ -15,11 +15,11 @@ import numpy as np
 from ..._backends import Array, Record, backend_of, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, joined
 from ..._tolerances import FIRM_RIDGE, FIRST_RECRUITS, WEAK_GRAM
-from .lanes import Lanes
+from .batch import Lanes
+from .line_search import FAIR, follow
 from .newton import Solver, by_gram, by_svd, by_woodbury, newton_step, on_active
 from .optimality import State, Survey, is_optimal, survey
 from .tableau import Tableau, gram_lift, sweep
-from .walls import FAIR, follow
 
 
 class _Round(Record):

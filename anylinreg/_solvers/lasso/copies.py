@@ -9,7 +9,7 @@ from functools import partial
 from ..._backends import Array, backend_of
 from ..._matrix.elementary import joined, pick_rows
 from ..._tolerances import NOISE_ROUNDINGS
-from .lanes import along, norms, patternless
+from .batch import along, norms, patternless
 
 
 def copies(columns: Array, price: Array, eps: float) -> Array:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..._backends import Array, backend_of, epsilon
 from ..._matrix.elementary import clamp, pick_rows, svd
 from ..._tolerances import NOISE_ROUNDINGS, RIDGE_ROWS
-from .lanes import Lanes, along, flagged_first, norms, patternless, spread
+from .batch import Lanes, along, flagged_first, norms, patternless, spread
 
 Solver = Callable[[Array, Array], Array]
 """From which columns are active and some right sides as rows, to H⁻¹ sides on those columns."""

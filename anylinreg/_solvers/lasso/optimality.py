@@ -1,7 +1,7 @@
 """Where the lanes are, and how far that is from the optimality conditions."""
 
 from ..._backends import Array, Record, epsilon
-from .lanes import Lanes, norms, times
+from .batch import Lanes, norms, times
 
 
 class State(Record):

@@ -11,7 +11,7 @@ from ..._compress.precise_sums import PreciseSums
 from ..._compress.totals import Totals, best_intercept
 from ..._matrix.elementary import either, gather, transposed
 from ..._matrix.rows import Arrays, Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._progress import progress_bar
 from ..._tolerances import ITERATION_ERROR, ITERATION_FACTOR_ERROR
 from ..direct.least_squares import solve_least_squares
@@ -19,9 +19,9 @@ from ..direct.path import ridge_path
 from ..direct.residuals import Source
 from ..small import small_problem
 from ..solution import Solution, solution_of
+from .batch import Lanes
 from .copies import copies
-from .lanes import Lanes
-from .walk import Run, Units, walk
+from .path import Run, Units, walk
 
 
 def solve_lasso(

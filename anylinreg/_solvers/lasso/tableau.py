@@ -12,7 +12,7 @@ only as large as its difference from the base. Neighbours on a path differ in fe
 from ..._backends import Array, DType, Record, backend_of, epsilon
 from ..._matrix.elementary import pick_rows
 from ..._tolerances import MASKED_COLUMNS
-from .lanes import Lanes, along, each_times, flagged_first, spread
+from .batch import Lanes, along, each_times, flagged_first, spread
 
 
 class Tableau(Record):

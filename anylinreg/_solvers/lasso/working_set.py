@@ -10,7 +10,7 @@ from ..._backends import Array, Record, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, pick_rows, within
 from ..._tolerances import MASKED_COLUMNS, SPARE_COLUMNS
 from .active_set import descend
-from .lanes import Lanes, along, times
+from .batch import Lanes, along, times
 from .optimality import State, Survey, is_optimal, survey
 
 

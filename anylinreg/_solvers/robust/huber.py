@@ -11,8 +11,8 @@ from ..._backends import Array, Record, backend_of, epsilon, kernel, tree_map, u
 from ..._compress.totals import Line
 from ..._matrix.elementary import clamp, either, joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
-from ..._model.scale import efficient_delta
+from ..._objective.penalty import Objective
+from ..._objective.scale import efficient_delta
 from ..._tolerances import HUBER_STEPS, LINE_SEARCH_SLOPE, SETTLED_STEP, SLOW_STEP, SLOW_STEPS
 from ..solution import Solution
 from .delta_search import Search, next_trial, start_search

@@ -9,8 +9,8 @@ from ..._compress.totals import Line
 from ..._matrix.matrix import Dense, Matrix
 from ..._matrix.operator import pull, times
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective, Penalty
-from ..._model.scale import typical_size, weighted_median
+from ..._objective.penalty import Objective, Penalty
+from ..._objective.scale import typical_size, weighted_median
 from ..._tolerances import REFINABLE_ERROR
 from ..direct.inverse import Inverse, invert
 

@@ -12,8 +12,8 @@ from ..._compress.totals import Line
 from ..._errors import require_memory
 from ..._matrix.elementary import clamp, finite_part, joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective, Penalty
-from ..._model.scale import typical_size
+from ..._objective.penalty import Objective, Penalty
+from ..._objective.scale import typical_size
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
 

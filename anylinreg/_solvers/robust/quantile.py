@@ -15,7 +15,7 @@ from ..._backends import Array, backend_of, kernel, tree_map, updated
 from ..._compress.totals import Line
 from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
-from ..._model.penalty import Objective
+from ..._objective.penalty import Objective
 from ..._progress import log
 from ..._tolerances import MERGE_KEPT, MERGE_ROUNDS, MERGE_ROWS
 from ..direct.inverse import Inverse

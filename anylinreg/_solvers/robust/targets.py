@@ -13,8 +13,8 @@ from ..._compress.totals import Line, Totals
 from ..._errors import require_memory
 from ..._matrix.rows import Rows
 from ..._model.anchor import point_at
-from ..._model.losses import Squared
-from ..._model.penalty import Objective, Penalty
+from ..._objective.losses import Squared
+from ..._objective.penalty import Objective, Penalty
 from ..._tolerances import (
     ITERATION_ERROR,
     NOISE_ROUNDINGS,

@@ -1,0 +1,214 @@
+"""`fit_cv`: choose a penalty by how well it predicts rows that the fit did not see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import field
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backends import (
+    STATIC,
+    Array,
+    ArrayLike,
+    DType,
+    backend_of,
+    kernel,
+    public,
+    record,
+)
+from .._cross_validation.scores import Tuning, score_grid
+from .._cross_validation.splits import Splitter, read_splits
+from .._errors import warn
+from .._fitting.request import Options, read_request
+from .._inputs.by_feature import Bounds, ByFeature
+from .._inputs.layout import Layout, per_problem
+from .._inputs.options import Missing, read_grid, split_penalties
+from .._matrix.precision import Pair
+from .._matrix.rows import Rows
+from .._model.model import LinearModel
+from .._objective.penalty import Objective
+from .._solvers.solution import Solution
+
+
+@record
+class CrossValidation:
+    """The result of `fit_cv`.
+
+    Attributes
+    ----------
+    model : LinearModel
+        The fit of all rows at the best penalty.
+    best : array of shape (...), or (..., k) with `per_target`
+        The penalty with the least error, for each problem.
+    grid : array of shape (g,)
+        The penalties that were tried.
+    errors : array of shape (g, ...) or (g, ..., k)
+        The weighted mean squared error over all held-out rows, by grid value, problem and target.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(60, 20, noise=5)
+    >>> result = alr.fit_cv(X, y, l2=[0.001, 1, 1000])
+    >>> print(result.best, result.grid[result.errors.argmin()], result.model.l2)
+    1.0 1.0 1.0
+    """
+
+    model: LinearModel
+    best: Array
+    grid: Array
+    errors: Array
+    _name: str = field(default="l2", metadata=STATIC)
+
+
+@public
+def fit_cv(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    l1: ArrayLike | Literal["auto"] = 0,
+    l2: ArrayLike | Literal["auto"] | None = None,
+    scale_penalty: bool = False,
+    penalty_weights: ByFeature | None = None,
+    bounds: Bounds | None = None,
+    missing: Missing = "raise",
+    folds: int | ArrayLike | Splitter | Iterable[Any] | Literal["loo"] = 5,
+    shuffle: bool = False,
+    seed: int = 0,
+    per_target: bool = False,
+    progress: bool = False,
+) -> CrossValidation:
+    """Cross-validate a grid of `l1` or of `l2`, and fit all rows at the best value.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame of shape (n,) or (..., n, p), or str
+        The features; or a formula, with the frame as y. Each problem along the leading axes gets
+        its own penalty.
+    y : array, series or frame of shape (..., n) or (..., n, k)
+    l1, l2 : float, list of shape (g,) or "auto"
+        One is the grid, and the other a number. "auto" takes a grid from the data. With neither
+        given, `l2` is "auto".
+    weights, fit_intercept, scale_penalty, penalty_weights, bounds, missing
+        As for `fit`.
+    folds : int, array of shape (n,), splitter, iterable or "loo", default 5
+        A number of contiguous blocks; a fold label for each row; an object with `split`, such as
+        scikit-learn's `TimeSeriesSplit`; `(train, test)` pairs of row positions; or "loo", to
+        leave out one row at a time.
+    shuffle : bool, default False
+        If `folds` is a number, assign the rows to them at random.
+    seed : int, default 0
+        The seed of that shuffle.
+    per_target : bool, default False
+        Choose a penalty for each target, and not one for their mean error.
+    progress : bool, default False
+        Show a bar.
+
+    Returns
+    -------
+    CrossValidation
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the input is bad, or is traced by `jit`, `vmap` or `grad`; or if missing values and zero
+        weights leave fewer than two folds with any rows.
+
+    Warns
+    -----
+    UserWarning
+        If the best value is at the edge of your grid; with `per_target`, if it is the smallest
+        for most targets.
+
+    Examples
+    --------
+    >>> X, y, _ = alr.data.simulate(200, coef=[3, 0, 0, -2])
+    >>> alr.fit_cv(X, y, l1="auto").model.coef.round().tolist()[::3]
+    [3.0, -2.0]
+    """
+    name, others = split_penalties(l1, 0 if l2 is None else l2)
+    if name is None and l2 is not None:
+        raise ValueError('fit_cv needs a grid: pass a list of values, or "auto", as l1 or as l2.')
+    name = name or "l2"
+    given = {"l1": l1, "l2": "auto" if l2 is None else l2}[name]
+    grid = None if isinstance(given, str) and given == "auto" else read_grid(given, name)
+    options = Options(
+        weights, fit_intercept, *others, scale_penalty, penalty_weights, bounds, missing
+    )
+    request = read_request(X, y, options, share=True, iterative=True)
+    request.require_features("fit_cv")
+    rows = request.require_rows("fit_cv")
+    request.require_values("fit_cv")
+    backend, n = rows.backend, rows.sizes[0]
+
+    leave_one = isinstance(folds, str) and folds == "loo"
+    # Leverages are exact only if leaving a row out changes neither the active set nor the metric.
+    penalty, splits = request.objective.penalty, None
+    if not (leave_one and name == "l2" and not penalty.kinked and not penalty.scaled):
+        splits = read_splits(n if leave_one else folds, rows, shuffle, seed, X, y)
+    solve = partial(_search, Tuning(request, name, grid, splits, progress), per_target)
+    solution, best, values, errors = backend.call_opaque(
+        solve, rows, request.objective, gradient="fit_cv"
+    )
+    model = request.with_penalty(name, best).model(solution)
+    if grid is not None:
+        at_edge = _warn_of_targets_at_edge if per_target else _warn_at_edge
+        at_edge(name, backend.to_host(best), backend.to_host(values))
+    shape = partial(_shaped, layout=request.layout, per_target=per_target, dtype=rows.dtype)
+    best, errors = backend.call(shape, best, errors)
+    return CrossValidation(model, best, values, errors, name)
+
+
+@kernel
+def _shaped(best: Array, errors: Array, *, layout: Layout, per_target: bool, dtype: DType) -> Pair:
+    backend = backend_of(best)
+    errors = layout.per_target(
+        backend.cast(backend.xp.moveaxis(errors, -2, 0), dtype)[..., None, :]
+    )
+    return layout.per_target(best) if per_target else per_problem(best), errors
+
+
+def _search(
+    search: Tuning, per_target: bool, rows: Rows, objective: Objective
+) -> tuple[Solution, Array, Array, Array]:
+    """The fit at the best penalty, that penalty, the grid and its errors, (..., g, k)."""
+    backend, sharing = rows.backend, search.request.sharing
+    grid, errors, solve, _ = score_grid(search, rows, objective)
+    errors = errors if sharing is None else sharing.unfold(errors)
+    known = np.nan_to_num(backend.to_host(errors).astype(np.float64), nan=np.inf)
+    known = known if per_target else known.mean(axis=-1, keepdims=True)
+    best = backend.from_host(grid[known.argmin(axis=-2, keepdims=True)], backend.wide)
+    solution = solve(
+        objective.with_penalty(**{search.name: best if sharing is None else sharing.fold(best)})
+    )
+    return solution, best, backend.from_host(grid, backend.wide), errors
+
+
+def _warn_of_targets_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
+    """A target that is all noise wants the heaviest penalty of any grid, and a few of many will
+    want the lightest."""
+    least, count = grid.min(), int((best == grid.min()).sum())
+    if 0 < least < grid.max() and 2 * count > best.size:
+        which = "all targets" if count == best.size else f"{count} of the {best.size} targets"
+        warn(
+            f"The best {name} of {which}, {least:.3g}, is at the edge of the grid. "
+            f'Add smaller values, or pass {name}="auto".',
+            UserWarning,
+        )
+
+
+def _warn_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
+    least, most = grid.min(), grid.max()
+    at_edge = best[((best == least) | (best == most)) & (best > 0) & (least < most)]
+    if len(at_edge):
+        way = "smaller" if at_edge[0] == least else "larger"
+        which = f" of {len(at_edge)} of the {best.size} problems" if best.size > 1 else ""
+        warn(
+            f"The best {name}{which}, {at_edge[0]:.3g}, is at the edge of the grid. Add {way} "
+            f'values, or pass {name}="auto".',
+            UserWarning,
+        )

@@ -1,0 +1,172 @@
+"""Read `folds`, and cut the rows into parts from which every training set can be put together."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._backends import NUMPY, backend_of, is_array, kernel, tree_map, updated
+from .._compress.compressed import Compressed, select
+from .._compress.factor import compress_strictly
+from .._compress.wide import keep_rows
+from .._errors import counted
+from .._inputs.frames import pandas_index
+from .._inputs.labels import factorize, require_clean_text
+from .._matrix.batches import in_chunks
+from .._matrix.elementary import with_zero_rows
+from .._matrix.rows import Rows
+
+
+class Splitter(Protocol):
+    def split(self, X: Any, y: Any) -> Iterable[Any]: ...
+
+
+class Splits(NamedTuple):
+    parts: list[np.ndarray]
+    """Sets of rows. The first `size` are the test sets."""
+    size: int
+    train: np.ndarray | None
+    """(size, parts): how often each training set has each part. None for all parts but its own."""
+    whole: np.ndarray
+    """(parts,): 1 for the parts that make up all rows."""
+
+    def counts(self, splits: np.ndarray) -> np.ndarray:
+        """Those rows of `train`."""
+        return splits[:, None] != np.arange(self.size) if self.train is None else self.train[splits]
+
+    def train_rows(self, split: int) -> np.ndarray:
+        counts = self.counts(np.array([split]))[0]
+        return np.concatenate([self.parts[i] for i in np.repeat(range(len(counts)), counts)])
+
+
+def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any) -> Splits:
+    """X and y are the caller's own, for a splitter to look at."""
+    n = rows.sizes[0]
+    if isinstance(folds, str | float):
+        raise ValueError(
+            'folds must be a count, an array of labels, a splitter, (train, test) pairs or "loo"; '
+            f"got {folds!r}."
+        )
+    if isinstance(folds, numbers.Integral):
+        if not 2 <= int(folds) <= n:
+            raise ValueError(
+                f"folds={folds} does not suit {counted(n, 'row')}. Use at least 2, and at most one "
+                "for each row."
+            )
+        dealt = np.random.default_rng(seed).permutation(n) if shuffle else np.arange(n)
+        return _partition([np.sort(fold) for fold in np.array_split(dealt, int(folds))])
+    if hasattr(folds, "split") and not is_array(folds):
+        if is_array(X) and (rows.backend is not NUMPY or rows.batch):  # it may know only NumPy
+            X, y = (
+                np.empty((n, 1)),
+                None if rows.batch else rows.backend.to_host(y if is_array(y) else rows.y.values),
+            )
+        folds = folds.split(*((y, None) if isinstance(X, str) else (X, y)))
+    folds = list(folds) if isinstance(folds, Iterator) else folds
+    if isinstance(folds, list | tuple) and all(map(_is_pair, folds)):
+        return _from_pairs([_read_pair(i, pair, n) for i, pair in enumerate(folds)], n)
+    labels = factorize(folds, "folds", rows, pandas_index(X, y))
+    require_clean_text(folds, labels, "folds", rows, by_name=False)
+    order, sizes = labels.members()
+    return _partition(np.split(order, np.cumsum(sizes)[:-1]))
+
+
+def _partition(folds: list[np.ndarray]) -> Splits:
+    return Splits(folds, len(folds), None, np.ones(len(folds)))
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and not np.isscalar(item[0])
+
+
+def _read_pair(number: int, pair: Any, n: int) -> list[np.ndarray]:
+    found = []
+    for name, given in zip(("training", "test"), pair, strict=True):
+        index = backend_of(given).to_host(given) if is_array(given) else np.asarray(given)
+        index = np.flatnonzero(index) if index.dtype == bool and index.shape == (n,) else index
+        if not index.size:
+            raise ValueError(f"Split {number} of folds has no {name} rows. Give it some.")
+        if (
+            index.ndim != 1
+            or index.dtype.kind not in "iu"
+            or not -n <= index.min() <= index.max() < n
+        ):
+            raise ValueError(
+                f"The {name} rows of split {number} of folds must be positions from 0 to {n - 1}, "
+                f"or a mask of the {n} rows; got {index}."
+            )
+        found.append(np.sort(index.astype(np.intp) % n))
+    return found
+
+
+def _from_pairs(pairs: list[list[np.ndarray]], n: int) -> Splits:
+    """Rows that are in the same training sets form a part, unless that makes too many."""
+    if not pairs:
+        raise ValueError("folds gave no splits. If it is a generator, it may have been used up.")
+    trains, tests = (list(sets) for sets in zip(*pairs, strict=True))
+    count, codes = len(tests), np.zeros(n, np.intp)
+    disjoint = (np.bincount(np.concatenate(tests), minlength=n) == 1).all()
+    if disjoint and all(np.array_equal(np.sort(np.r_[a, b]), np.arange(n)) for a, b in pairs):
+        return _partition(tests)
+    for train in trains:
+        codes = np.unique(
+            codes * (len(train) + 1) + np.bincount(train, minlength=n), return_inverse=True
+        )[1]
+    if codes.max() > 2 * count:
+        train = np.eye(count, 2 * count + 1, count, int)
+        return Splits(
+            [*tests, *trains, np.arange(n)], count, train, np.arange(2 * count + 1) == 2 * count
+        )
+    parts = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
+    train = np.array(
+        [np.bincount(rows, minlength=n)[[part[0] for part in parts]] for rows in trains]
+    )
+    whole = np.arange(count + len(parts)) >= count
+    return Splits([*tests, *parts], count, np.pad(train, ((0, 0), (count, 0))), whole)
+
+
+def rows_of(rows: Rows, index: np.ndarray) -> Rows:
+    """Those at sorted positions. A run of them is not copied."""
+    run = (np.diff(index) == 1).all()
+    return rows.take(slice(int(index[0]), int(index[-1]) + 1)) if run else rows.gather(index)
+
+
+def compress_parts(rows: Rows, parts: list[np.ndarray], *, square: bool = True) -> Compressed:
+    """Along a new, last leading axis. Unless the factors must be `square`, parts with few more rows
+    than columns keep their rows, which is quicker than to factor them."""
+    backend, sizes = rows.backend, np.array([len(part) for part in parts])
+    compress: Callable[[Rows], Compressed] = compress_strictly
+    if not square and sizes.max() <= 2 * rows.sizes[1]:
+        compress = partial(in_chunks, partial(keep_rows, reduce=False))
+    copies = len(parts) * sizes.max() / rows.sizes[0]
+    if 8 * rows.values * copies > backend.batch_bytes:
+        with rows.sharing():
+            return stacked(*(compress(rows_of(rows, part)) for part in parts))
+    index = np.array([np.resize(part, sizes.max()) for part in parts])
+    even = sizes.min() == sizes.max()
+    return compress(rows.gather(index, None if even else np.arange(sizes.max()) < sizes[:, None]))
+
+
+def unstacked(stack: Compressed) -> list[Compressed]:
+    """The parts along the last leading axis."""
+    *lead, count = stack.batch
+    return [select(stack, (count,), i, len(lead)) for i in range(count)]
+
+
+@kernel
+def stacked(*parts: Compressed) -> Compressed:
+    """The factors of wide parts get rows of zeros, to be of one shape."""
+    size = max(part.factor.shape[-2] for part in parts)
+    padded = (
+        updated(
+            part,
+            factor=with_zero_rows(part.factor, size),
+            targets=with_zero_rows(part.targets, size),
+        )
+        if part.factor.shape[-2] < size
+        else part
+        for part in parts
+    )
+    return tree_map(lambda *arrays: parts[0].backend.xp.stack(arrays, axis=-3), *padded)

@@ -1,0 +1,1 @@
+"""Fixed effects: the within transformation, and the effects that it removes."""

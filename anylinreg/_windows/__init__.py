@@ -1,0 +1,1 @@
+"""Rolling windows, from running sums."""
