@@ -77,7 +77,7 @@ def _agreement(backend: Backend) -> Iterator[list[str]]:
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(12_000, 40)) + 3).astype(np.float32)
     y = (X @ rng.normal(size=40) + rng.normal(size=len(X))).astype(np.float32)
-    dtypes = list(dict.fromkeys([backend.xp.float32, backend.wide]))
+    dtypes = list(dict.fromkeys([backend.xp.float32, backend.widest_float]))
     yield ["error against NumPy", *(str(dtype).rpartition(".")[2].strip("'>") for dtype in dtypes)]
     each = [
         _solvers(backend.from_host(X, dtype), backend.from_host(y, dtype), backend)

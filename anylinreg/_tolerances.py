@@ -158,7 +158,7 @@ below the second, it is factored. Well-connected panels take about ten."""
 
 # The lasso
 
-FIRST_RECRUITS = 12.0
+FIRST_ADDED = 12.0
 """How many columns may join an empty active set. Later it at most doubles in a round."""
 SPARE_COLUMNS = 64, 0.4
 """A working set has room for so many columns to join, and for this share of its active ones. Less
@@ -171,7 +171,7 @@ RIDGE_ROWS = 512
 """Up to so many active columns, that SVD can afford a row of the ridge for each."""
 FIRM_RIDGE = 1e-4
 """On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
-PATH_LANES, PATH_WORK = 32, 4096
+PATH_BATCH, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
 SHARED_SPAN = 3.0, 2.0
@@ -220,7 +220,7 @@ MERGE_ROUNDS = 8
 
 # Cross-validation
 
-ABREAST_FOLD_VALUES = 500_000
+BATCHED_FOLD_VALUES = 500_000
 """The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
 
 SAFE_LEVERAGE = 0.99
@@ -234,9 +234,9 @@ LIGHT_PENALTY = ByDtype(1e5, 1e2)
 
 # Memory
 
-EVIDENCE_VALUES, EVIDENCE_COPIES = 1 << 26, 4
+STATISTICS_VALUES, STATISTICS_COPIES = 1 << 26, 4
 """Groups keep their factors for inference up to 512 MB, or so many times the rows."""
-WINDOW_EVIDENCE_BYTES = 1 << 25
+WINDOW_STATISTICS_BYTES = 1 << 25
 """Windows keep theirs up to this. More would dwarf the result, and `infer` can make them again."""
 
 ABREAST_COLUMNS = 32

@@ -9,7 +9,7 @@ from oracle import conditioned, exact, normwise, problem, table
 import anylinreg as alr
 from anylinreg import GradientDescent
 from anylinreg._objective.scaled_penalty import ScaledPenalty
-from anylinreg._solvers.descent.scaled_objective import Landscape
+from anylinreg._solvers.descent.scaled_objective import ScaledObjective
 
 x = np.linspace(0, 10, 60)
 noisy = 3 * x + 7 + np.random.RandomState(42).normal(0, 2, 60)
@@ -141,7 +141,7 @@ def test_a_standardised_path_is_in_the_callers_units():
 def test_gradients_against_finite_differences(loss):
     (X, y), rng = problem(k=1), np.random.default_rng(0)
     weights, point = rng.random((60, 1)), rng.normal(size=(5, 1))
-    objective = Landscape(
+    objective = ScaledObjective(
         y, X, weights, ScaledPenalty(None, rng.random((5, 1)), None), count=60, implicit_ones=True
     )
 

@@ -165,7 +165,7 @@ def test_a_close_fit_of_many_columns_is_factored_once(xp, noise, steps):
     A = np.c_[np.ones(1000), X]
     size = np.linalg.norm(y - A @ np.linalg.lstsq(A, y)[0])
     xp.close(alr.infer(model).sigma, size / (1000 - 151) ** 0.5, 1e-3 if xp.single else 1e-8)
-    xp.close(model._evidence.compressed.leftover[0, 0], size / 1000**0.5, 1e-3)
+    xp.close(model._statistics.compressed.leftover[0, 0], size / 1000**0.5, 1e-3)
 
 
 @pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["lasso", "descent"])

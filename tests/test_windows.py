@@ -226,9 +226,9 @@ def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch, tmp_path):
     (X, y), (times, groups) = map(xp, problem(90, 2)), panel(90)
     X = 1 * X  # to be overwritten
     kept = alr.fit_rolling(X, y, 25, times=times, groups=groups, min_rows=5)
-    monkeypatch.setattr(windows, "WINDOW_EVIDENCE_BYTES", 0)
+    monkeypatch.setattr(windows, "WINDOW_STATISTICS_BYTES", 0)
     model = alr.fit_rolling(X, y, 25, times=times, groups=groups, min_rows=5)
-    assert model._evidence is None
+    assert model._statistics is None
     errors = xp.host(alr.infer(kept).stderr)
     X *= 0
     xp.close(alr.infer(model).stderr, errors)
@@ -242,7 +242,7 @@ def test_factors_that_were_not_kept_are_made_again(xp, monkeypatch, tmp_path):
 
 
 def test_a_pickle_of_one_window_holds_only_its_rows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW_EVIDENCE_BYTES", 0)
+    monkeypatch.setattr(windows, "WINDOW_STATISTICS_BYTES", 0)
     X, y = problem(5000, 3)
     assert len(pickle.dumps(alr.fit_rolling(X, y, 20)[-1])) < X.nbytes / 10
 
@@ -255,7 +255,7 @@ def test_many_windows_take_little_memory():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert model._evidence is None
+    assert model._statistics is None
     assert peak < 100e6
 
 

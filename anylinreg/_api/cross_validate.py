@@ -181,11 +181,11 @@ def _search(
     errors = errors if sharing is None else sharing.unfold(errors)
     known = np.nan_to_num(backend.to_host(errors).astype(np.float64), nan=np.inf)
     known = known if per_target else known.mean(axis=-1, keepdims=True)
-    best = backend.from_host(grid[known.argmin(axis=-2, keepdims=True)], backend.wide)
+    best = backend.from_host(grid[known.argmin(axis=-2, keepdims=True)], backend.widest_float)
     solution = solve(
         objective.with_penalty(**{search.name: best if sharing is None else sharing.fold(best)})
     )
-    return solution, best, backend.from_host(grid, backend.wide), errors
+    return solution, best, backend.from_host(grid, backend.widest_float), errors
 
 
 def _warn_of_targets_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:

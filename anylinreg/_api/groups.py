@@ -23,7 +23,7 @@ from .._model.origin import Origin
 from .._objective.penalty import Objective
 from .._progress import progress_bar
 from .._solvers.choose import solve_squared
-from .._solvers.solution import Solution, keeps_evidence
+from .._solvers.solution import Solution, keeps_statistics
 
 
 @public
@@ -93,7 +93,7 @@ def fit_groups(
     purpose = f"A fit of {len(sizes):,} groups"
     require_memory(backend, 24 * len(sizes) * p * k, purpose, "Fit fewer groups at a time.")
     # Inference needs a square factor of every group, so short ones are padded to be tall.
-    tall = sizes.max() >= p + request.objective.intercept and keeps_evidence(rows, len(sizes))
+    tall = sizes.max() >= p + request.objective.intercept and keeps_statistics(rows, len(sizes))
     most = backend.batch_bytes // (8 * (p + k))
     # On few rows, padding costs less than the Python of more batches would.
     growth = max(backend.size_growth, 2.5 if rows.values < 1 << 20 else 1)

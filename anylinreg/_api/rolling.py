@@ -27,7 +27,7 @@ from .._matrix.rows import Rows
 from .._model.model import LinearModel
 from .._model.origin import Origin
 from .._objective.penalty import Objective
-from .._solvers.solution import keeps_evidence
+from .._solvers.solution import keeps_statistics
 from .._windows.solve import has_small_factors, solve_windows
 
 
@@ -117,8 +117,8 @@ def fit_rolling(
     parameters = p + request.objective.intercept
     windows = read_windows(window, min_rows, parameters, stamps, labels, index)
 
-    evidence = has_small_factors(rows)
-    solve = partial(solve_windows, windows=windows, evidence=evidence, progress=progress)
+    statistics = has_small_factors(rows)
+    solve = partial(solve_windows, windows=windows, statistics=statistics, progress=progress)
     solution = rows.backend.call_opaque(solve, rows, request.objective, gradient="fit_rolling")
     model = request.model(solution, "window")
     if not maybe(solution.attempted):
@@ -129,7 +129,7 @@ def fit_rolling(
     named = [(name, column[labels.codes]) for name, column in zip(names, columns, strict=True)]
     names, columns = zip(*named, *ends, strict=True)
     origin = Origin("window", names, columns)
-    if not evidence and keeps_evidence(rows, n):
+    if not statistics and keeps_statistics(rows, n):
         given = tree_map(rows.backend.detach, (rows, request.objective))
         kept = copy.deepcopy(given)  # the caller may change its own
         refit = _Series(*kept, windows, request.layout)
@@ -148,7 +148,7 @@ class _Series:
 
     @cached_property
     def model(self) -> LinearModel:
-        rows, solve = self.rows, partial(solve_windows, windows=self.windows, evidence=True)
+        rows, solve = self.rows, partial(solve_windows, windows=self.windows, statistics=True)
         solution = rows.backend.call_opaque(solve, rows, self.objective, gradient="fit_rolling")
         shape = partial(shape_model, layout=self.layout, single=rows.single)
         return rows.backend.call(shape, solution, self.objective)[0]

@@ -121,8 +121,8 @@ def sweep_learning_rates(
     final = np.where(diverged, np.inf, loss[-1].sum(axis=(-2, -1)))
     best = np.where(diverged.all(axis=0) | empty, np.nan, rates[final.argmin(axis=0)])
     return Sweep(
-        backend.from_host(rates, backend.wide),
+        backend.from_host(rates, backend.widest_float),
         request.layout.per_target(backend.from_host(loss, dtype)),
         backend.from_host(diverged),
-        backend.from_host(best, backend.wide)[()],
+        backend.from_host(best, backend.widest_float)[()],
     )

@@ -15,7 +15,7 @@ from .types import Array, DType
 
 
 class CuPy(Backend):
-    wide = np.dtype(np.float64)
+    widest_float = np.dtype(np.float64)
     index = np.dtype(np.int64)
 
     def __init__(self, device: Any = None) -> None:
@@ -30,7 +30,7 @@ class CuPy(Backend):
         vars(self).update(ACCELERATOR)
 
     def product_dtype(self, dtype: DType) -> DType:
-        return dtype if os.environ.get("CUPY_TF32", "0") in ("", "0") else self.wide
+        return dtype if os.environ.get("CUPY_TF32", "0") in ("", "0") else self.widest_float
 
     def from_host(self, values: Any, dtype: DType = None) -> Array:
         return self.call(cupy.asarray, np.asarray(values, dtype))

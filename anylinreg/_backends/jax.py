@@ -74,7 +74,7 @@ class Jax(Backend):
         return self.device.device_kind
 
     @property
-    def wide(self) -> DType:
+    def widest_float(self) -> DType:
         return jnp.float64 if jax.config.jax_enable_x64 else jnp.float32
 
     @property

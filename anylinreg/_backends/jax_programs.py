@@ -20,7 +20,7 @@ caches would reach that limit, and crash, before they dropped anything."""
 _SMALL = 1 << 13
 """On so few values, optimising a program takes far longer than it can save."""
 
-_HASTY = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 platform: contextvars.ContextVar[str | None] = contextvars.ContextVar("platform", default=None)
 """That of the arrays which a kernel is being traced for. Tracers do not know it."""
@@ -39,8 +39,12 @@ def run[T](fn: Callable[..., T], target: str, *args: Any, **static: Any) -> T:
     with _lock:
         program = _programs.pop(key, None)
         if program is None:
-            hasty = alone and target == "cpu" and max(map(math.prod, shapes), default=0) <= _SMALL
-            program = _program(functools.partial(fn, **static), target, _HASTY if hasty else None)
+            unoptimised = (
+                alone and target == "cpu" and max(map(math.prod, shapes), default=0) <= _SMALL
+            )
+            program = _program(
+                functools.partial(fn, **static), target, _UNOPTIMISED if unoptimised else None
+            )
         _programs[key] = program
         if len(_programs) > MOST_PROGRAMS:
             _programs.popitem(last=False)

@@ -32,7 +32,7 @@ class NumPy(Backend):
     rounding_bias = 1.25  # its BLAS sums in short panels
     qr_values = 1 << 13
     fits_sparse = True
-    wide = np.dtype(np.float64)
+    widest_float = np.dtype(np.float64)
     index = np.dtype(np.int64)
 
     def __init__(self) -> None:

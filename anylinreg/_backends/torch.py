@@ -74,7 +74,7 @@ class Torch(Backend):
         return f"{torch.cuda.get_device_name(self.device)}, fp32_precision={precision}"
 
     @functools.cached_property
-    def wide(self) -> DType:
+    def widest_float(self) -> DType:
         kind = self.device.type
         lacks = kind == "mps" or (
             kind == "xpu" and not torch.xpu.get_device_properties(self.device).has_fp64
@@ -94,7 +94,7 @@ class Torch(Backend):
     def product_dtype(self, dtype: DType) -> DType:
         # These settings are process-wide, so they are read and never written.
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
-        return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
+        return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.widest_float
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array if array.dtype is dtype else array.to(dtype)
@@ -130,7 +130,7 @@ class Torch(Backend):
     def receive(self, array: Array, source: Arrays) -> Array:
         if not isinstance(source, Torch):
             return super().receive(array, source)
-        return array.to(self.device, self.wide if array.dtype == torch.float64 else None)
+        return array.to(self.device, self.widest_float if array.dtype == torch.float64 else None)
 
     def to_host(self, array: Array) -> np.ndarray:
         with torch._C._DisableFuncTorch():  # `torch.func.grad` would wrap the copy of a constant

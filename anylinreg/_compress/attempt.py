@@ -54,7 +54,7 @@ class Reading(NamedTuple):
     failed: Array
     """The factor misses the goal."""
     off_centre: Array
-    blurred: Array | None
+    cancelled: Array | None
     """Where the leftover misses it, having been lost to cancellation; if it has one."""
 
 
@@ -70,9 +70,11 @@ def factor_moments(moments: Moments, *, goal: Goal) -> Attempt:
     moments = updated(moments, cross=xp.where(usable, moments.cross, 0.0))
     amplification = gram.amplification()
     found = read_factor(moments, gram, amplification, goal, x_scale)
-    mild = amplification <= goal.factor / summation_noise(backend.wide, moments.length) / 2
-    failed = (found.failed if found.blurred is None else found.failed | found.blurred) & usable
-    recentre = (failed & (mild | (moments.dtype != backend.wide)) | found.off_centre) & usable
+    mild = amplification <= goal.factor / summation_noise(backend.widest_float, moments.length) / 2
+    failed = (found.failed if found.cancelled is None else found.failed | found.cancelled) & usable
+    recentre = (
+        failed & (mild | (moments.dtype != backend.widest_float)) | found.off_centre
+    ) & usable
     flags = moments.out_of_range, recentre, failed, moments.out_of_range | recentre | failed
     return Attempt(found.compressed, x_scale, found.y_scale, noise, *flags)
 
@@ -85,19 +87,21 @@ def read_factor(
     xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
     factor, targets = gram.upper, gram.inverse.mT @ moments.cross
     leftover = root(moments.y_variance - backend.column_dots(targets, targets))
-    blur, doubt = xp.sqrt(noise * moments.y_square), None
+    rounding_error, error_bound = xp.sqrt(noise * moments.y_square), None
     if goal.leftover < math.inf:  # its square may be off by the square of this doubt
         coef = gram.inverse @ targets
-        doubt = xp.sqrt(noise * (moments.y_square + gram.diagonal @ (coef * coef)))
+        error_bound = xp.sqrt(noise * (moments.y_square + gram.diagonal @ (coef * coef)))
 
     if view.x_scale is not None:
-        in_y = targets, leftover, doubt, blur
-        targets, leftover, doubt, blur = tree_map(partial(operator.mul, view.y_scale), in_y)
+        in_y = targets, leftover, error_bound, rounding_error
+        targets, leftover, error_bound, rounding_error = tree_map(
+            partial(operator.mul, view.y_scale), in_y
+        )
         factor = factor * view.x_scale
     if view.pilot is not None:
         targets = targets + factor @ view.pilot
 
-    y_scale = backend.column_norms(xp.concat([targets, leftover, blur], axis=-2))
+    y_scale = backend.column_norms(xp.concat([targets, leftover, rounding_error], axis=-2))
     inflated = inflation(
         moments, (y_scale if view.y_scale is None else y_scale / view.y_scale) ** 2
     )
@@ -107,19 +111,19 @@ def read_factor(
         unresolved = noise * inflated + (0.0 if gram.lift is None else gram.lift)
         resolved = 16 * unresolved < (NOISE_ROUNDINGS * finest) ** 2
         error = xp.where(resolved, xp.minimum(error, 8 * finest), error)
-    failed, blurred = ~(error <= goal.factor), None
-    if doubt is not None:
-        enough = allowed_doubt(moments.totals, leftover, y_scale, goal.leftover)
-        blurred = xp.any(doubt > enough, axis=-1, keepdims=True) & moments.totals.usable
+    failed, cancelled = ~(error <= goal.factor), None
+    if error_bound is not None:
+        enough = allowed_error_bound(moments.totals, leftover, y_scale, goal.leftover)
+        cancelled = xp.any(error_bound > enough, axis=-1, keepdims=True) & moments.totals.usable
     if view.pilot is not None:  # subtracting a fit whose terms cancel rounds y by their size
-        terms = view.pilot / xp.maximum(y_scale, tiniest(backend.wide)) * x_scale.mT
+        terms = view.pilot / xp.maximum(y_scale, tiniest(backend.widest_float)) * x_scale.mT
         terms = xp.max(backend.column_dots(terms, terms), axis=-1, keepdims=True)
         error = error + epsilon(moments.dtype) * xp.sqrt(terms)
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}
     compressed = Compressed(**vars(moments.totals), **small)
-    return Reading(compressed, y_scale, failed, inflated > goal.inflation, blurred)
+    return Reading(compressed, y_scale, failed, inflated > goal.inflation, cancelled)
 
 
-def allowed_doubt(totals: Totals, leftover: Array, y_size: Array, error: float) -> Array:
+def allowed_error_bound(totals: Totals, leftover: Array, y_size: Array, error: float) -> Array:
     """The root of what the leftover's square may be off by, for this relative `error`."""
     return math.sqrt(error) * leftover + NOISE_ROUNDINGS * epsilon(totals.dtype) * y_size

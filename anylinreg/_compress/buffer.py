@@ -96,7 +96,9 @@ class Buffer:
 
 
 def _parts(rows: Rows) -> tuple[Dense, Dense, Array | None]:
-    weights = None if rows.weights is None else rows.backend.cast(rows.weights, rows.backend.wide)
+    weights = (
+        None if rows.weights is None else rows.backend.cast(rows.weights, rows.backend.widest_float)
+    )
     return rows.X.dense(), rows.y, weights
 
 

@@ -45,7 +45,7 @@ class _Targets(Record):
     squares: Array
     """The variance of the residuals."""
     mean: Array
-    rough: Array
+    needs_refinement: Array
     """Where a better pilot would remove most of them."""
 
 
@@ -58,7 +58,7 @@ def compress_collinear(rows: Rows, last: Attempt, error: float) -> Compressed:
     weak, axes = weak_count(axes), orthogonalize(axes, partial(_products, rows, units))
     fit = partial(_fit_again, rows, units, axes, weak=max(weak, 1))
     targets = _first_targets(last, units, axes)
-    targets = rows.backend.loop(lambda targets: targets.rough, fit, targets, MAX_PASSES)
+    targets = rows.backend.loop(lambda targets: targets.needs_refinement, fit, targets, MAX_PASSES)
     return _compressed(last.compressed, units, axes, targets)
 
 
@@ -137,8 +137,8 @@ def _fit_again(
     projections = joined([along, strong], -2)
     squares = squares - mean * mean
     removable = backend.column_dots(share * projections, projections)
-    rough = (removable > squares / 2) & (squares > (NOISE_ROUNDINGS * eps) ** 2)
-    return _Targets(pilot, projections, squares, mean, rough)
+    needs_refinement = (removable > squares / 2) & (squares > (NOISE_ROUNDINGS * eps) ** 2)
+    return _Targets(pilot, projections, squares, mean, needs_refinement)
 
 
 def _residual_sums(V: Array, y_scale: Array, level: Array, block: Block) -> Arrays:

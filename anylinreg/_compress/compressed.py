@@ -64,7 +64,7 @@ class Compressed(Totals, frozen=True):
     def n_rows(self) -> Array:
         """The number of rows of positive weight, for each problem."""
         backend = self.backend
-        if backend.wide == backend.xp.float32:
+        if backend.widest_float == backend.xp.float32:
             high = read(self.count[0])
             if high is not None and high.max(initial=0) >= 2**31:  # too many for int32
                 low = backend.to_host(self.count[1])
@@ -136,13 +136,13 @@ class Compressed(Totals, frozen=True):
         source, target = self.backend, backend_for(xp, device)
 
         def move(array: Array) -> Array:
-            return target.cast(target.receive(array, source), target.wide)
+            return target.cast(target.receive(array, source), target.widest_float)
 
         pairs = {n: moved_pair(getattr(self, n), target) for n in ("x_mean", "y_mean", "count")}
         moved = updated(tree_map(move, self), **pairs)
-        if epsilon(target.wide) <= epsilon(self.factor.dtype):
+        if epsilon(target.widest_float) <= epsilon(self.factor.dtype):
             return moved
-        eps = target.full(moved.eps.shape, epsilon(target.wide), target.wide)
+        eps = target.full(moved.eps.shape, epsilon(target.widest_float), target.widest_float)
         return updated(moved, eps=eps, error=moved.error + eps, single=True)
 
 

@@ -110,4 +110,4 @@ def _next_pass(rows: Rows, goal: Goal, last: Attempt) -> Attempt:
 
 
 def _pass(rows: Rows, view: View, goal: Goal) -> Attempt:
-    return factor_moments(take_moments(rows, view, dtype=rows.backend.wide), goal=goal)
+    return factor_moments(take_moments(rows, view, dtype=rows.backend.widest_float), goal=goal)

@@ -68,11 +68,11 @@ def _formulas(compressed: Compressed) -> dict[tuple[object, object], tuple[slice
 
 def _observed(compressed: Compressed, feature: Feature) -> tuple[object, ...]:
     means = compressed.backend.to_host(compressed.x_mean[0]).ravel()
-    formulas, blur = _formulas(compressed), 64 * np.finfo(means.dtype).eps
+    formulas, rounding_error = _formulas(compressed), 64 * np.finfo(means.dtype).eps
 
     def occurs(level: object) -> bool:
         columns, sign = formulas[feature.name, level]
-        return means[columns].sum() > 0 if sign > 0 else 1 - means[columns].sum() > blur
+        return means[columns].sum() > 0 if sign > 0 else 1 - means[columns].sum() > rounding_error
 
     return tuple(filter(occurs, feature.levels or ()))
 
@@ -87,7 +87,9 @@ def _recoded(compressed: Compressed, features: tuple[Feature, ...]) -> Compresse
         columns, sign = formulas.get(key, (slice(0), 1.0))
         mix[columns, j], constant[0, j] = sign, sign < 0
     shares = abs(mix) / np.maximum(abs(mix).sum(axis=0), 1)
-    mix, constant, shares = (backend.from_host(v, backend.wide) for v in (mix, constant, shares))
+    mix, constant, shares = (
+        backend.from_host(v, backend.widest_float) for v in (mix, constant, shares)
+    )
 
     def recode() -> Compressed:
         factor, targets, leftover = triangular(

@@ -78,7 +78,7 @@ def take_moments(rows: Rows, view: View, *, dtype: DType, shifted: bool = True) 
         scales = view.x_scale, view.y_scale
         found = sparse_sums(rows, origins, view.pilot, scales)
         if found is not None:
-            return from_sums(rows, found[0], view, rows.backend.wide, found[1])
+            return from_sums(rows, found[0], view, rows.backend.widest_float, found[1])
     blocking = rows.blocking(dtype, leaves=rows.backend.gram_leaves)
     sums = rows.total(partial(block_sums, view=view), origins, blocking, dtype)
     length = blocking.leaf_rows
@@ -101,7 +101,12 @@ def block_sums(block: Block, view: View | None = None) -> Arrays:
 def from_sums(rows: Rows, sums: Arrays, view: View, dtype: DType, length: int) -> Moments:
     """Centre the results of `block_sums`, which were taken in `dtype`, `length` rows at a time."""
     backend, noise = rows.backend, summation_noise(dtype, length)
-    xp, wide, (xx, xy, yy, x, y, *weights), p = backend.xp, backend.wide, sums, sums[0].shape[-1]
+    xp, wide, (xx, xy, yy, x, y, *weights), p = (
+        backend.xp,
+        backend.widest_float,
+        sums,
+        sums[0].shape[-1],
+    )
     weight = (
         backend.safe_divisor(weights[0]) if weights else backend.full((1, 1), rows.sizes[0], wide)
     )

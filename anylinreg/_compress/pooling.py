@@ -81,7 +81,9 @@ def pooled(parts: Parts, counts: Array) -> Unions:
     sizes = joined([parts.spread, y_size], -1)
     variances = _mix(shares, sizes * sizes) + backend.column_dots(gaps, gaps)
     varies = _mix(shares, sizes + xp.abs(means)) > 0
-    in_range = (variances >= tiniest(backend.wide) / epsilon(backend.wide) ** 2) | ~varies
+    in_range = (
+        variances >= tiniest(backend.widest_float) / epsilon(backend.widest_float) ** 2
+    ) | ~varies
     out_of_range = ~xp.all(in_range & xp.isfinite(variances), axis=-1, keepdims=True)
 
     high, low = two_sum(origin, mean)
@@ -98,7 +100,16 @@ def pooled(parts: Parts, counts: Array) -> Unions:
     error = xp.max(each.error, axis=-3, keepdims=True) + 0 * weight[..., None]
     spreads, view = (variances[..., :p], variances[..., p:]), View(high[..., :p], high[..., p:])
     moments = Moments(
-        covariance, cross, *spreads, *spreads, totals, view, out_of_range, backend.wide, 1, error
+        covariance,
+        cross,
+        *spreads,
+        *spreads,
+        totals,
+        view,
+        out_of_range,
+        backend.widest_float,
+        1,
+        error,
     )
     return Unions(moments, each.factor[..., None, :, :, :], shares[..., None, None], x_gaps)
 

@@ -34,15 +34,21 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     work = rows.values * p
     if backend.on_host:
         work = n * p * p * (p >= NARROW_COLUMNS and n >= _NARROW_ROWS * p)
-    dtype = backend.product_dtype(rows.dtype) if narrow and work >= NARROW_WORK else backend.wide
-    trial = dtype != backend.wide and not rows.X.is_sparse
+    dtype = (
+        backend.product_dtype(rows.dtype)
+        if narrow and work >= NARROW_WORK
+        else backend.widest_float
+    )
+    trial = dtype != backend.widest_float and not rows.X.is_sparse
     trial = trial and (backend.on_host or goal.leftover < math.inf)  # a second pass is cheap there
     trial = trial and n >= max(2 * TALL_ROWS, _TRIAL_ROWS * p)
     forecast = trial or rows.values >= UNSHIFTED_VALUES
     view, flags = _look(rows, dtype=dtype, goal=goal if trial else None, forecast=forecast)
     known = None if flags is None else read(flags)
     centred, collinear = (False, False) if known is None else known
-    return take_moments(rows, view, dtype=backend.wide if collinear else dtype, shifted=not centred)
+    return take_moments(
+        rows, view, dtype=backend.widest_float if collinear else dtype, shifted=not centred
+    )
 
 
 @kernel
@@ -63,7 +69,7 @@ def _look(rows: Rows, *, dtype: DType, goal: Goal | None, forecast: bool) -> tup
     else:
         shares = weights / backend.safe_divisor(xp.sum(weights, axis=-2, keepdims=True))
     shift, mean, Z = _rounded_shift(Z, shares) if careful else _plain_shift(Z, shares)
-    shift = backend.cast(backend.cast(shift, dtype), backend.wide)
+    shift = backend.cast(backend.cast(shift, dtype), backend.widest_float)
     x_shift, y_shift = rows.X.shiftable(shift[..., :p]), shift[..., p:]
     if not forecast:
         return View(x_shift, y_shift), None
@@ -82,9 +88,11 @@ def _look(rows: Rows, *, dtype: DType, goal: Goal | None, forecast: bool) -> tup
         return View(x_shift, y_shift), flags
     # Narrow sums of y itself would lose the residual variance of a close fit.
     pilot = finite_part(gram.solve(backend.inner(Z[..., :p], Z[..., p:])))
-    pilot = backend.cast(backend.cast(pilot, dtype), backend.wide)
+    pilot = backend.cast(backend.cast(pilot, dtype), backend.widest_float)
     level = mean[..., p:] + (x_shift - mean[..., :p]) @ pilot
-    return View(x_shift, backend.cast(backend.cast(level, dtype), backend.wide), pilot), flags
+    return View(
+        x_shift, backend.cast(backend.cast(level, dtype), backend.widest_float), pilot
+    ), flags
 
 
 def _plain_shift(values: Array, shares: Array) -> Arrays:
@@ -105,7 +113,7 @@ def _rounded_shift(values: Array, shares: Array) -> Arrays:
     mean = mean + backend.inner(shares, values - mean)  # exact for a constant column
     values = values - mean
     spread = backend.inner(shares, xp.abs(values))
-    big = backend.power_of_two(1.5 * spread) * (1.5 / epsilon(backend.wide))
+    big = backend.power_of_two(1.5 * spread) * (1.5 / epsilon(backend.widest_float))
     return xp.where(spread > 0, snap(mean, big), mean), mean, values
 
 
@@ -154,7 +162,9 @@ def next_view(last: Attempt) -> View:
     backend, found = last.backend, last.compressed
     unit = backend.safe_divisor(backend.column_norms(found.factor))  # so that squares stay in range
     X = found.factor / unit
-    pilot = backend.linear_solve(_tamed_gram(X, backend.wide), backend.inner(X, found.targets))
+    pilot = backend.linear_solve(
+        _tamed_gram(X, backend.widest_float), backend.inner(X, found.targets)
+    )
     pilot = finite_part(pilot / unit.mT)
     # A column that showed no spread may have had it hidden by a poor shift.
     x_scale = backend.xp.where(last.x_scale > 0, last.x_scale, backend.xp.abs(found.x_mean[0]))

@@ -41,7 +41,7 @@ class Totals(Record, frozen=True):
     @property
     def dtype(self) -> DType:
         """The dtype of results."""
-        return self.backend.xp.float32 if self.single else self.backend.wide
+        return self.backend.xp.float32 if self.single else self.backend.widest_float
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ class Totals(Record, frozen=True):
 
 def totals_of(rows: Rows, x_mean: Pair, y_mean: Pair, weights: Sequence[Array]) -> Totals:
     """`weights` holds the results of `weight_sums`, or nothing if every row has weight 1."""
-    backend, wide = rows.backend, rows.backend.wide
+    backend, wide = rows.backend, rows.backend.widest_float
     zero = backend.full((*y_mean[0].shape[:-1], 1), 0.0, wide)
     if weights:
         weight, n, log_weight = weights

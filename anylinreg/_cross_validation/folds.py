@@ -26,7 +26,7 @@ from .._solvers.direct.inverse import invert
 from .._solvers.direct.ridge import Found, by_band
 from .._solvers.direct.spectral import Spectrum, spectrum
 from .._solvers.solution import Solution
-from .._tolerances import ABREAST_FOLD_VALUES, SCORING_ERROR
+from .._tolerances import BATCHED_FOLD_VALUES, SCORING_ERROR
 from .held_out import errors_on, held_out_rows, ridge_errors
 from .splits import Splits, stacked
 
@@ -47,8 +47,8 @@ def quick_errors(
     room = max(1, backend.batch_bytes // each)  # so many training sets at once
     problems = _spans(batch[0], room // splits.size) if batch else [...]
     folds = _spans(splits.size, room)
-    penalties = backend.from_host(grid[:, None], backend.wide)
-    least = backend.from_host([[grid.min()]], backend.wide)
+    penalties = backend.from_host(grid[:, None], backend.widest_float)
+    least = backend.from_host([[grid.min()]], backend.widest_float)
     objective, tolerance = objective.with_penalty(l2=least), SCORING_ERROR[parts.compressed.single]
     doubts: list[bool] = []
 
@@ -57,9 +57,9 @@ def quick_errors(
             return None
         some = tree_map(lambda stack: stack[job[0], ...], parts) if batch else parts
         tests = np.arange(splits.size)[job[1]]
-        train = pooled(some, backend.from_host(splits.counts(tests), backend.wide))
+        train = pooled(some, backend.from_host(splits.counts(tests), backend.widest_float))
         held = tree_map(lambda stack: stack[..., job[1], :, :], some.compressed)
-        scale = backend.from_host(scales[tests, None, None], backend.wide)
+        scale = backend.from_host(scales[tests, None, None], backend.widest_float)
         found = spectrum(train, objective, least, scale, tolerance)
         errors, error = _score(held, train.moments, found, penalties, intercept=objective.intercept)
         doubts.append(not backend.to_host(error).max() <= tolerance)
@@ -121,7 +121,7 @@ def errors_by_split(
     sets, (*batch, _, p) = _train_and_test(parts, splits), parts[0].factor.shape
     # On a small lasso Python takes most of the time, so several splits share each step.
     kinked = name == "l1" or objective.penalty.kinked
-    count = max(1, ABREAST_FOLD_VALUES // (p * (p + parts[0].targets.shape[-1])))
+    count = max(1, BATCHED_FOLD_VALUES // (p * (p + parts[0].targets.shape[-1])))
     while some := list(islice(sets, count if kinked and not batch else 1)):
         if len(some) == 1:
             yield held_out_errors(*some[0], objective, name, grid), some[0][1].weight
@@ -166,7 +166,7 @@ def held_out_errors(
         solution = solve_path(train, objective, name, grid)
         warn_if_unconverged(solution)
         return _path_errors(held, solution)
-    column = objective.with_penalty(l2=backend.from_host(grid[:, None], backend.wide))
+    column = objective.with_penalty(l2=backend.from_host(grid[:, None], backend.widest_float))
     return by_band(partial(_band_errors, train, held, len(grid)), column)[0][0]
 
 
@@ -179,5 +179,5 @@ def _path_errors(held: Compressed, path: Solution) -> Array:
 def _band_errors(train: Compressed, held: Compressed, count: int, objective: Objective) -> Found:
     backend, grid = train.backend, objective.penalty.l2
     _, inverse = invert(train, objective, SCORING_ERROR[train.single])
-    grid = backend.full((count, 1), 0.0, backend.wide) if grid is None else grid
+    grid = backend.full((count, 1), 0.0, backend.widest_float) if grid is None else grid
     return (errors_on(held, train, inverse, grid, intercept=objective.intercept),), ()

@@ -33,7 +33,7 @@ def automatic_grid(parts: Compressed, counts: np.ndarray, objective: Objective, 
     problems along the others.
     """
     backend = parts.backend
-    scales = _scales(parts, backend.from_host(counts, backend.wide), objective, name=name)
+    scales = _scales(parts, backend.from_host(counts, backend.widest_float), objective, name=name)
     widths, *found = (backend.to_host(values).astype(np.float64) for values in scales)
     if not widths.any():
         return Grid(np.ones(1))
@@ -96,7 +96,7 @@ def _stored_eps(data: Totals) -> float:
 
 def ridge_grid(variances: np.ndarray, widths: np.ndarray, data: Totals) -> Grid:
     """l2 halves the part of the fit along a direction whose variance it equals."""
-    rounding = max(100 * epsilon(data.backend.wide), (16 * _stored_eps(data)) ** 2)
+    rounding = max(100 * epsilon(data.backend.widest_float), (16 * _stored_eps(data)) ** 2)
     real = variances[variances > rounding * variances.max(axis=-1, keepdims=True)]
     low, high = 1e-6 * min(real.min(), _narrowest(widths, data) ** 2), 1e3 * real.max()
     return Grid(np.geomspace(low, high, math.ceil(_PER_DECADE["l2"] * math.log10(high / low))))

@@ -38,7 +38,7 @@ def scoring_dtype(backend: Backend, single: bool, targets: int) -> DType:
     return (
         backend.product_dtype(backend.xp.float32)
         if single and targets >= NARROW_COLUMNS
-        else backend.wide
+        else backend.widest_float
     )
 
 
@@ -71,4 +71,4 @@ def _at_penalties(ridge: RidgeBasis, X: Array, rotated: Array, y: Array, grid: A
     kept = backend.cast(kept, X.dtype)[..., None, :]
     misses = (X * kept) @ rotated if X.shape[-2] < y.shape[-1] else X @ (kept.mT * rotated)
     misses -= y
-    return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.wide)
+    return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.widest_float)

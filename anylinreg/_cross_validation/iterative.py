@@ -35,7 +35,7 @@ def squares_of_split(
 ) -> tuple[Array, Array]:
     """The summed squared errors on one test set, (g, k), and its weight."""
     backend, tolerance = rows.backend, KRYLOV_SCORING_ERROR[rows.single]
-    errors = backend.full((len(grid), rows.sizes[2]), 0.0, backend.wide)
+    errors = backend.full((len(grid), rows.sizes[2]), 0.0, backend.widest_float)
     train = rows.gather(np.sort(splits.train_rows(split)))
     held = rows.gather(splits.parts[split]).for_products()
     with threads_for(train), progress_bar(False) as silent:

@@ -63,7 +63,7 @@ def errors_of_splits(
     backend, basis = rows.backend, basis_of(rows, known, intercept=intercept)
     # Halves of the grid keep two threads busy for any number of splits.
     halves = [
-        backend.from_host(half[:, None], backend.wide)
+        backend.from_host(half[:, None], backend.widest_float)
         for half in np.array_split(grid, min(2, len(grid)))
     ]
 
@@ -86,10 +86,12 @@ def errors_of_rows(
     """As `errors_of_splits`, leaving out one row at a time. The other rows meet the same l2; or,
     with `fixed_sum`, the same l2 * sum(weights). With `by_row`, the residuals, (g, n, k)."""
     backend = rows.backend
-    kept = backend.from_host([[1.0 if fixed_sum else 1 - 1 / rows.sizes[0]]], backend.wide)
+    kept = backend.from_host([[1.0 if fixed_sum else 1 - 1 / rows.sizes[0]]], backend.widest_float)
     if not fixed_sum and (rows.weights is not None or rows.drop_missing):
         kept = 1 - basis.shares
-    return _each_row(basis, kept, backend.from_host(grid[:, None], backend.wide), by_row=by_row)
+    return _each_row(
+        basis, kept, backend.from_host(grid[:, None], backend.widest_float), by_row=by_row
+    )
 
 
 @kernel
@@ -126,7 +128,7 @@ def _one_split(basis: Basis, index: Array, grid: Array, *, tested: int) -> Array
         inverse = cholesky(backend.inner(half, half)).inverse
         weights = (inverse[..., :tested, :] @ inverse.mT) @ (half.mT * roots)
         misses = backend.cast(weights, basis.rotated.dtype) @ basis.rotated[..., None, :, :]
-        return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.wide)
+        return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.widest_float)
 
     each = 8 * math.prod(vectors.shape[:-1]) * (vectors.shape[-1] + basis.rotated.shape[-1])
     return backend.map_rows(at, [grid], max(1, backend.block_bytes // each)) * basis.unit**2
@@ -152,10 +154,10 @@ def _each_row(basis: Basis, kept: Array, grid: Array, *, by_row: bool) -> Array:
 
     def at(grid: Array) -> Array:
         misses = misses_at(grid)
-        return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.wide)
+        return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.widest_float)
 
     if by_row:
         found = joined([misses_at(grid[i : i + 1, :]) for i in range(grid.shape[0])], -3)
-        return backend.cast(found, backend.wide) * basis.unit / xp.sqrt(basis.shares)
+        return backend.cast(found, backend.widest_float) * basis.unit / xp.sqrt(basis.shares)
     each = 8 * math.prod(vectors.shape[:-1]) * (rotated.shape[-1] + kept.shape[-2])
     return backend.map_rows(at, [grid], max(1, backend.block_bytes // each)) * basis.unit**2

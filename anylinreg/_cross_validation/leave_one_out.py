@@ -27,7 +27,7 @@ from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
 class _Formula(NamedTuple):
     intercept: bool
-    wide: bool
+    is_wide: bool
     fixed_sum: bool
     by_row: bool
     snap: bool
@@ -46,7 +46,7 @@ def quick_leave_one_out(
 ) -> Array | None:
     """As `leave_one_out`, from the normal equations; or None if they may not be accurate."""
     backend, goal = rows.backend, Goal(SCORING_ERROR[rows.single])
-    ends = backend.from_host([[grid.min(), grid.max()]], backend.wide)
+    ends = backend.from_host([[grid.min(), grid.max()]], backend.widest_float)
     system, failed, _ = factor_normal_equations(moments, objective.with_penalty(l2=ends), goal=goal)
     inverse = system.inverse
     if surely(failed | system.rank_in_doubt) or surely(
@@ -56,7 +56,7 @@ def quick_leave_one_out(
     how = _Formula(objective.intercept, False, fixed_sum, by_row, snap=False, wary=True)
     with rows.sharing():
         found = _errors(
-            rows, moments.totals, inverse, backend.from_host(grid, backend.wide), how=how
+            rows, moments.totals, inverse, backend.from_host(grid, backend.widest_float), how=how
         )
     return None if np.isnan(backend.to_host(found)).any() else found
 
@@ -88,7 +88,7 @@ def leave_one_out(
     # Starting from no penalty keeps 1 - leverage accurate where it is tiny, as on wide data.
     unpenalised, refitted = factor(0.0), 0.0
     with rows.sharing():
-        lightest = backend.from_host(grid.min(), backend.wide)
+        lightest = backend.from_host(grid.min(), backend.widest_float)
         if wide:
             hard = dominant_rows(rows, unpenalised)
         else:
@@ -96,16 +96,18 @@ def leave_one_out(
     if surely(hard):
         rows, refitted = refit(rows, hard, plain, objective, grid, fixed_sum, by_row)
     stiffest = float(backend.to_host(unpenalised.ridge.stiffness).max()) or 1.0
-    light = np.sqrt(grid) * stiffest <= LIGHT_PENALTY[backend.wide == backend.xp.float32]
+    light = np.sqrt(grid) * stiffest <= LIGHT_PENALTY[backend.widest_float == backend.xp.float32]
     if not wide and surely(~is_sharp(unpenalised)):
         light = grid == 0  # the penalty makes for a better start
     bands = bands_of(np.where(light, 0, grid), backend)
-    grid = np.maximum(grid, (epsilon(backend.wide) / stiffest) ** 2)  # 0 is a limit from above
+    grid = np.maximum(
+        grid, (epsilon(backend.widest_float) / stiffest) ** 2
+    )  # 0 is a limit from above
     errors = {}
     for band in np.unique(bands):
         members = np.flatnonzero(bands == band)
         inverse = unpenalised if band < 0 else factor(grid[members].min())
-        penalties = backend.from_host(grid[members], backend.wide)
+        penalties = backend.from_host(grid[members], backend.widest_float)
         with rows.sharing():
             how = _Formula(objective.intercept, wide, fixed_sum, by_row, snap=bool(band < 0))
             found = _errors(rows, compressed, inverse, penalties, how=how)
@@ -116,7 +118,7 @@ def leave_one_out(
 def _factor(compressed: Compressed, objective: Objective, least: float) -> Inverse:
     """An inverse that serves any penalty from `least` up."""
     backend = compressed.backend
-    both = backend.from_host([[[least]], [[2 * least + 1]]], backend.wide)
+    both = backend.from_host([[[least]], [[2 * least + 1]]], backend.widest_float)
     return invert(compressed, objective.with_penalty(l2=both), SCORING_ERROR[compressed.single])[1]
 
 
@@ -130,8 +132,8 @@ def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
     xp, origin = backend.xp, compressed.y_mean[0]
     # In one compression with y: where the factor is singular, two need not share a rotation.
     _, y, weights = rows.load((None, origin))
-    unit = None if weights is None else backend.full((1, 1), 1.0, backend.wide)
-    y = Dense(xp.concat([y, backend.eye(n, backend.wide)], axis=-1))
+    unit = None if weights is None else backend.full((1, 1), 1.0, backend.widest_float)
+    y = Dense(xp.concat([y, backend.eye(n, backend.widest_float)], axis=-1))
     both = compress_strictly(updated(rows, y=y, weights=weights, weight_unit=unit))
     mean = tree_map(
         lambda own, new: xp.concat([own, new[:, k:]], axis=-1), compressed.y_mean, both.y_mean
@@ -146,8 +148,8 @@ def _errors(rows: Rows, totals: Totals, inverse: Inverse, grid: Array, *, how: _
     on_block = partial(
         _block_errors, totals, rows.in_block_units(totals.weight), inverse, grid, how
     )
-    blocking = Blocking(n, 1, n) if how.wide else rows.blocking(shrink=2)
-    rows = rows if how.wide else rows.for_products()
+    blocking = Blocking(n, 1, n) if how.is_wide else rows.blocking(shrink=2)
+    rows = rows if how.is_wide else rows.for_products()
     return (rows.map if how.by_row else rows.total)(on_block, origins, blocking)[0]
 
 
@@ -156,10 +158,10 @@ def _block_errors(
 ) -> tuple[Array]:
     backend, ridge, (X, y, weights) = totals.backend, inverse.ridge, block
     xp, k, share = backend.xp, y.shape[-1], 1 / total if weights is None else weights / total
-    Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share) if how.wide else inverse.project(X)
+    Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share) if how.is_wide else inverse.project(X)
     if how.intercept:
         y = y - totals.y_mean[1][:, :k]
-        if not how.wide:
+        if not how.is_wide:
             Q -= inverse.project(totals.x_mean[1])
     squares, rotated = Q * Q, ridge.rotated[:, :k]
     gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
@@ -167,7 +169,7 @@ def _block_errors(
     if how.wary:
         gap = xp.where(gap < 1 - SAFE_LEVERAGE, xp.nan, gap)
     if how.snap:
-        through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.wide)
+        through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.widest_float)
         gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
 
     errors, count = [], grid.shape[0]

@@ -63,8 +63,8 @@ def _near_one_in(
     reach = squares @ (1 / (1 + inverse.ridge.extra(l2))) + float(intercept)
     # A light penalty moves each direction by the square of its stiffness.
     moves = xp.square(inverse.ridge.stiffness)
-    blur = inverse.error * xp.max(moves) * xp.sum(squares, axis=-1, keepdims=True)
-    resolved = (blur < SCORING_ERROR[single] * (squares @ moves)) & is_sharp(inverse)
+    rounding_error = inverse.error * xp.max(moves) * xp.sum(squares, axis=-1, keepdims=True)
+    resolved = (rounding_error < SCORING_ERROR[single] * (squares @ moves)) & is_sharp(inverse)
     gap = 1 - reach * block.weights_or_ones() / total
     return gap < xp.clip(1e9 * inverse.error, 1e-6, 1e-3), resolved
 
@@ -111,7 +111,9 @@ def refit(
         penalties = grid * (backend.to_host(total.weight / train.weight).item() if fixed else 1)
         if by_row:
             found = path_residuals(train, rows.gather(place), objective, penalties)
-            share = backend.from_host(np.arange(rows.sizes[0])[:, None] == place, backend.wide)
+            share = backend.from_host(
+                np.arange(rows.sizes[0])[:, None] == place, backend.widest_float
+            )
         else:
             found = held_out_errors(train, held, objective, "l2", penalties)[:, None, :]
             share = held.weight / total.weight

@@ -204,7 +204,7 @@ def _by_spectra(search: Tuning, rows: Rows, objective: Objective) -> Scores | No
     assert splits is not None
     parts = with_products(compress_parts(rows, splits.parts, square=False))
     weight = held_out_weight(search.request, splits, parts.compressed)
-    moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.wide))
+    moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.widest_float))
     if surely(moments.out_of_range):
         return None
     grid = grid_of_moments(moments, objective).values if grid is None else grid
@@ -264,7 +264,7 @@ def held_out_weight(request: Request, splits: Splits, parts: Compressed) -> Arra
             "A training set, or every test set, has no usable rows: each has a missing value "
             "or zero weight. Use other folds."
         )
-    return backend.from_host(held.sum(axis=-1)[..., None, None], backend.wide)
+    return backend.from_host(held.sum(axis=-1)[..., None, None], backend.widest_float)
 
 
 def _by_normal_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:

@@ -21,7 +21,7 @@ from .._model.model import LinearModel
 from .within import Within, demeaned
 
 
-class Effects(NamedTuple):
+class Removed(NamedTuple):
     """What was taken out of a problem."""
 
     given: list[Given]
@@ -33,7 +33,7 @@ def has_effects(X: Any, y: Any, absorb: Any) -> bool:
     return absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
 
 
-def remove_effects(X: Any, y: Any, absorb: Any, options: Options) -> tuple[Request, Effects]:
+def remove_effects(X: Any, y: Any, absorb: Any, options: Options) -> tuple[Request, Removed]:
     """The problem in the residuals of X and y on the categories. By the Frisch-Waugh-Lovell
     theorem, it has the coefficients of the fit with dummies."""
     if isinstance(X, str):
@@ -62,10 +62,10 @@ def remove_effects(X: Any, y: Any, absorb: Any, options: Options) -> tuple[Reque
         require_clean_text(each.labels, labels, f"absorb {each.name!r}", found.rows)
     objective = request.objective.with_penalty(spread=found.spread)
     request = request._replace(data=found.rows, objective=objective, absorbed=True)
-    return request, Effects(given, found, intercept)
+    return request, Removed(given, found, intercept)
 
 
-def with_effects(model: LinearModel, removed: Effects) -> LinearModel:
+def with_effects(model: LinearModel, removed: Removed) -> LinearModel:
     """The model of the whole problem, from that of the residuals."""
     given, found, intercept = removed
     backend = found.rows.backend
@@ -82,11 +82,11 @@ def with_effects(model: LinearModel, removed: Effects) -> LinearModel:
         values if kept.all() else backend.take_rows(values, backend.from_host(np.flatnonzero(kept)))
         for values, kept in zip(model._effects, present, strict=True)
     )
-    evidence = model._evidence
-    if evidence is not None:
+    statistics = model._statistics
+    if statistics is not None:
         counts = Absorbed(found.levels.parameters(), int(found.singletons.sum()))
-        evidence = updated(evidence, absorbed=counts, y_spread=found.y_spread)
-    return updated(model, _categories=categories, _effects=effects, _evidence=evidence)
+        statistics = updated(statistics, absorbed=counts, y_spread=found.y_spread)
+    return updated(model, _categories=categories, _effects=effects, _statistics=statistics)
 
 
 def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
@@ -102,7 +102,7 @@ def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
 
 def _with_effects(model: LinearModel, found: Within, intercept: bool) -> LinearModel:
     backend, layout, p = found.rows.backend, model._layout, found.rows.sizes[1]
-    coef, (high, low) = backend.cast(model._line[0], backend.wide), found.means
+    coef, (high, low) = backend.cast(model._line[0], backend.widest_float), found.means
     x, y = (high[:, :p], low[:, :p]), (high[:, p:], low[:, p:])
     effects = [table[:, p:] - table[:, :p] @ coef for table in found.tables]
     level = (y[0] - x[0] @ coef) + (y[1] - x[1] @ coef)
@@ -113,7 +113,7 @@ def _with_effects(model: LinearModel, found: Within, intercept: bool) -> LinearM
     history = model.history
     if history is not None and history.coef is not None:
         levels = high[:, p:] - x[0] @ backend.cast(
-            layout.canonical_coef(history.coef), backend.wide
+            layout.canonical_coef(history.coef), backend.widest_float
         )
         history = updated(
             history, intercept=layout.per_target(backend.cast(levels * intercept, model.coef.dtype))

@@ -60,7 +60,9 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
             backend.to_host(s) - total[:, None] * centre
             for s, total in zip(raw, levels.totals, strict=True)
         ]
-        tables, converged = levels.solve(sums, max(LEVELS_ERROR, 8 * epsilon(backend.wide)) * sizes)
+        tables, converged = levels.solve(
+            sums, max(LEVELS_ERROR, 8 * epsilon(backend.widest_float)) * sizes
+        )
         if not converged:
             warn(
                 "The absorbed effects did not converge. Their levels may be linked by weights "
@@ -68,8 +70,10 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
                 ConvergenceWarning,
             )
         singletons = levels.singletons()
-        y_spread = _spread(Z[:, p:], weights, backend.from_host(~singletons[:, None], backend.wide))
-        tables = [backend.from_host(table, backend.wide) for table in tables]
+        y_spread = _spread(
+            Z[:, p:], weights, backend.from_host(~singletons[:, None], backend.widest_float)
+        )
+        tables = [backend.from_host(table, backend.widest_float) for table in tables]
         Z, left = _without_effects(Z, weights, mean, tables, labels)
 
     # What is left of a column is judged against its size before.
@@ -79,7 +83,9 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
     )
     noise = (
         stored
-        + max(NOISE_ROUNDINGS * epsilon(backend.wide), 10 * LEVELS_ERROR * bool(levels.minors))
+        + max(
+            NOISE_ROUNDINGS * epsilon(backend.widest_float), 10 * LEVELS_ERROR * bool(levels.minors)
+        )
         * spread
     )
     left = np.sqrt(backend.to_host(left) / on_host.sum())[:, :p]
@@ -91,7 +97,7 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
     )
     if rows.drop_missing:  # the weights now leave those rows out
         residuals = updated(residuals, weights=weights * rows.weight_unit)
-    spread = backend.from_host(np.where(spread > stored, spread, 1.0), backend.wide)
+    spread = backend.from_host(np.where(spread > stored, spread, 1.0), backend.widest_float)
     return Within(
         residuals, labels, levels, tables, two_sum(shift, mean), spread, singletons, y_spread
     )
@@ -110,7 +116,7 @@ def _with_labels(rows: Rows, given: list[Given]) -> tuple[Rows, list[Labels]]:
         *(with_nulls(each.labels, name, n, index) for each, name in zip(given, names, strict=True)),
         strict=True,
     )
-    labelled = backend.from_host(~np.any(nulls, axis=0)[:, None], backend.wide)
+    labelled = backend.from_host(~np.any(nulls, axis=0)[:, None], backend.widest_float)
     return rows.keeping(labelled), list(labels)
 
 

@@ -68,7 +68,7 @@ def _is_small(rows: Rows, line: Line, delta: Array, *, errors: _Errors) -> Array
 def _has_collapsed(rows: Rows, line: Line, delta: Array, *, errors: _Errors) -> Array:
     backend = rows.backend
     xp = backend.xp
-    line, delta = tree_map(partial(backend.cast, dtype=backend.wide), (line, delta))
+    line, delta = tree_map(partial(backend.cast, dtype=backend.widest_float), (line, delta))
     y, size, terms, weights = rows.map(partial(_sizes, *line))
     zero = errors.rounding * (terms + typical_size(y, weights))
     if errors.solver:

@@ -14,7 +14,7 @@ from .._matrix.rows import Rows
 from .._model.model import History, LinearModel
 from .._solvers.choose import DESCENT
 from .._solvers.descent.curvature import Curvature
-from .._solvers.descent.plan import make_plan, survey, uses_callers_rows
+from .._solvers.descent.plan import make_plan, summarize, uses_callers_rows
 from .._solvers.descent.settings import GradientDescent, resolve
 from .._solvers.descent.solve import Outcome, descend
 from .collapse import warn_if_collapsed
@@ -69,7 +69,7 @@ class Descent:
         backend = self.request.backend
         data, objective = tree_map(backend.detach, (self.request.data, self.request.objective))
         plan = backend.call(
-            make_plan, self.settings, data, objective, backend.call(survey, data, objective)
+            make_plan, self.settings, data, objective, backend.call(summarize, data, objective)
         )
         assert plan.curvature is not None
         return tree_map(backend.to_host, plan.curvature)
@@ -97,16 +97,16 @@ class Descent:
 
     def warn_if_short(self, outcome: Outcome) -> None:
         """Warn, with the cause, if the epochs ran out before the minimum."""
-        verdict, epochs, data = outcome.verdict, outcome.history.n_epochs, self.request.data
+        status, epochs, data = outcome.status, outcome.history.n_epochs, self.request.data
         converged, flat, attempted = map(
-            read, (verdict.converged, verdict.flat, outcome.solution.attempted)
+            read, (status.converged, status.flat, outcome.solution.attempted)
         )
         if converged is None or not (~(converged | flat) & attempted).any():
             return
         batches = None
         if isinstance(data, Rows) and self.settings.batch_size:
             batches = epochs * data.sizes[0] / self.settings.batch_size
-        flatness = float(data.backend.to_host(verdict.flatness).max())
+        flatness = float(data.backend.to_host(status.flatness).max())
         stable = float(self.stable_rate.min())
         cause = why_it_was_slow(self.solver, self.curvature, flatness, stable, batches)
         if cause is None and self.request.objective.loss._quadratic:

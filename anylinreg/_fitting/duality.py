@@ -28,9 +28,9 @@ def duality_gap(request: Request, model: LinearModel) -> Array:
 def _gap(
     rows: Rows, line: Line, anchor: Anchor | None, penalty: Penalty, *, intercept: bool
 ) -> Array:
-    backend, coef = rows.backend, rows.backend.cast(line[0], rows.backend.wide)
+    backend, coef = rows.backend, rows.backend.cast(line[0], rows.backend.widest_float)
     xp = backend.xp
-    x, y, offset = from_anchor(line, anchor if intercept else None, backend.wide)
+    x, y, offset = from_anchor(line, anchor if intercept else None, backend.widest_float)
     weight, *sums = rows.total(partial(_sums, coef, offset), (x, y), rows.blocking(tall=False))
     mse, cross = (total / weight for total in sums)
     l1, l2 = (0 * mse if each is None else each + 0 * mse for each in (penalty.l1, penalty.l2))

@@ -9,7 +9,7 @@ from .._backends import Array, backend_of, kernel, read, surely, tree_map, updat
 from .._compress.compressed import Compressed
 from .._errors import NO_ROWS, ConvergenceWarning, RankWarning, counted, listed, warn
 from .._inputs.layout import Layout, per_problem
-from .._model.model import Evidence, LinearModel, new_model
+from .._model.model import InferenceStatistics, LinearModel, new_model
 from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 
@@ -23,7 +23,7 @@ def shape_model(
     Problems without a solution get NaN.
     """
     backend, solved = solution.backend, solution.valid & solution.attempted
-    xp, dtype = backend.xp, backend.xp.float32 if single else backend.wide
+    xp, dtype = backend.xp, backend.xp.float32 if single else backend.widest_float
     nan = backend.full((), math.nan, dtype)
     coef = xp.where(solved, backend.cast(solution.coef, dtype), nan)
     intercept = xp.where(solved, backend.cast(solution.intercept, dtype), nan)
@@ -52,7 +52,7 @@ def shape_model(
         **by_feature,
         _loss=loss if loss._quadratic else tree_map(partial(_setting, layout, intercept), loss),
         _anchor=anchor,
-        _evidence=_evidence(solution, objective.intercept, layout),
+        _statistics=_statistics(solution, objective.intercept, layout),
         _fit_intercept=objective.intercept,
     )
     amiss = ~finite if rank is None else ~finite | (rank < coef.shape[-2])
@@ -76,14 +76,14 @@ def _feature_setting(layout: Layout, intercept: Array, row: Array) -> Array:
     )
 
 
-def _evidence(solution: Solution, intercept: bool, layout: Layout) -> Evidence | None:
+def _statistics(solution: Solution, intercept: bool, layout: Layout) -> InferenceStatistics | None:
     """A model keeps the factor only where inference can use it."""
     compressed = solution.statistics
     if not isinstance(compressed, Compressed):
         return None
     m, p = compressed.factor.shape[-2:]
     return (
-        Evidence(updated(compressed, layout=layout), solution.residual)
+        InferenceStatistics(updated(compressed, layout=layout), solution.residual)
         if m + (not intercept) >= p
         else None
     )

@@ -78,7 +78,7 @@ class Request(NamedTuple):
 
     def with_strengths(self, l1: float, l2: float) -> "Request":
         """The request of one problem, as if it had given these numbers."""
-        like = self.backend.full((1, self.sizes[1]), 0.0, self.backend.wide)
+        like = self.backend.full((1, self.sizes[1]), 0.0, self.backend.widest_float)
         strengths = {"l1": read_strength(l1, "l1", like), "l2": read_strength(l2, "l2", like)}
         return self._replace(
             objective=self.objective.with_penalty(**strengths), plain_penalties={"l1": l1, "l2": l2}

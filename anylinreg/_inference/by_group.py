@@ -28,7 +28,7 @@ def errors_by_group(
             f"{tuple(coef.shape[:-2])}. Pass the model and the groups of one call of fit_groups."
         )
     q = whitening.root.shape[-1]
-    filling, known, pinned = np.zeros((len(sizes), k, q, q)), errors.known.copy(), []
+    meat, known, pinned = np.zeros((len(sizes), k, q, q)), errors.known.copy(), []
 
     def fill(batch: Padded) -> None:
         part = whitening.of_problems(batch.groups)
@@ -36,7 +36,7 @@ def errors_by_group(
         found = fitted_rows(rows.gather(batch.rows, batch.present), part, own, problem)
         if errors.kind != "classical":
             scores = found.with_scores(found.residual)
-            filling[batch.groups], unknown, flags = heteroskedastic(scores, part, errors.kind)
+            meat[batch.groups], unknown, flags = heteroskedastic(scores, part, errors.kind)
             known[batch.groups] &= ~unknown
             pinned.append(batch.rows[flags])
 
@@ -46,4 +46,4 @@ def errors_by_group(
     if errors.kind == "classical":
         return errors
     warn_of_leverage(errors.kind, np.concatenate(pinned), index)
-    return errors._replace(filling=filling, known=known)
+    return errors._replace(meat=meat, known=known)

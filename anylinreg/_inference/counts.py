@@ -27,6 +27,6 @@ def total_count(compressed: Compressed) -> np.ndarray:
 
 def require_whole_weights(rows: Rows) -> None:
     if rows.weights is not None:
-        weights = rows.backend.cast(rows.weights, rows.backend.wide)
+        weights = rows.backend.cast(rows.weights, rows.backend.widest_float)
         if surely(weights != rows.backend.xp.round(weights)):
             raise ValueError(_NOT_WHOLE)

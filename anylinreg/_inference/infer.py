@@ -102,7 +102,7 @@ def infer(
     >>> alr.infer(alr.fit(X, y), X, y, cov="HC3").stderr.round(2)
     array([0.05, 0.05, 0.05])
     """
-    model = model._with_evidence() if isinstance(model, LinearModel) else model
+    model = model._with_statistics() if isinstance(model, LinearModel) else model
     require_errors(model)
     if X is not None:
         named = {"weights": weights, "clusters": clusters, "groups": groups}
@@ -146,8 +146,8 @@ def infer(
                     _sandwich, errors, rows, whitening, sets, lags, panel, index, effects
                 )
                 rows = rows.for_influence()
-        if errors.filling is not None:
-            errors = errors._replace(floor=rounding_floor(errors.filling, whitening))
+        if errors.meat is not None:
+            errors = errors._replace(floor=rounding_floor(errors.meat, whitening))
         result = Inference(model, whitening, errors, float(level), rows)
         solved = np.isfinite(result._line[1])
         warn_if_exact(whitening.exact & solved)
@@ -181,10 +181,10 @@ def _read_rows(
 
 def _classical(model: LinearModel, cov: str, counts: bool) -> tuple[Whitening, Errors]:
     """What the factor of a least-squares fit tells. Other kinds of errors start from it."""
-    assert model._evidence is not None
+    assert model._statistics is not None
     to_host = backend_of(model.coef).to_host
     descended = None if model.history is None else to_host(model._line[0]).copy()
-    whitening = Whitening(model._evidence, model._fit_intercept, descended, counts)
+    whitening = Whitening(model._statistics, model._fit_intercept, descended, counts)
     return whitening, Errors(cov, None, whitening.identified, whitening.df)
 
 
@@ -198,7 +198,7 @@ def _sandwich(
     index: Any,
     effects: Within | None,
 ) -> Errors:
-    """The errors of least squares, with the filling of their kind."""
+    """The errors of least squares, with the meat of their kind."""
     if errors.kind == "classical":
         return errors
     rows = rows.with_scores(rows.residual)
@@ -206,6 +206,6 @@ def _sandwich(
         return clustered(errors, rows, whitening, clusters, effects)
     if errors.kind in ("HAC", "DK"):
         return serial_errors(errors, rows, whitening, lags, panel, effects)
-    filling, unknown, pinned = heteroskedastic(rows, whitening, errors.kind)
+    meat, unknown, pinned = heteroskedastic(rows, whitening, errors.kind)
     warn_of_leverage(errors.kind, np.nonzero(pinned)[-1], index)
-    return errors._replace(filling=filling, known=errors.known & ~unknown)
+    return errors._replace(meat=meat, known=errors.known & ~unknown)

@@ -81,7 +81,7 @@ class Inference:
         level: float,
         rows: Whitened | None,
     ) -> None:
-        self.cov, self._filling, self._known, self._df, self._floor = errors[:5]
+        self.cov, self._meat, self._known, self._df, self._floor = errors[:5]
         self._errors = errors
         self.level, self._model, self._whitening = level, model, whitening
         self._rows = rows if whitening.absorbed is None else None
@@ -190,7 +190,7 @@ class Inference:
         """The covariance matrix of the parameters: (..., q, q), or (..., k, q, q)."""
         unit = np.where(self._has_error, self._unit, np.nan)
         root = self._whitening.root[..., None, :, :] * unit.mT[..., None]
-        covariance = root @ root.mT if self._filling is None else root @ self._filling @ root.mT
+        covariance = root @ root.mT if self._meat is None else root @ self._meat @ root.mT
         has_targets = self._model._layout.target_axis
         return self._out(covariance if has_targets else covariance[..., 0, :, :])
 
@@ -198,7 +198,7 @@ class Inference:
     def _unit(self) -> np.ndarray:
         """Of the errors in whitened coordinates. NaN where the fit has no solution or no noise."""
         whitening = self._whitening
-        classical = self._filling is None
+        classical = self._meat is None
         unit = whitening.sigma / np.sqrt(whitening.n) if classical else whitening.residual
         return np.where(whitening.exact, 0.0, unit) + 0.0 * (whitening.df + self._line[1])
 
@@ -344,7 +344,7 @@ class Inference:
         model._broadcast(tuple(X.shape[:-2]))
         X = tree_map(lambda values: backend_of(values).to_host(values), X.dense())
         with np.errstate(all="ignore"):
-            centred = X.load(whitening.mean, NUMPY.wide) - whitening.mean_low
+            centred = X.load(whitening.mean, NUMPY.widest_float) - whitening.mean_low
             z = whiten(centred, whitening.basis, whitening.intercept)
             spread = self._spread(z, self._variances_along(z))
             if kind == "prediction":
@@ -403,7 +403,7 @@ class Inference:
         return self._out(np.stack([per_row(centre - reach), per_row(centre + reach)], axis=-1))
 
     def _variances_along(self, z: np.ndarray) -> np.ndarray | None:
-        return None if self._filling is None else variances_along(z, self._filling)
+        return None if self._meat is None else variances_along(z, self._meat)
 
     def _spread(self, z: np.ndarray, variance: np.ndarray | None) -> np.ndarray:
         """The standard error, (..., m, k), of the fit along each whitened row."""
@@ -428,9 +428,9 @@ class Inference:
         from scipy import special
 
         scaled = whitened / np.where(self._whitening.exact, np.nan, self._unit)
-        if self._filling is not None:
+        if self._meat is not None:
             directions = directions[..., None, :, :]
-            variance = directions.mT @ self._filling @ directions
+            variance = directions.mT @ self._meat @ directions
             values, vectors = NUMPY.eigh(np.nan_to_num(variance))
             kept = np.arange(values.shape[-1]) >= values.shape[-1] - count
             # Too few clusters leave some combination without a variance.

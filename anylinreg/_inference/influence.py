@@ -65,7 +65,7 @@ class Whitened:
         return updated(self, residual=values - fitted)
 
 
-class Summary(NamedTuple):
+class RowTotals(NamedTuple):
     """Of some rows, on the host, to compare with a fit."""
 
     n_rows: np.ndarray
@@ -77,7 +77,7 @@ class Summary(NamedTuple):
     """The mean of the residuals and that of their squares, in their unit."""
 
 
-def whiten_rows(rows: Rows, whitening: Whitening, coef: Array) -> tuple[Whitened, Summary]:
+def whiten_rows(rows: Rows, whitening: Whitening, coef: Array) -> tuple[Whitened, RowTotals]:
     """The rows, with their residuals from the line of this slope through the means."""
     backend, compressed, rows = rows.backend, whitening.compressed, rows.for_products()
     if not rows.implicit:
@@ -85,16 +85,16 @@ def whiten_rows(rows: Rows, whitening: Whitening, coef: Array) -> tuple[Whitened
         require_memory(backend, 24 * rows.values, "Inference on the rows", remedy)
     y_mean = compressed.y_mean if whitening.intercept else [0.0 * m for m in compressed.y_mean]
     known = whitening.mean, whitening.mean_low, *y_mean, whitening.basis, whitening.unit
-    x, x_low, y, y_low, basis, unit = (backend.from_host(v, backend.wide) for v in known)
+    x, x_low, y, y_low, basis, unit = (backend.from_host(v, backend.widest_float) for v in known)
     with rows.sharing():
         (z, residual, share, length), sums = _whiten(
             rows, coef, (x, x_low), (y, y_low), basis, unit, intercept=whitening.intercept
         )
     own_share = share
     if whitening.counts:
-        each = backend.from_host(1 / np.maximum(whitening.n, 1), backend.wide)
-        own_share = backend.cast(share > 0, backend.wide) * each
-    summary = Summary(*(backend.to_host(v).astype(np.float64) for v in sums))
+        each = backend.from_host(1 / np.maximum(whitening.n, 1), backend.widest_float)
+        own_share = backend.cast(share > 0, backend.widest_float) * each
+    summary = RowTotals(*(backend.to_host(v).astype(np.float64) for v in sums))
     return Whitened(z, residual, share, own_share, length), summary
 
 
@@ -109,9 +109,9 @@ def _whiten(
     *,
     intercept: bool,
 ) -> tuple[Arrays, Arrays]:
-    """z, the residuals, the shares and the lengths; and the fields of a `Summary`."""
+    """z, the residuals, the shares and the lengths; and the fields of a `RowTotals`."""
     backend = rows.backend
-    xp, wide = backend.xp, backend.wide
+    xp, wide = backend.xp, backend.widest_float
     coef, corner = backend.cast(coef, wide), -x_mean[1] @ basis
     if intercept:  # z = X @ basis + corner then starts with a 1
         basis, corner = bordered(basis, 0.0), bordered(corner, 1.0)
@@ -166,15 +166,15 @@ def block_rows(z: Any) -> int:
 def pinned_rows(rows: Whitened, whitening: Whitening) -> Array:
     """The rows of leverage 1, which the fit passes through whatever they hold."""
     backend = rows.backend
-    blur = (16 * whitening.inverse.error).clip(64 * epsilon(backend.wide), 1e-3)
-    return 1 - rows.leverage < backend.from_host(blur, backend.wide)
+    rounding_error = (16 * whitening.inverse.error).clip(64 * epsilon(backend.widest_float), 1e-3)
+    return 1 - rows.leverage < backend.from_host(rounding_error, backend.widest_float)
 
 
 def cooks_distance(rows: Whitened, whitening: Whitening) -> Array:
     backend = rows.backend
     with np.errstate(all="ignore"):
         scale = whitening.df / (whitening.rank + whitening.intercept)
-        scale = backend.from_host(np.where(whitening.exact, np.nan, scale), backend.wide)
+        scale = backend.from_host(np.where(whitening.exact, np.nan, scale), backend.widest_float)
         gap = backend.xp.where(pinned_rows(rows, whitening), backend.xp.nan, 1 - rows.leverage)
         reach = scale * rows.own_share * rows.leverage / (gap * gap)
         return rows.residual * rows.residual * reach

@@ -41,7 +41,7 @@ def require_errors(model: LinearModel) -> None:
         reason = "its descent did not converge. Refit with the default solver"
     elif not model._loss._quadratic and _stopped_short(model):
         reason = "its solver did not converge. See model.converged, and pass the fits that did"
-    elif model._loss._quadratic and model._evidence is None:
+    elif model._loss._quadratic and model._statistics is None:
         reason = (
             "it keeps no factor of X. That is so for models built by hand, paths, data with more "
             f"columns than rows, sparse data of over {DIRECT_COLUMNS:,} columns, and very many "
@@ -89,7 +89,7 @@ def require_times(model: LinearModel, cov: str, times: Any, units: Any) -> None:
 
 def require_suitable(model: LinearModel, cov: str, counts: bool, grouped: bool) -> None:
     """Refuse options that do not go with this model, or with each other."""
-    loss, evidence = model._loss, model._evidence
+    loss, statistics = model._loss, model._statistics
     if not loss._quadratic and cov not in ("classical", "cluster"):
         raise ValueError(
             f"cov={cov!r} is for least squares. The default errors of a {loss._name} fit already "
@@ -109,7 +109,7 @@ def require_suitable(model: LinearModel, cov: str, counts: bool, grouped: bool) 
             f'cov="{cov}" needs the time of every row, which counts=True does not give for the '
             "repeats. Repeat the rows in their order, and fit those."
         )
-    if counts and evidence and evidence.absorbed and evidence.absorbed.singletons:
+    if counts and statistics and statistics.absorbed and statistics.absorbed.singletons:
         raise ValueError(
             "counts=True cannot tell whether an absorbed level with a single row is a singleton "
             "once it is repeated. Repeat the rows, or keep the category as a column of X."

@@ -16,7 +16,7 @@ from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
 from .._matrix.precision import two_sum
 from .._model.anchor import from_anchor
-from .._model.model import Evidence, LinearModel
+from .._model.model import InferenceStatistics, LinearModel
 from .._objective.losses import Quantile
 from .._objective.scale import typical_size, weighted_median
 from .._tolerances import ITERATION_ERROR
@@ -25,7 +25,7 @@ from .errors import Errors
 from .influence import Whitened, block_rows, pinned_rows, whiten_rows
 from .same_rows import count_fault, mean_fault, require_none
 from .sandwich import clustered, for_each_target, gram, heteroskedastic, moved_by, resting_on
-from .scores import Scores, huber_scores, quantile_scores
+from .scores import RobustScores, huber_scores, quantile_scores
 from .whitening import FitStatistics, Whitening
 
 _IMBALANCE = 1e-3
@@ -35,8 +35,8 @@ _IMBALANCE = 1e-3
 class RobustWhitening(Whitening):
     """That of X and the fitted values. The figures of least squares mean nothing here."""
 
-    def __init__(self, evidence: Evidence, intercept: bool, counts: bool) -> None:
-        super().__init__(evidence, intercept, None, counts)
+    def __init__(self, statistics: InferenceStatistics, intercept: bool, counts: bool) -> None:
+        super().__init__(statistics, intercept, None, counts)
         self.sigma = self.sigma * np.nan
         self.fit_statistics = FitStatistics(*[self.sigma] * 5)
 
@@ -45,7 +45,7 @@ def robust_errors(
     model: LinearModel, problem: Problem, clusters: Clusters, counts: bool
 ) -> tuple[Whitening, Errors]:
     """The geometry and the errors of a Huber or quantile fit, from its rows."""
-    whitening = RobustWhitening(_evidence(model, problem), model._fit_intercept, counts)
+    whitening = RobustWhitening(_statistics(model, problem), model._fit_intercept, counts)
     _require_same_columns(model, whitening)
     rows, _ = whiten_rows(problem.rows, whitening, model._line[0])
     loss, errors = model._loss, Errors("sandwich", None, whitening.identified, whitening.df)
@@ -68,34 +68,34 @@ def robust_errors(
     if not isinstance(loss, Quantile) and surely(pinned := pinned_rows(rows, whitening)):
         unknown |= resting_on(pinned, rows, whitening) & judged.any(axis=-1, keepdims=True)
     _warn_of_gaps(tied & ~whitening.exact & (whitening.df_resid > 0), unknown & errors.known)
-    # The filling is in this unit, which no outlier can inflate.
+    # The meat is in this unit, which no outlier can inflate.
     whitening.residual = np.where(judged, whitening.unit * scores.size / slope, np.nan)
-    assert errors.filling is not None
-    filling = bread @ errors.filling @ bread
-    return whitening, errors._replace(filling=filling, known=errors.known & ~unknown)
+    assert errors.meat is not None
+    meat = bread @ errors.meat @ bread
+    return whitening, errors._replace(meat=meat, known=errors.known & ~unknown)
 
 
 def _with_meat(
     errors: Errors,
     rows: Whitened,
-    scores: Scores,
+    scores: RobustScores,
     whitening: Whitening,
     clusters: Clusters,
     quantile: bool,
 ) -> Errors:
-    """With the covariance of the scores, in units of their size, for a filling."""
+    """The meat is the covariance of the scores, in units of their size."""
     backend = rows.backend
     if quantile and not clusters.labels:  # every row's score has the same, known variance
         alike = updated(rows, residual=backend.xp.ones_like(rows.residual))
-        return errors._replace(filling=heteroskedastic(alike, whitening, "HC0")[0])
-    size = backend.from_host(NUMPY.safe_divisor(scores.size), backend.wide)
+        return errors._replace(meat=heteroskedastic(alike, whitening, "HC0")[0])
+    size = backend.from_host(NUMPY.safe_divisor(scores.size), backend.widest_float)
     scored = rows.with_scores(scores.score / size)
     if clusters.labels:
         return clustered(errors._replace(kind="cluster"), scored, whitening, clusters, None)
-    return errors._replace(filling=heteroskedastic(scored, whitening, "HC1")[0])
+    return errors._replace(meat=heteroskedastic(scored, whitening, "HC1")[0])
 
 
-def _evidence(model: LinearModel, problem: Problem) -> Evidence:
+def _statistics(model: LinearModel, problem: Problem) -> InferenceStatistics:
     """The factor of X with the fitted values for y, and the size of the residuals."""
     backend = problem.rows.backend
     data = compress_strictly(problem.rows).to(np)
@@ -105,7 +105,7 @@ def _evidence(model: LinearModel, problem: Problem) -> Evidence:
         raise ValueError(
             "This model has no standard errors: it has more columns than rows. Use fewer columns."
         )
-    point = from_anchor(model._line, model._anchor, backend.wide)
+    point = from_anchor(model._line, model._anchor, backend.widest_float)
     x, y, offset = (0.0 if v is None else backend.to_host(v).astype(np.float64) for v in point)
     coef = backend.to_host(model._line[0]).astype(np.float64)
     level = two_sum(y + 0 * offset, offset + ((data.x_mean[0] - x) + data.x_mean[1]) @ coef)
@@ -113,7 +113,7 @@ def _evidence(model: LinearModel, problem: Problem) -> Evidence:
     misfit = np.concatenate([data.targets - data.factor @ coef, data.leftover, bias], axis=-2)
     coef, level = tree_map(np.nan_to_num, (coef, level))  # of a problem with no rows
     fitted = updated(data, targets=data.factor @ coef, y_mean=level, leftover=0 * data.leftover)
-    return Evidence(fitted, NUMPY.column_norms(misfit))
+    return InferenceStatistics(fitted, NUMPY.column_norms(misfit))
 
 
 def _require_same_columns(model: LinearModel, whitening: Whitening) -> None:
@@ -125,20 +125,22 @@ def _require_same_columns(model: LinearModel, whitening: Whitening) -> None:
     require_none(faults)
 
 
-def _require_balance(rows: Whitened, scores: Scores, judged: np.ndarray, descended: bool) -> None:
+def _require_balance(
+    rows: Whitened, scores: RobustScores, judged: np.ndarray, descended: bool
+) -> None:
     """On the rows of the fit, the scores sum to 0 along every direction."""
     backend = rows.backend
 
-    def sums(z: Array, score: Array, doubt: Array) -> Array:
+    def sums(z: Array, score: Array, error_bound: Array) -> Array:
         z = z[..., :, :]
-        return backend.xp.stack([backend.inner(z, score), backend.inner(abs(z), doubt)])
+        return backend.xp.stack([backend.inner(z, score), backend.inner(abs(z), error_bound)])
 
-    blocks = rows.z, rows.share * scores.score, rows.share * scores.doubt
-    total, doubt = backend.to_host(
+    blocks = rows.z, rows.share * scores.score, rows.share * scores.error_bound
+    total, error_bound = backend.to_host(
         backend.fold_rows(sums, operator.add, blocks, block_rows(rows.z))
     )
     fault = "its line is not their best fit" + " (or its descent needs a smaller tol)" * descended
-    require_none({fault: (abs(total) > doubt + _IMBALANCE * scores.size) & judged})
+    require_none({fault: (abs(total) > error_bound + _IMBALANCE * scores.size) & judged})
 
 
 def _delta(model: LinearModel) -> np.ndarray:
@@ -151,7 +153,7 @@ def _delta(model: LinearModel) -> np.ndarray:
 def _resolution(problem: Problem, rows: Whitened, whitening: Whitening) -> np.ndarray:
     """The size of the residuals that a solver may leave in rows which lie exactly on its line."""
     given, backend = problem.rows, rows.backend
-    y = backend.clear_rows(given.y.load(None, backend.wide), rows.share == 0)
+    y = backend.clear_rows(given.y.load(None, backend.widest_float), rows.share == 0)
     weights = rows.share if given.weights is not None or given.deletes else None
     spread = backend.to_host(typical_size(y - weighted_median(y, weights), weights))
     return 100 * ITERATION_ERROR[given.single] * spread + 4 * whitening.rounding

@@ -1,6 +1,6 @@
-"""Robust covariances: one sandwich with different fillings.
+"""Robust covariances: one sandwich with a different meat for each.
 
-In whitened coordinates the bread of the sandwich is the identity. The filling is Σ u uᵀ over
+In whitened coordinates the bread of the sandwich is the identity. The meat is Σ u uᵀ over
 scores u: one for each row, for each cluster, or for each run of neighbouring rows.
 """
 
@@ -20,19 +20,19 @@ from .sparse_rows import SparseRows
 from .whitening import Whitening
 
 
-def variances_along(z: np.ndarray, filling: np.ndarray) -> np.ndarray:
+def variances_along(z: np.ndarray, meat: np.ndarray) -> np.ndarray:
     """(..., k, m): the variance in the direction of each whitened row."""
     unit = (z / NUMPY.safe_divisor(NUMPY.column_norms(z.mT).mT))[..., None, :, :]
-    return ((unit @ filling) * unit).sum(axis=-1)
+    return ((unit @ meat) * unit).sum(axis=-1)
 
 
-def rounding_floor(filling: np.ndarray, whitening: Whitening) -> np.ndarray:
+def rounding_floor(meat: np.ndarray, whitening: Whitening) -> np.ndarray:
     """(..., k, 1): the variance that rounding may leave in a direction whose scores are all 0.
 
     That happens where a parameter is a mean of whole clusters: their residuals sum to nothing.
     """
     eps, usual = whitening.compressed.eps, 1 / whitening.n
-    largest = np.maximum(abs(filling).max(axis=(-2, -1), initial=0)[..., None], usual)
+    largest = np.maximum(abs(meat).max(axis=(-2, -1), initial=0)[..., None], usual)
     residuals = eps * (1 + whitening.problem.y_size() / whitening.residual).mT
     return (32 * eps + whitening.inverse.error**2) * largest + (16 * residuals) ** 2 * usual
 
@@ -40,7 +40,7 @@ def rounding_floor(filling: np.ndarray, whitening: Whitening) -> np.ndarray:
 def heteroskedastic(
     rows: Whitened, whitening: Whitening, kind: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The filling of HC0 to HC3, (..., k, q, q), which parameters it says nothing about, and the
+    """The meat of HC0 to HC3, (..., k, q, q), which parameters it says nothing about, and the
     rows of leverage 1 that are the cause, (..., n)."""
     backend = rows.backend
     xp, unknown = backend.xp, np.zeros_like(whitening.identified)
@@ -53,10 +53,10 @@ def heteroskedastic(
         share = share / (gap if kind == "HC3" else xp.sqrt(gap))
         if surely(pinned):
             unknown, flags = resting_on(pinned, rows, whitening), backend.to_host(pinned)[..., 0]
-    filling = for_each_target(rows, rows.residual, lambda r: gram(rows.z, share * r))
+    meat = for_each_target(rows, rows.residual, lambda r: gram(rows.z, share * r))
     if kind == "HC1":
-        filling = filling * (whitening.counted / whitening.df)[..., None]
-    return filling, unknown, flags
+        meat = meat * (whitening.counted / whitening.df)[..., None]
+    return meat, unknown, flags
 
 
 def resting_on(pinned: Array, rows: Whitened, whitening: Whitening) -> np.ndarray:
@@ -75,11 +75,11 @@ def moved_by(projection: np.ndarray, whitening: Whitening) -> np.ndarray:
 def clustered(
     errors: Errors, rows: Whitened, whitening: Whitening, clusters: Clusters, effects: Within | None
 ) -> Errors:
-    """The errors with the filling for one or two sets of clusters."""
+    """The errors with the meat for one or two sets of clusters."""
     labels, counted = clusters.labels, counted_rows(rows, effects)
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def filling(scale: Array) -> Array:
+        def meat(scale: Array) -> Array:
             return gram(summed_scores(rows, scale, codes))
 
         count = count_labels(counted, codes)
@@ -88,7 +88,7 @@ def clustered(
                 "clusters has a single label among the rows of the fit. Clustered errors need "
                 "at least two, and deserve dozens."
             )
-        return for_each_target(rows, rows.share * rows.residual, filling), count
+        return for_each_target(rows, rows.share * rows.residual, meat), count
 
     parts = [one_way(one.codes) for one in labels]
     sizes = tuple(zip(clusters.names, [int(count.max()) for _, count in parts], strict=True))
@@ -98,14 +98,13 @@ def clustered(
         shared, count = one_way(np.unique(pairs, return_inverse=True)[1])
         parts.append((-shared, count))
     if effects is not None:  # as in fixest
-        parts = [(filling, least) for filling, _ in parts]
+        parts = [(meat, least) for meat, _ in parts]
         df = _df_beside_clusters(whitening, effects, [each.codes for each in labels], counted)
     corrected = (
-        filling * (count / np.where(count > 1, count - 1, np.nan))[..., None]
-        for filling, count in parts
+        meat * (count / np.where(count > 1, count - 1, np.nan))[..., None] for meat, count in parts
     )
     return errors._replace(
-        filling=sum(corrected) * ((whitening.counted - 1) / df)[..., None],
+        meat=sum(corrected) * ((whitening.counted - 1) / df)[..., None],
         df=np.where(least > 1, least - 1, np.nan),
         clusters=sizes,
     )
@@ -114,10 +113,10 @@ def clustered(
 def counted_rows(rows: Whitened, effects: Within | None) -> Array:
     """(..., n, 1): 1 for each row that has weight and is not a singleton, and else 0."""
     backend = rows.backend
-    counted = backend.cast(rows.share > 0, backend.wide)
+    counted = backend.cast(rows.share > 0, backend.widest_float)
     if effects is None:
         return counted
-    return counted * backend.from_host(~effects.singletons[:, None], backend.wide)
+    return counted * backend.from_host(~effects.singletons[:, None], backend.widest_float)
 
 
 def count_labels(counted: Array, codes: np.ndarray) -> np.ndarray:
@@ -156,14 +155,12 @@ def _df_beside_clusters(
     )
 
 
-def for_each_target(rows: Whitened, values: Array, filling: Callable[[Array], Array]) -> np.ndarray:
+def for_each_target(rows: Whitened, values: Array, meat: Callable[[Array], Array]) -> np.ndarray:
     """(..., k, q, q), from each column of the values."""
     backend = rows.backend
     with backend.sharing(math.prod(rows.z.shape), rows.z.shape[-1]):
-        fillings = [
-            backend.to_host(filling(values[..., j : j + 1])) for j in range(values.shape[-1])
-        ]
-    return np.concatenate([f[..., None, :, :] for f in fillings], axis=-3, dtype=np.float64)
+        meats = [backend.to_host(meat(values[..., j : j + 1])) for j in range(values.shape[-1])]
+    return np.concatenate([f[..., None, :, :] for f in meats], axis=-3, dtype=np.float64)
 
 
 @kernel

@@ -16,12 +16,12 @@ _ON_THE_LINE = 0.01
 """Within this share of the window, a residual may be a 0 that the solver did not quite reach."""
 
 
-class Scores(NamedTuple):
+class RobustScores(NamedTuple):
     """For residuals in their unit. The first three are (..., n, k), and the rest on the host."""
 
     score: Array
     curvature: Array
-    doubt: Array
+    error_bound: Array
     """How far the score may be from the one that balanced the fit."""
     size: np.ndarray
     """The root mean square of the scores."""
@@ -29,10 +29,10 @@ class Scores(NamedTuple):
     """How far from the line a row has curvature."""
 
 
-def huber_scores(rows: Whitened, whitening: Whitening, delta: np.ndarray) -> Scores:
+def huber_scores(rows: Whitened, whitening: Whitening, delta: np.ndarray) -> RobustScores:
     width, rounding = delta / whitening.unit, whitening.rounding / whitening.unit
-    score, curvature, doubt = _clamped(rows.residual, *_on_device(rows, width, rounding))
-    return Scores(score, curvature, doubt, rows.mean(score * score) ** 0.5, width)
+    score, curvature, error_bound = _clamped(rows.residual, *_on_device(rows, width, rounding))
+    return RobustScores(score, curvature, error_bound, rows.mean(score * score) ** 0.5, width)
 
 
 @kernel
@@ -41,16 +41,16 @@ def _clamped(residual: Array, delta: Array, rounding: Array) -> Arrays:
     return clamp(residual, delta), inside, inside * rounding
 
 
-def quantile_scores(rows: Whitened, whitening: Whitening, q: float) -> Scores:
+def quantile_scores(rows: Whitened, whitening: Whitening, q: float) -> RobustScores:
     n = 1 / rows.mean(rows.own_share)  # uneven weights are worth fewer rows
     reach = np.minimum(_hall_sheather(q, n), 0.95 * min(q, 1 - q))
     free = whitening.df_resid / whitening.n  # the line passes through the other rows
     ends = free * (q - reach), 1 - free * (1 - q - reach)
     width = _between(rows.residual, rows.share, *_on_device(rows, *ends))
     rounding = _on_device(rows, whitening.rounding / whitening.unit)
-    score, density, doubt = _smoothed(rows.residual, rows.share, width, *rounding, q=q)
+    score, density, error_bound = _smoothed(rows.residual, rows.share, width, *rounding, q=q)
     size = np.full(width.shape, math.sqrt(q * (1 - q)))
-    return Scores(score, density, doubt, size, rows.backend.to_host(width))
+    return RobustScores(score, density, error_bound, size, rows.backend.to_host(width))
 
 
 def _hall_sheather(q: float, n: np.ndarray) -> np.ndarray:
@@ -95,4 +95,4 @@ def _smoothed(residual: Array, share: Array, width: Array, rounding: Array, *, q
 
 
 def _on_device(rows: Whitened, *values: np.ndarray) -> list[Array]:
-    return [rows.backend.from_host(v, rows.backend.wide) for v in values]
+    return [rows.backend.from_host(v, rows.backend.widest_float) for v in values]

@@ -70,7 +70,7 @@ def serial_errors(
     panel: Panel | None,
     effects: Within | None,
 ) -> Errors:
-    """With the filling of HAC or DK. Given the times, the corrections are those of fixest."""
+    """With the meat of HAC or DK. Given the times, the corrections are those of fixest."""
     counted = counted_rows(rows, effects)
     periods = whitening.n if panel is None else count_labels(counted, panel.periods)
     if panel is not None and periods.max() < 2:
@@ -87,12 +87,12 @@ def serial_errors(
         return (_driscoll_kraay if errors.kind == "DK" else _newey_west)(rows, panel, lags)
 
     counts = np.unique(each).tolist()
-    filling = np.select([each[..., None] == n for n in counts], list(map(with_lags, counts)))
+    meat = np.select([each[..., None] == n for n in counts], list(map(with_lags, counts)))
     if panel is None:
-        return errors._replace(filling=filling, lags=each)
+        return errors._replace(meat=meat, lags=each)
     spare = np.where(periods > 1, periods - 1, np.nan)
     correction = (whitening.counted - 1) / whitening.df * periods / spare
-    return errors._replace(filling=filling * correction[..., None], df=spare, lags=each)
+    return errors._replace(meat=meat * correction[..., None], df=spare, lags=each)
 
 
 def _in_row_order(rows: Whitened, lags: int) -> np.ndarray:
@@ -107,11 +107,11 @@ def _in_row_order(rows: Whitened, lags: int) -> np.ndarray:
 def _driscoll_kraay(rows: Whitened, panel: Panel, lags: int) -> np.ndarray:
     """Newey-West, on the sum of the scores of each period."""
 
-    def filling(scale: Array) -> Array:
+    def meat(scale: Array) -> Array:
         sums = summed_scores(rows, scale, panel.periods)[..., :, :]
         return _of_series(sums, rows.backend.xp.ones_like(sums[..., :1]), lags)
 
-    return for_each_target(rows, rows.share * rows.residual, filling)
+    return for_each_target(rows, rows.share * rows.residual, meat)
 
 
 def _of_series(z: Array, scale: Array, lags: int) -> Array:
@@ -130,13 +130,13 @@ def _newey_west(rows: Whitened, panel: Panel, lags: int) -> np.ndarray:
     sequence = np.full(places[-1] + 1, -1)
     sequence[places] = order
 
-    def filling(scale: Array) -> Array:
+    def meat(scale: Array) -> Array:
         found = _gram_of_runs(z, scale, sequence, length)
         if lags >= length:  # each further lag adds a moving sum that holds a whole unit
             found = found + (lags + 1 - length) * gram(summed_scores(rows, scale, units))
         return found / (lags + 1)
 
-    return for_each_target(rows, rows.share * rows.residual, filling)
+    return for_each_target(rows, rows.share * rows.residual, meat)
 
 
 def _dense(rows: Whitened) -> Array:

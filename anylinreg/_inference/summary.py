@@ -17,7 +17,7 @@ _MOST_TABLES, _MOST_LINES, _FIRST_DUMMIES = 6, 40, 3
 _FIGURES = "sigma", "r2", "adj_r2", "within_r2", "f", "f_p", "aic", "bic"
 
 
-class Fit(NamedTuple):
+class TargetFit(NamedTuple):
     """One target of one problem, on the host."""
 
     inference: Any
@@ -56,7 +56,7 @@ class Fit(NamedTuple):
         return bool(whitening.absorbed or self.entry(whitening.has_constant))
 
 
-def fits_of(inference: Any) -> Iterator[Fit]:
+def fits_of(inference: Any) -> Iterator[TargetFit]:
     arrays, backend = _arrays(inference), backend_of(inference.params)
     shape = arrays["params"].shape[:-1]
     figures = {
@@ -66,7 +66,7 @@ def fits_of(inference: Any) -> Iterator[Fit]:
     }
     for at in np.ndindex(shape):
         known = {name: values[at] for name, values in figures.items() if not np.isnan(values[at])}
-        yield Fit(inference, at, {name: values[at] for name, values in arrays.items()}, known)
+        yield TargetFit(inference, at, {name: values[at] for name, values in arrays.items()}, known)
 
 
 def clusters_of(inference: Any) -> str:
@@ -117,7 +117,7 @@ def _for_frames(labels: np.ndarray) -> Any:
     return labels.tolist() if labels.dtype.kind in "OUT" else labels
 
 
-def _title(fit: Fit) -> str:
+def _title(fit: TargetFit) -> str:
     inference, model = fit.inference, fit.inference._model
     n = fit.entry(inference._whitening.counted)
     rows = "1 row" if n == 1 else f"{n:,.0f} rows"
@@ -150,7 +150,7 @@ def _runs(inference: Any) -> list[tuple[range, int]]:
     return runs
 
 
-def _cells(fit: Fit) -> list[list[str]]:
+def _cells(fit: TargetFit) -> list[list[str]]:
     tail = 50 * (1 - fit.inference.level)
     cells = [["", "estimate", "stderr", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%"]]
     for run, hidden in _runs(fit.inference):
@@ -163,7 +163,7 @@ def _cells(fit: Fit) -> list[list[str]]:
     return cells
 
 
-def _footer(fit: Fit) -> str:
+def _footer(fit: TargetFit) -> str:
     inference, figures, whitening = fit.inference, fit.figures, fit.inference._whitening
     df_resid, df = fit.entry(whitening.df_resid), fit.entry(inference._errors.df)
 
@@ -196,7 +196,7 @@ def _footer(fit: Fit) -> str:
     return "\n".join(filter(None, lines + why_nan(inference, fit.at, "f" not in figures)))
 
 
-def _first(inference: Any) -> Iterator[Fit]:
+def _first(inference: Any) -> Iterator[TargetFit]:
     return itertools.islice(fits_of(inference), _MOST_TABLES)
 
 

@@ -9,7 +9,7 @@ from .._model.display import label
 from .formats import STARS, Cell, Table
 from .inference import Inference
 from .names import parts_of, positions, read_keep, references_of
-from .summary import Fit, clusters_of, fits_of
+from .summary import TargetFit, clusters_of, fits_of
 
 
 def table(
@@ -112,7 +112,7 @@ def _names_to_show(results: list[Inference], keep: Any) -> dict[Hashable, Hashab
     return shown
 
 
-def _estimate(fit: Fit, name: Hashable) -> tuple[Cell, Cell]:
+def _estimate(fit: TargetFit, name: Hashable) -> tuple[Cell, Cell]:
     """The cell of the estimate, and that of its error."""
     if name is None:
         return Cell(""), Cell("")
@@ -129,7 +129,7 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 
-def _differing_references(fits: list[Fit], shown: Iterable[Hashable]) -> dict[str, list[str]]:
+def _differing_references(fits: list[TargetFit], shown: Iterable[Hashable]) -> dict[str, list[str]]:
     """A row for each category whose dummies are shown, if the fits differ in its reference."""
     dummies = {part for name in shown for part in parts_of(name)}
     references = [references_of(fit.inference._model._layout) for fit in fits]
@@ -141,10 +141,10 @@ def _differing_references(fits: list[Fit], shown: Iterable[Hashable]) -> dict[st
     }
 
 
-def _facts(fits: list[Fit], shown: Iterable[Hashable]) -> list[list[Cell]]:
+def _facts(fits: list[TargetFit], shown: Iterable[Hashable]) -> list[list[Cell]]:
     """The rows under the estimates. One that no fit has is left out."""
 
-    def share(fit: Fit, name: str) -> str:
+    def share(fit: TargetFit, name: str) -> str:
         return f"{fit.figures[name]:.3f}" if name in fit.figures else ""
 
     methods = [fit.inference._errors.method for fit in fits]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import NUMPY, Array, backend_of, tree_map
-from .._model.model import Evidence
+from .._model.model import InferenceStatistics
 from .._objective.penalty import Objective
 from .._solvers.direct.inverse import Inverse, invert
 from .._solvers.small import SmallProblem
@@ -38,19 +38,23 @@ class Whitening:
     """
 
     def __init__(
-        self, evidence: Evidence, intercept: bool, descended: np.ndarray | None, counts: bool
+        self,
+        statistics: InferenceStatistics,
+        intercept: bool,
+        descended: np.ndarray | None,
+        counts: bool,
     ) -> None:
         """`descended` holds the coefficients of a descent, which stops a little short.
 
         With `counts`, a row stands for as many as its weight.
         """
-        backend, compressed = evidence.compressed.backend, evidence.compressed
-        if backend is not NUMPY or compressed.factor.dtype != NUMPY.wide:
+        backend, compressed = statistics.compressed.backend, statistics.compressed
+        if backend is not NUMPY or compressed.factor.dtype != NUMPY.widest_float:
             compressed = compressed.to(np)
-        self.compressed, self.absorbed, self.descended = compressed, evidence.absorbed, descended
+        self.compressed, self.absorbed, self.descended = compressed, statistics.absorbed, descended
         self.intercept = intercept = intercept and self.absorbed is None
-        self.residual = backend.to_host(evidence.residual).astype(np.float64)
-        self.y_spread: Any = evidence.absorbed and backend.to_host(evidence.y_spread)
+        self.residual = backend.to_host(statistics.residual).astype(np.float64)
+        self.y_spread: Any = statistics.absorbed and backend.to_host(statistics.y_spread)
         self.problem, self.inverse = invert(compressed, _LEAST_SQUARES[intercept], 0.0)
         self.basis, self.rank = self.inverse.ridge.basis, self.inverse.rank
         x_mean = compressed.x_mean

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import NUMPY, Array, Backend, backend_of, is_array, is_dask
 from .._matrix.sparse import Sparse, sparse
 
-_MOST_BLUR = 1e-2
+_MOST_ROUNDING = 1e-2
 """The share of the range of a column that rounding it to float32 may cost."""
 
 
@@ -72,7 +72,7 @@ def as_sparse(X: Any) -> Sparse | None:
 
 def moved_to(home: Backend, values: np.ndarray, name: str) -> Array:
     """Host data on a backend, unless its 32 bits would lose the differences between the rows."""
-    if home.wide == home.xp.float32 and values.size and _needs_64_bits(values):
+    if home.widest_float == home.xp.float32 and values.size and _needs_64_bits(values):
         raise ValueError(
             f"{name} has values that 32 bits cannot hold or tell apart, and the arrays beside it "
             "have no wider type. Subtract a typical value first; or, in JAX, enable x64."
@@ -87,7 +87,7 @@ def _needs_64_bits(values: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         span = np.fmax.reduce(values) - np.fmin.reduce(values)
         return bool(
-            ((abs(values.astype(np.float32) - values) > _MOST_BLUR * span) & (span > 0)).any()
+            ((abs(values.astype(np.float32) - values) > _MOST_ROUNDING * span) & (span > 0)).any()
         )
 
 

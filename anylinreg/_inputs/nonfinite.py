@@ -94,7 +94,7 @@ def _first_bad_column(rows: Rows, test: str) -> tuple[int, np.ndarray] | None:
     if not counts.any():
         return None
     column = int(np.flatnonzero(counts)[0])
-    pick = backend.from_host(np.arange(p + k)[:, None] == column, backend.wide)
+    pick = backend.from_host(np.arange(p + k)[:, None] == column, backend.widest_float)
     return column, backend.to_host(rows.map(partial(_bad_in, test, pick))) > 0
 
 

@@ -53,9 +53,9 @@ def beside(y: Array, setting: Array, name: str, shape: tuple[int, ...]) -> Array
     """In the widest float on the device of y. Settings from the host suit any backend."""
     backend = backend_of(y)
     if isinstance(setting, np.ndarray):
-        return backend.from_host(setting.astype(np.float64).reshape(shape), backend.wide)
+        return backend.from_host(setting.astype(np.float64).reshape(shape), backend.widest_float)
     require_together(y=y, **{name: setting})
-    return backend.xp.reshape(backend.cast(setting, backend.wide), shape)
+    return backend.xp.reshape(backend.cast(setting, backend.widest_float), shape)
 
 
 def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:

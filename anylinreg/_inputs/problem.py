@@ -25,7 +25,7 @@ from .formulas.design import read_formula
 from .frames import column_names_of, labels_in, named_column, require_aligned, without_columns
 from .layout import DroppedLevels, Layout
 from .nonfinite import require_no_hidden_nulls
-from .weights import survey_weights, weights_column, without_missing
+from .weights import check_weights, weights_column, without_missing
 
 _NO_ROWS = "X and y have no rows. Check the filter or split that made them."
 
@@ -230,7 +230,7 @@ def result_dtype(backend: Backend, X: DType, y: DType) -> DType:
     """float32 if X is a float that fits in it and y is no wider float; else the widest float."""
     (x_kind, x_bits), (y_kind, y_bits) = backend.kind(X), backend.kind(y)
     single = x_kind == "float" and x_bits <= 32 and (y_kind == "int" or y_bits <= 32)
-    return backend.xp.float32 if single else backend.wide
+    return backend.xp.float32 if single else backend.widest_float
 
 
 def make_rows(
@@ -239,6 +239,6 @@ def make_rows(
     """`Rows` from matrices, and from weights as a column."""
     backend, unit, has_zeros = y.backend, None, False
     if weights is not None and y.shape[-2]:
-        unit, has_zeros = survey_weights(weights, allow_empty)
+        unit, has_zeros = check_weights(weights, allow_empty)
     single = result_dtype(backend, X.dtype, y.dtype) == backend.xp.float32
     return Rows(X, y, weights, unit, single, drop, has_zeros)

@@ -34,7 +34,7 @@ def without_missing(weights: Array) -> Array:
     return backend.xp.where(backend.xp.isnan(weights), 0.0, weights)
 
 
-def survey_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
+def check_weights(weights: Array, allow_empty: bool) -> tuple[Array, bool]:
     """A power of two near each problem's largest weight, and whether any weight may be zero."""
     backend = backend_of(weights)
     unit, extremes = _range(weights)
@@ -63,6 +63,6 @@ def _range(weights: Array) -> tuple[Array, Array]:
     xp, weights = backend.xp, backend.detach(weights)
     if backend.kind(weights.dtype) == ("int", 1):
         weights = backend.cast(weights, xp.int8)
-    least = backend.cast(xp.min(weights, keepdims=True), backend.wide)
-    most = backend.cast(xp.max(weights, axis=-2, keepdims=True), backend.wide)
+    least = backend.cast(xp.min(weights, keepdims=True), backend.widest_float)
+    most = backend.cast(xp.max(weights, axis=-2, keepdims=True), backend.widest_float)
     return backend.power_of_two(most), xp.concat([least, xp.max(most, keepdims=True)], axis=0)

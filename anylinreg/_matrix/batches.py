@@ -71,8 +71,8 @@ def _padded(rows: Rows, *, size: int) -> Rows:
     backend, weights, unit = rows.backend, rows.weights, rows.weight_unit
     if weights is None:
         weights, unit = (
-            backend.full((*rows.batch, m, 1), 1.0, backend.wide) for m in (rows.sizes[0], 1)
+            backend.full((*rows.batch, m, 1), 1.0, backend.widest_float) for m in (rows.sizes[0], 1)
         )
     X, y, weights = tree_map(partial(with_zero_rows, size=size), (rows.X, rows.y, weights))
-    weights = backend.cast(weights, backend.wide)
+    weights = backend.cast(weights, backend.widest_float)
     return updated(rows, X=X, y=y, weights=weights, weight_unit=unit, has_zero_weights=True)

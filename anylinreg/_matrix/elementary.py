@@ -56,10 +56,12 @@ def singular_values(matrix: Array) -> Array:
     gram = backend.inner(tall, tall)
     squares = -backend.eigvalsh(-gram)[..., None]
     faint = squares < GRAM_ROUNDINGS * epsilon(gram.dtype) * squares[..., :1, :]
-    rough = count_true(faint, axis=-2) > count_true(
+    inaccurate = count_true(faint, axis=-2) > count_true(
         xp.all(tall == 0, axis=-2, keepdims=True), axis=-1
     )
-    return backend.apply_where(rough, _by_svd, root(xp.where(faint, 0.0, squares)) * unit, matrix)
+    return backend.apply_where(
+        inaccurate, _by_svd, root(xp.where(faint, 0.0, squares)) * unit, matrix
+    )
 
 
 def _by_svd(matrix: Array) -> Array:

@@ -135,8 +135,8 @@ def triangular(X: Array, y: Array, leftover: Array) -> Triangle:
         return X, y, leftover
     if backend.on_host and p < CHOLESKY_COLUMNS * (1 + 3 * backend.compiles):
         return by_reflections(X, y, leftover)
-    found, rough = _by_cholesky(X, y, leftover)
-    return backend.apply_where(rough, by_reflections, found, X, y, leftover)
+    found, inaccurate = _by_cholesky(X, y, leftover)
+    return backend.apply_where(inaccurate, by_reflections, found, X, y, leftover)
 
 
 def by_reflections(X: Array, y: Array, leftover: Array) -> Triangle:

@@ -98,7 +98,7 @@ class Dense(Record):
             return backend.cast(values, dtype)
         elif self.large:
             return backend.cast(difference(values, origin), dtype)
-        exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.wide
+        exact = dtype if backend.kind(values.dtype)[0] == "float" else backend.widest_float
         return backend.cast(backend.subtract_row(values, backend.cast(origin, exact)), dtype)
 
     def load_exactly(self, origin: Array) -> Pair:
@@ -107,7 +107,7 @@ class Dense(Record):
         start = origin if self.large else backend.xp.zeros_like(origin)  # from which it is exact
         if self.base is not None:
             start = backend.from_host([self.base]) + 0 * origin
-        return two_sum(self.load(start, backend.wide), start - origin)
+        return two_sum(self.load(start, backend.widest_float), start - origin)
 
     def missing(self) -> Array:
         """Which rows hold a NaN, as a column."""
@@ -133,7 +133,7 @@ def stored_precision(kind: str, bits: int) -> float:
 
 def _has_large_integers(values: Array, bits: int) -> bool:
     """Whether a sample holds integers, such as timestamps, that a cast would round."""
-    exact_below, n = 2 / epsilon(backend_of(values).wide), values.shape[-2]
+    exact_below, n = 2 / epsilon(backend_of(values).widest_float), values.shape[-2]
     if 2**bits <= exact_below or not math.prod(values.shape):
         return False
     sample = read(values[..., :: max(1, n // SAMPLE_ROWS), :])

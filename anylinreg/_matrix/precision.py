@@ -26,10 +26,12 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
 def moved_pair(pair: Pair, target: Backend) -> Pair:
     """On another backend, in its widest float. What the high part loses there joins the low."""
     source, (high, low) = backend_of(pair[0]), pair
-    if epsilon(target.wide) > epsilon(high.dtype):
+    if epsilon(target.widest_float) > epsilon(high.dtype):
         rounded = source.cast(source.cast(high, source.xp.float32), high.dtype)
         high, low = rounded, (high - rounded) + low
-    high, low = (target.cast(target.receive(part, source), target.wide) for part in (high, low))
+    high, low = (
+        target.cast(target.receive(part, source), target.widest_float) for part in (high, low)
+    )
     return high, low
 
 
@@ -59,7 +61,9 @@ def difference(integers: Array, origin: Array) -> Array:
     """integers - origin in the widest float, without first rounding the integers."""
     backend = backend_of(integers)
     low = integers & 2047  # without these bits, any int64 is exact in float64, and int32 in float32
-    return (backend.cast(integers - low, backend.wide) - origin) + backend.cast(low, backend.wide)
+    return (backend.cast(integers - low, backend.widest_float) - origin) + backend.cast(
+        low, backend.widest_float
+    )
 
 
 def snap(values: Array, big: Array) -> Array:

@@ -92,7 +92,7 @@ class Rows(Record):
     @property
     def dtype(self) -> DType:
         """The dtype of results."""
-        return self.backend.xp.float32 if self.single else self.backend.wide
+        return self.backend.xp.float32 if self.single else self.backend.widest_float
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -135,15 +135,23 @@ class Rows(Record):
         """Copies of some rows. A 2-D `index` adds a last leading axis, and its
         entries that are not `present` are padding and get weight 0."""
         backend = self.backend
-        mask = None if present is None else backend.from_host(present[..., None], backend.wide)
+        mask = (
+            None if present is None else backend.from_host(present[..., None], backend.widest_float)
+        )
         return _gathered(self, backend.from_host(index), mask)
 
     def keeping(self, kept: Array) -> "Rows":
         """With weight 0 for the rows that are not `kept`, which is a column of flags."""
         backend = self.backend
-        weights, unit = backend.cast(kept, backend.wide), backend.full((1, 1), 1.0, backend.wide)
+        weights, unit = (
+            backend.cast(kept, backend.widest_float),
+            backend.full((1, 1), 1.0, backend.widest_float),
+        )
         if self.weights is not None:
-            weights, unit = weights * backend.cast(self.weights, backend.wide), self.weight_unit
+            weights, unit = (
+                weights * backend.cast(self.weights, backend.widest_float),
+                self.weight_unit,
+            )
         return updated(self, weights=weights, weight_unit=unit, has_zero_weights=True)
 
     def deleted(self) -> np.ndarray:
@@ -165,11 +173,11 @@ class Rows(Record):
         """Every row as one block, by default in the widest float."""
         backend, weights = self.backend, self.weights
         X: Any = self.X if self.implicit else self.X.dense()
-        dtype = backend.wide if dtype is None else dtype
+        dtype = backend.widest_float if dtype is None else dtype
         if weights is not None:
-            weights = backend.cast(weights, backend.wide) / self.weight_unit
+            weights = backend.cast(weights, backend.widest_float) / self.weight_unit
         if self.drop_missing:  # as given: infinity less an infinite origin is not a missing value
-            kept = backend.cast(~(X.missing() | self.y.missing()), backend.wide)
+            kept = backend.cast(~(X.missing() | self.y.missing()), backend.widest_float)
             weights = kept if weights is None else weights * kept
         values = X.load(origins[0], dtype), self.y.load(origins[1], dtype)
         if self.drop_missing or self.has_zero_weights:
@@ -190,7 +198,7 @@ class Rows(Record):
             rows = int(SPARSE_BLOCK_VALUES / shrink / (self.X.width + self.sizes[2]))
             rows = min(n, max(rows, 1))
             return Blocking(rows, 1, rows)
-        narrow = (backend.wide if dtype is None else dtype) == backend.xp.float32
+        narrow = (backend.widest_float if dtype is None else dtype) == backend.xp.float32
         row_bytes = self.values // n * (4 if narrow else 8)
         if backend.compiles and not self.batch:
             n //= backend.shards(self.y.values, guess=True)
@@ -250,7 +258,7 @@ class Rows(Record):
         if blocking.leaf_rows == self.sizes[0]:
             return fn(self.load(origins, dtype))
         # Thousands of blocks would cost float32 its last digits, so their sum is compensated.
-        paired = exact or backend.wide == backend.xp.float32
+        paired = exact or backend.widest_float == backend.xp.float32
         on_block = partial(_sum_leaves, fn, blocking, exact=exact, paired=paired)
         combine = add_pairs if paired else operator.add
         totals = self.fold(on_block, combine, origins, blocking, dtype)
@@ -271,10 +279,10 @@ def _gathered(rows: Rows, index: Array, mask: Array | None) -> Rows:
     picked = X if index.ndim == 1 else X.dense(), rows.y.pick(flat), weights
     X, y, weights = tree_map(lambda values: xp.reshape(values, (*lead, values.shape[-1])), picked)
     if mask is not None:
-        weights = mask if weights is None else backend.cast(weights, backend.wide) * mask
+        weights = mask if weights is None else backend.cast(weights, backend.widest_float) * mask
         weights = xp.broadcast_to(weights, (*lead, 1))
     if weights is not None:
-        ones = backend.full((*lead[:-1], 1, 1), 1.0, backend.wide)
+        ones = backend.full((*lead[:-1], 1, 1), 1.0, backend.widest_float)
         unit = ones if unit is None else ones * (unit if index.ndim == 1 else unit[..., None])
     return updated(rows, X=X, y=y, weights=weights, weight_unit=unit)
 
@@ -287,7 +295,7 @@ def _sum_leaves(
     xp, whole = backend.xp, blocking.leaves == 1 or block.y.shape[-2] != blocking.rows
     if not whole:
         block = Block(*tree_map(partial(_as_leaves, blocking), tuple(block)))
-    found = [(v, backend.wide if v.dtype == dtype else v.dtype) for v in fn(block)]
+    found = [(v, backend.widest_float if v.dtype == dtype else v.dtype) for v in fn(block)]
     if not whole and exact:
         pairs = (accurate_sum(backend.cast(stack, kind), 0) for stack, kind in found)
         return tree_map(lambda part: part[0, ...], tuple(pairs))

@@ -26,7 +26,7 @@ class Anchor(Record):
 
     def to(self, target: Backend) -> "Anchor":
         source = backend_of(self.spread)
-        spread = target.cast(target.receive(self.spread, source), target.wide)
+        spread = target.cast(target.receive(self.spread, source), target.widest_float)
         return Anchor(spread, moved_pair(self.x, target), moved_pair(self.y, target))
 
 
@@ -49,7 +49,7 @@ def from_anchor(line: Line, anchor: Anchor | None, dtype: DType) -> tuple[Array 
     `x` is exact in `dtype`. With no anchor, `x` and `y` are None and the offset is the intercept.
     """
     backend = backend_of(line[0])
-    xp, wide = backend.xp, backend.wide
+    xp, wide = backend.xp, backend.widest_float
     coef, intercept = backend.cast(line[0], wide), backend.cast(line[1], wide)
     if anchor is None:
         return None, None, intercept
@@ -59,6 +59,6 @@ def from_anchor(line: Line, anchor: Anchor | None, dtype: DType) -> tuple[Array 
     # `coef` and `intercept` define the model. The anchor only lends the digits that they lack,
     # so derivatives follow them, and so does a model that a transform has changed.
     plain = (intercept + x @ coef) - y
-    blur = _ROUNDINGS * epsilon(line[0].dtype) * (xp.abs(x) @ xp.abs(coef) + xp.abs(y))
+    rounding_error = _ROUNDINGS * epsilon(line[0].dtype) * (xp.abs(x) @ xp.abs(coef) + xp.abs(y))
     mended = precise + (plain - backend.detach(plain))
-    return x, y, xp.where(xp.abs(plain - precise) <= blur, mended, plain)
+    return x, y, xp.where(xp.abs(plain - precise) <= rounding_error, mended, plain)

@@ -104,7 +104,7 @@ def effects_on_rows(
             RankWarning,
         )
     total = backend.from_host(
-        np.where(lacking | unidentified, math.nan, 0.0)[:, None], backend.wide
+        np.where(lacking | unidentified, math.nan, 0.0)[:, None], backend.widest_float
     )
     for values, own in zip(effects, codes, strict=True):
         total = total + backend.take_rows(values, backend.from_host(np.maximum(own, 0)))

@@ -48,7 +48,7 @@ from .scoring import score_compressed, score_rows
 
 
 @record
-class Evidence:
+class InferenceStatistics:
     """What classical inference needs of an unpenalised least-squares fit."""
 
     compressed: Compressed
@@ -143,7 +143,7 @@ class LinearModel:
     bounds: tuple[Array, Array] | None = None
     _loss: AnyLoss = field(default_factory=Squared)
     _anchor: Anchor | None = None
-    _evidence: Evidence | None = None
+    _statistics: InferenceStatistics | None = None
     _effects: tuple[Array, ...] = ()
     """(..., levels, k) for each category, in the widest float."""
     _categories: tuple[Category, ...] = field(default=(), metadata=STATIC)
@@ -425,16 +425,19 @@ class LinearModel:
         def move(array: Array) -> Array:
             return scalar_if_0d(target.receive(array, source))
 
-        moved = tree_map(move, updated(self, _anchor=None, _evidence=None))
+        moved = tree_map(move, updated(self, _anchor=None, _statistics=None))
         moved = updated(moved, _anchor=self._anchor and self._anchor.to(target))
-        if self._evidence is None:
+        if self._statistics is None:
             return moved
-        compressed, residual = self._evidence.compressed, self._evidence.residual
+        compressed, residual = self._statistics.compressed, self._statistics.residual
         small = tree_map(
-            lambda v: target.cast(move(v), target.wide), (residual, self._evidence.y_spread)
+            lambda v: target.cast(move(v), target.widest_float),
+            (residual, self._statistics.y_spread),
         )
-        evidence = Evidence(compressed.to(xp, device), small[0], self._evidence.absorbed, small[1])
-        return updated(moved, _evidence=evidence)
+        statistics = InferenceStatistics(
+            compressed.to(xp, device), small[0], self._statistics.absorbed, small[1]
+        )
+        return updated(moved, _statistics=statistics)
 
     def __getitem__(self, index: Any) -> LinearModel:
         """The models at `index` along the leading axis."""
@@ -466,7 +469,7 @@ class LinearModel:
         shaped = functools.partial(predict, layout=self._layout, has_rows=True)
         line = backend.call(shaped, self.coef, self.intercept, self._needed_anchor(), rows.X)
         found = effects + backend.cast(
-            line if self._layout.target_axis else line[..., None], backend.wide
+            line if self._layout.target_axis else line[..., None], backend.widest_float
         )
         rows = tree_map(functools.partial(with_batch, self._batch), updated(rows, X=Dense(found)))
         layout = Layout(layout.target_axis, layout.target_axis)
@@ -474,13 +477,13 @@ class LinearModel:
             score_rows("r2", rows, None, layout, ("The prediction", "y"))
         )
 
-    def _with_evidence(self) -> LinearModel:
+    def _with_statistics(self) -> LinearModel:
         """With the factors of its windows, if those were put off."""
         origin, backend = self._origin, backend_of(self.coef)
         if origin is None or origin.refit is None or origin.entries is None:
             return self
         again = origin.refit.model[origin.entries if origin.entries.ndim else int(origin.entries)]
-        return updated(self, _evidence=again.to(backend.xp, backend.device)._evidence)
+        return updated(self, _statistics=again.to(backend.xp, backend.device)._statistics)
 
     def _predict_each(self, X: Any, groups: Any) -> Array:
         X, groups = self._own_groups(X, groups)

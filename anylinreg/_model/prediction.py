@@ -29,7 +29,7 @@ def predict(
     backend = backend_of(coef)
     integers = backend.kind(X.dtype)[0] == "int"
     result = coef.dtype if integers else result_dtype(backend, X.dtype, coef.dtype)
-    dtype = backend.wide if integers else backend.product_dtype(result)
+    dtype = backend.widest_float if integers else backend.product_dtype(result)
     line: Line = layout.canonical_coef(coef), layout.canonical_per_target(intercept)
     origin, level, offset = from_anchor(line, anchor, dtype)
     coef = backend.cast(line[0], dtype)
@@ -96,13 +96,13 @@ def _by_own_entry(
 def residuals(rows: Rows, line: Line, anchor: Anchor | None, effects: Array | None) -> Array:
     """(..., n, k). X and y are both measured from the anchor, in the widest float."""
     backend = rows.backend
-    x, y, offset = from_anchor(line, anchor, backend.wide)
-    coef = backend.cast(line[0], backend.wide)
+    x, y, offset = from_anchor(line, anchor, backend.widest_float)
+    coef = backend.cast(line[0], backend.widest_float)
     found = rows.map(
         lambda block: block.y - offset - block.times(coef), (x, y), rows.blocking(tall=False)
     )
     single = rows.single and line[0].dtype == backend.xp.float32
     return backend.cast(
         found if effects is None else found - effects,
-        backend.xp.float32 if single else backend.wide,
+        backend.xp.float32 if single else backend.widest_float,
     )

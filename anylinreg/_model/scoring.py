@@ -90,8 +90,8 @@ def _score_rows(rows: Rows, line: Anchored | None, *, metric: str) -> tuple[Arra
         origin = _centre_and_unit(rows)[0] if rows.X.large or rows.y.large else None
         reading = _Pass((origin, origin), rows.blocking(shrink=2, leaves=1))
     else:
-        x, y, intercept = from_anchor(*line, backend.wide)
-        coef = backend.cast(line[0][0], backend.wide)
+        x, y, intercept = from_anchor(*line, backend.widest_float)
+        coef = backend.cast(line[0][0], backend.widest_float)
         # A stack of lines on the same rows makes a block's residuals that many times larger.
         lines = max(1, math.prod(coef.shape[:-2]) // math.prod(rows.batch))
         blocking = rows.blocking(shrink=2 * lines, leaves=coef.ndim <= len(rows.y.shape))
@@ -122,13 +122,13 @@ def _against_the_mean(rows: Rows, reading: _Pass) -> Arrays:
     loss, spread, square = found = _squares(rows, reading, guess, None)
     sound = (
         (spread > square / 16)
-        & (square > tiniest(backend.wide) ** 0.5)
+        & (square > tiniest(backend.widest_float) ** 0.5)
         & xp.isfinite(loss + square)
     )
     loss, spread, square = backend.when(
         ~sound, lambda _: _squares(rows, reading, *_centre_and_unit(rows)), found
     )
-    constant = ~(spread > 256 * epsilon(backend.wide) * square)
+    constant = ~(spread > 256 * epsilon(backend.widest_float) * square)
     return loss, xp.where(constant, 1.0, spread), constant
 
 
@@ -164,7 +164,7 @@ def _score_compressed(
     backend = compressed.backend
     xp = backend.xp
     spread = xp.hypot(backend.column_norms(compressed.targets), compressed.leftover)
-    constant = spread <= epsilon(backend.wide) ** 2 * xp.abs(compressed.y_mean[0])
+    constant = spread <= epsilon(backend.widest_float) ** 2 * xp.abs(compressed.y_mean[0])
     value = 1 - (compressed_rmse(compressed, line, anchor) / backend.safe_divisor(spread)) ** 2
     return backend.cast(xp.where(constant, xp.nan, value), compressed.dtype), constant
 
@@ -173,8 +173,8 @@ def compressed_rmse(compressed: Compressed, line: Line, anchor: Anchor | None) -
     """The root mean squared error of a line, from the statistics of the rows."""
     backend = compressed.backend
     hypot = backend.xp.hypot
-    coef = backend.cast(line[0], backend.wide)
-    x, y, offset = from_anchor(line, anchor, backend.wide)
+    coef = backend.cast(line[0], backend.widest_float)
+    x, y, offset = from_anchor(line, anchor, backend.widest_float)
     (x_high, x_low), (y_high, y_low) = compressed.x_mean, compressed.y_mean
     if anchor is not None:
         x_high, y_high = x_high - x, y_high - y

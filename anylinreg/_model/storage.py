@@ -22,7 +22,7 @@ from .._inputs.options import require_flag
 from .._objective.losses import Huber, Quantile, Squared
 from .anchor import Anchor
 from .effects import Absorbed, Category
-from .model import Evidence, History, LinearModel, new_model
+from .model import History, InferenceStatistics, LinearModel, new_model
 from .origin import Origin
 
 VERSION = 3
@@ -70,7 +70,7 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
         )
     obj = obj.to(np)
     if isinstance(obj, LinearModel):
-        (header, values), layout = _model_entries(obj._with_evidence()), obj._layout
+        (header, values), layout = _model_entries(obj._with_statistics()), obj._layout
     else:
         (header, values), layout = _compressed_entries(obj), obj.layout
     # Plain numbers go in the header, so that they come back as they were.
@@ -232,10 +232,10 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
         )
     header: dict[str, Any] = {}
     values: dict[str, Any] = {}
-    if model._evidence is not None:
-        header, values = _compressed_entries(model._evidence.compressed)
-        values |= {"residual": model._evidence.residual, "y_spread": model._evidence.y_spread}
-        header["absorbed"] = model._evidence.absorbed
+    if model._statistics is not None:
+        header, values = _compressed_entries(model._statistics.compressed)
+        values |= {"residual": model._statistics.residual, "y_spread": model._statistics.y_spread}
+        header["absorbed"] = model._statistics.absorbed
     header["categories"] = [{"name": c.name, "in_frame": c.in_frame} for c in model._categories]
     for i, (category, effects) in enumerate(zip(model._categories, model._effects, strict=True)):
         values |= {
@@ -304,7 +304,7 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     if "single" in header:
         compressed = _read_compressed(header, values)
         absorbed = header.get("absorbed") and Absorbed(*header["absorbed"])
-        fields["_evidence"] = Evidence(
+        fields["_statistics"] = InferenceStatistics(
             compressed, values["residual"], absorbed, absorbed and values["y_spread"]
         )
         if header["fit_intercept"]:  # the line passes through the means

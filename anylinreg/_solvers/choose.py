@@ -128,4 +128,4 @@ def solve_path(
 def stacked(values: np.ndarray, data: Data) -> Array:
     """Settings along a new first axis, to broadcast against the arrays of a problem."""
     stack = values.reshape(-1, *[1] * (len(data.batch) + 2))
-    return data.backend.from_host(stack, data.backend.wide)
+    return data.backend.from_host(stack, data.backend.widest_float)

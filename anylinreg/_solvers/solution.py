@@ -10,7 +10,7 @@ from .._matrix.rows import Rows
 from .._model.anchor import Anchor
 from .._objective.losses import AnyLoss
 from .._objective.penalty import Penalty
-from .._tolerances import EVIDENCE_COPIES, EVIDENCE_VALUES
+from .._tolerances import STATISTICS_COPIES, STATISTICS_VALUES
 
 
 class Solution(Record):
@@ -69,7 +69,7 @@ def solution_of(
     if backend.index == backend.xp.int32:  # the count stops short of overflowing
         high = backend.xp.where(high < 2.0**31, high, 2.0**31 - 2.0**24)
     n_rows = backend.cast(high, backend.index)
-    if backend.wide == backend.xp.float32:
+    if backend.widest_float == backend.xp.float32:
         n_rows = n_rows + backend.cast(low, backend.index)
     x, y = (totals.x_mean, totals.y_mean) if point is None else point
     if not intercept:
@@ -77,7 +77,7 @@ def solution_of(
     return Solution(*line, Anchor(y_size, x, y), n_rows, totals.usable, n_rows > 0)
 
 
-def keeps_evidence(rows: Rows, fits: int) -> bool:
+def keeps_statistics(rows: Rows, fits: int) -> bool:
     """Whether to keep a factor for each of many fits."""
     _, p, k = rows.sizes
-    return fits * p * (p + k) <= max(EVIDENCE_VALUES, EVIDENCE_COPIES * rows.values)
+    return fits * p * (p + k) <= max(STATISTICS_VALUES, STATISTICS_COPIES * rows.values)

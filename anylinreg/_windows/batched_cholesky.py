@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .._backends import Array, backend_of, epsilon, tiniest, tree_map, updated
-from .._compress.attempt import Goal, allowed_doubt
+from .._compress.attempt import Goal, allowed_error_bound
 from .._compress.compressed import Compressed
 from .._compress.moments import summation_noise
 from .._compress.totals import best_intercept, totals_of, weight_sums
@@ -23,7 +23,7 @@ from .._tolerances import ABREAST_COLUMNS, NOISE_ROUNDINGS
 from .sums import Edges, Shared
 
 
-def suits_abreast(rows: Rows, objective: Objective) -> bool:
+def suits_batched(rows: Rows, objective: Objective) -> bool:
     """For plain least squares, where arrays are written in place and a call costs little."""
     backend, penalty = rows.backend, objective.penalty
     plain = objective.intercept and penalty.l2 is None and not penalty.kinked
@@ -42,7 +42,7 @@ class _Sums:
         self.core = xp.concat(
             [xp.concat([weight, x, y], axis=-1), xp.concat([x.mT, xx, xy], axis=-1)], axis=-2
         )
-        self.holds, self.weights = backend.cast(edges.holds, backend.wide).mT, block.weights
+        self.holds, self.weights = backend.cast(edges.holds, backend.widest_float).mT, block.weights
         self.count = self.core.shape[0] * self.holds.shape[-1]
         self.z = backend.empty((self.core.shape[-1], *block.y.shape[:-1]), block.y)
         self.z[0, ...] = 1.0
@@ -62,8 +62,13 @@ class _Sums:
         """How many rows have a positive weight, and the sum of the logarithms of those."""
         backend, xp = self.backend, self.backend.xp
         weights = self.z[0, ..., None] if self.weights is None else self.weights
-        terms = [backend.cast(v[..., 0, 0], backend.wide) for v in weight_sums(weights[..., None])]
-        core = xp.concat([backend.cast(v[:, 0, :], backend.wide) for v in self.tallies], axis=-1)
+        terms = [
+            backend.cast(v[..., 0, 0], backend.widest_float)
+            for v in weight_sums(weights[..., None])
+        ]
+        core = xp.concat(
+            [backend.cast(v[:, 0, :], backend.widest_float) for v in self.tallies], axis=-1
+        )
         found = self._total(xp.stack(terms[1:]), core)
         return backend.cast(_as_row(found[:1, :]), backend.index), _as_row(found[1:, :])
 
@@ -94,14 +99,14 @@ def _factor(sums: _Sums, p: int, k: int) -> tuple[Array, Array]:
     The first step centres the other columns. One that is all zeros gets a row of the identity.
     """
     backend, xp = sums.backend, sums.backend.xp
-    upper = backend.full((1 + p, 1 + p + k, sums.count), 0.0, backend.wide)
+    upper = backend.full((1 + p, 1 + p + k, sums.count), 0.0, backend.widest_float)
     squares = backend.empty((1 + p + k, sums.count), upper)
     for j in range(1 + p):
         row = sums.column(j)
         squares[j, :] = row[0, :]
         if j:
             row -= _dots(upper[:j, j, :], upper[:j, j:, :])
-            row[0, :] += backend.cast(squares[j, :] == 0, backend.wide)
+            row[0, :] += backend.cast(squares[j, :] == 0, backend.widest_float)
         row *= 1 / xp.sqrt(row[0, :])
         upper[j, j:, :] = row
     squares[1 + p :, :] = sums.y_squares()
@@ -141,12 +146,12 @@ def _amplification(upper: Array, diagonal: Array, enough: Array) -> Array:
     return bound
 
 
-def solve_abreast(
-    rows: Rows, edges: Edges, shared: Shared, faint: Array, goal: Goal, evidence: bool
+def solve_batched(
+    rows: Rows, edges: Edges, shared: Shared, faint: Array, goal: Goal, statistics: bool
 ) -> tuple[Solution, Array]:
-    """The windows of some strips, and which of them are rough."""
+    """The windows of some strips, and which of them are inaccurate."""
     backend, (_, p, k), length = rows.backend, rows.sizes, edges.holds.shape[1]
-    xp, wide, sums = backend.xp, backend.wide, _Sums(edges, shared)
+    xp, wide, sums = backend.xp, backend.widest_float, _Sums(edges, shared)
     factor, squares = _factor(sums, p, k)
     upper, targets = factor[1:, 1 : 1 + p, :], factor[1:, 1 + p :, :]
     weight, unit, noise = squares[:1, :], factor[0, 0, :], summation_noise(wide, length)
@@ -158,7 +163,7 @@ def solve_abreast(
 
     shifts = xp.repeat(xp.concat(shared.shifts, axis=-1)[:, 0, :].mT, length, axis=1)
     high, low = map(_as_row, two_sum(shifts, means))
-    tallies = (_as_row(weight), *sums.counts_and_logs()) if evidence else ()
+    tallies = (_as_row(weight), *sums.counts_and_logs()) if statistics else ()
     totals = totals_of(rows, (high[..., :p], low[..., :p]), (high[..., p:], low[..., p:]), tallies)
 
     # The factor must meet the goal, and no direction may be as small as the rounding of X.
@@ -166,22 +171,26 @@ def solve_abreast(
     per_unit = noise * xp.maximum(inflation, 1.0)
     rounding, absent = totals.rounding[0, ...].mT, _as_row(squares[:p, :] == 0)
     offsets = xp.abs(shifts + means)[:p, :] / xp.sqrt(x_variance)
-    blur = rounding * (1 + offsets) + NOISE_ROUNDINGS * xp.maximum(rounding, epsilon(wide))
-    blur = xp.max(xp.where(squares[:p, :] == 0, 0.0, blur), axis=0)
-    enough = xp.minimum(goal.factor / per_unit, 1 / (blur * blur))
+    rounding_error = rounding * (1 + offsets) + NOISE_ROUNDINGS * xp.maximum(
+        rounding, epsilon(wide)
+    )
+    rounding_error = xp.max(xp.where(squares[:p, :] == 0, 0.0, rounding_error), axis=0)
+    enough = xp.minimum(goal.factor / per_unit, 1 / (rounding_error * rounding_error))
     amplification = _amplification(upper, x_variance * weight, enough)
-    rough = ~(amplification <= enough)
+    inaccurate = ~(amplification <= enough)
 
-    doubt = xp.sqrt(noise * (squares[p:, :] + _dots(x_variance, coef * coef)))
-    rough |= ~xp.all(doubt <= allowed_doubt(totals, leftover, y_size, goal.leftover), axis=0)
+    error_bound = xp.sqrt(noise * (squares[p:, :] + _dots(x_variance, coef * coef)))
+    inaccurate |= ~xp.all(
+        error_bound <= allowed_error_bound(totals, leftover, y_size, goal.leftover), axis=0
+    )
     if backend.any(faint):
         small = tiniest(wide) / epsilon(wide) ** 2
-        rough |= xp.any(xp.maximum(squares, xp.abs(shifts) * small**0.6) < small, axis=0)
+        inaccurate |= xp.any(xp.maximum(squares, xp.abs(shifts) * small**0.6) < small, axis=0)
 
     line = xp.moveaxis(coef, -1, 0), best_intercept(totals, xp.moveaxis(coef, -1, 0), True)
     solution = solution_of(totals, line, _as_row(y_size), intercept=True)
     solution = updated(solution, rank=count_true(~absent, axis=-1), involved=absent)
-    if evidence:
+    if statistics:
         compressed = Compressed(
             **vars(totals),
             factor=xp.where(absent, 0.0, xp.moveaxis(upper / unit, -1, 0)),
@@ -191,4 +200,4 @@ def solve_abreast(
         )
         solution = updated(solution, statistics=compressed, residual=compressed.leftover)
     in_order = tree_map(lambda v: xp.reshape(xp.reshape(v, (-1,)), v.shape), solution)
-    return in_order, rough[:, None, None]
+    return in_order, inaccurate[:, None, None]

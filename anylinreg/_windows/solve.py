@@ -1,4 +1,5 @@
-"""Solve every window: quickly from running sums, and again with care where those were rough."""
+"""Solve every window: quickly from running sums, and again with care where those were
+inaccurate."""
 
 import math
 import operator
@@ -21,8 +22,8 @@ from .._solvers.direct.factorize import suits_normal_equations
 from .._solvers.direct.normal import factor_normal_equations
 from .._solvers.direct.system import as_solution, solve
 from .._solvers.solution import Solution
-from .._tolerances import WINDOW_ERROR, WINDOW_EVIDENCE_BYTES, WINDOW_LEFTOVER_ERROR
-from .batched_cholesky import solve_abreast, suits_abreast
+from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR, WINDOW_STATISTICS_BYTES
+from .batched_cholesky import solve_batched, suits_batched
 from .merged import Cores, merge_cores, merge_windows
 from .sums import (
     Shared,
@@ -41,8 +42,8 @@ _STRIP_COPIES = 4
 """Of the sums of each strip, at the same time. Under half of both stays to be solved."""
 _WINDOW_COPIES = 42
 """Of the factor of each window that is being solved and refined."""
-_ABREAST_COPIES = 8
-"""Likewise, of each that is being solved abreast."""
+_BATCHED_COPIES = 8
+"""Likewise, of each that is being solved by a batched Cholesky."""
 
 
 class _Job(NamedTuple):
@@ -53,9 +54,9 @@ class _Job(NamedTuple):
     strips: Strips
     normal: bool
     """Whether the normal equations can solve them."""
-    abreast: bool
-    """Whether `solve_abreast` can, which is quicker."""
-    evidence: bool
+    batched: bool
+    """Whether `solve_batched` can, which is quicker."""
+    statistics: bool
     """Whether to keep the factors."""
 
     def step(self, lean: bool) -> int:
@@ -70,11 +71,11 @@ class _Job(NamedTuple):
 
 def has_small_factors(rows: Rows) -> bool:
     """Whether a factor for the window of every row takes little memory."""
-    return rows.sizes[0] * _compressed_bytes(rows) <= WINDOW_EVIDENCE_BYTES
+    return rows.sizes[0] * _compressed_bytes(rows) <= WINDOW_STATISTICS_BYTES
 
 
 def solve_windows(
-    rows: Rows, objective: Objective, windows: Windows, evidence: bool, progress: bool = False
+    rows: Rows, objective: Objective, windows: Windows, statistics: bool, progress: bool = False
 ) -> Solution:
     """One solution for each row. Windows with too few rows are not `attempted`."""
     backend, order = rows.backend, windows.order
@@ -82,15 +83,15 @@ def solve_windows(
     counts = stops - starts
     stops = np.maximum(stops, 1)
     starts = np.minimum(starts, stops - 1)  # an empty window borrows a row, and is not attempted
-    job = _plan(rows, objective.of_problems(order), cut_strips(rows, starts, stops), evidence)
+    job = _plan(rows, objective.of_problems(order), cut_strips(rows, starts, stops), statistics)
     places = job.strips.places()
     with rows.sharing():
         _require_room(job, f"A fit of {len(order):,} windows", job.strips.windows.size, 0)
         job = job._replace(rows=updated(rows, X=rows.X.dense()))
         finite, faint = check_values(job.rows)
         solutions, flags = _solve_quickly(job, faint, progress)
-        rough = backend.to_host(joined(flags, 0))[places, 0, 0]
-        again = np.flatnonzero(rough & (counts >= windows.least))
+        inaccurate = backend.to_host(joined(flags, 0))[places, 0, 0]
+        again = np.flatnonzero(inaccurate & (counts >= windows.least))
         if len(again) and surely(finite):
             solutions += _solve_carefully(job, again, starts[again], stops[again])
             places[again] = job.strips.windows.size + np.arange(len(again))
@@ -118,18 +119,18 @@ def _without_deleted(rows: Rows, windows: Windows) -> tuple[Rows, np.ndarray, np
     return rows, before[windows.starts], before[windows.stops]
 
 
-def _plan(rows: Rows, objective: Objective, strips: Strips, evidence: bool) -> _Job:
-    penalty, abreast = objective.penalty, suits_abreast(rows, objective)
+def _plan(rows: Rows, objective: Objective, strips: Strips, statistics: bool) -> _Job:
+    penalty, batched = objective.penalty, suits_batched(rows, objective)
     one_ridge = not penalty.kinked and (penalty.l2 is None or penalty.l2.shape[-1] == 1)
     normal = one_ridge and suits_normal_equations(rows, objective)
-    log.debug("solver: windows, by %s", "normal equations" if normal or abreast else "factors")
-    return _Job(rows, objective, strips, normal, abreast, evidence)
+    log.debug("solver: windows, by %s", "normal equations" if normal or batched else "factors")
+    return _Job(rows, objective, strips, normal, batched, statistics)
 
 
 def _solve_quickly(job: _Job, faint: Array, progress: bool) -> tuple[tuple[Solution, ...], Arrays]:
-    """The solutions, and which of them are rough."""
+    """The solutions, and which of them are inaccurate."""
     shared, count = sum_cores(job.rows, job.strips), len(job.strips.windows)
-    step = job.step(job.abreast)
+    step = job.step(job.batched)
     spans = [slice(s, min(s + step, count)) for s in range(0, count, step)]
     with progress_bar(progress, total=count, unit="strip") as bar:
         found = job.rows.backend.map(partial(_solve_strips, job, shared, faint, bar), spans)
@@ -145,13 +146,15 @@ def _solve_strips(
     shared = tree_map(operator.itemgetter((span, ...)), shared)
     goal = Goal(WINDOW_ERROR[rows.single], WINDOW_LEFTOVER_ERROR[rows.single], inflation=math.inf)
     edges, like = gather_edges(rows, strips), rows.take(slice(0, 1))
-    if job.abreast:
-        solution, rough = solve_abreast(like, edges, shared, faint, goal, job.evidence)
+    if job.batched:
+        solution, inaccurate = solve_batched(like, edges, shared, faint, goal, job.statistics)
     else:
         method = _by_normal_equations if job.normal else _by_factor
-        solution, rough = method(window_moments(edges, shared, like, faint), objective, goal=goal)
+        solution, inaccurate = method(
+            window_moments(edges, shared, like, faint), objective, goal=goal
+        )
     bar.update(span.stop - span.start)
-    return solution.trimmed(job.objective.penalty, job.evidence), rough
+    return solution.trimmed(job.objective.penalty, job.statistics), inaccurate
 
 
 @kernel
@@ -181,7 +184,7 @@ def _solve_carefully(
 def _solve_merged(job: _Job, cores: Cores, windows: np.ndarray, span: slice) -> Solution:
     compressed, sums = merge_windows(job.rows, cores, span)
     solution = solve_squared(compressed, job.objective.of_problems(windows[span]), sums)
-    return solution.trimmed(job.objective.penalty, job.evidence)
+    return solution.trimmed(job.objective.penalty, job.statistics)
 
 
 def _compressed_bytes(rows: Rows) -> int:
@@ -193,12 +196,12 @@ def _compressed_bytes(rows: Rows) -> int:
 def _require_room(job: _Job, purpose: str, windows: int, solved: int) -> None:
     """To solve so many windows, a few strips at a time, and gather them with those `solved`."""
     rows, (n, p, k), compressed = job.rows, job.rows.sizes, _compressed_bytes(job.rows)
-    solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * job.evidence
+    solution = 8 * ((p + 1) * (k + 3) + 3 * k) + compressed * job.statistics
     sums = _STRIP_COPIES * len(job.strips.windows) * compressed
     cutting = _ROW_COPIES * 8 * (p + k + 1) * max(n, windows) + sums
-    lean = job.abreast and not solved
+    lean = job.batched and not solved
     in_hand = min(windows, job.chunk(lean) * rows.backend.map_width())
-    copies = _ABREAST_COPIES if lean else _WINDOW_COPIES
+    copies = _BATCHED_COPIES if lean else _WINDOW_COPIES
     solving = cutting // 2 + copies * in_hand * compressed + windows * solution
     size = max(cutting, solving, (2 * windows + solved + n) * solution)
     require_memory(rows.backend, size, purpose, "Fit a part of the series at a time.")

@@ -170,10 +170,10 @@ def window_moments(edges: Edges, shared: Shared, like: Rows, faint: Array) -> Mo
     backend, length = edges.backend, edges.holds.shape[1]
     xp, block = backend.xp, edges.rows.load((shared.shifts[0], shared.shifts[1]))
     terms = block_sums(Block(*(v[..., None, :] for v in (*block[:2], block.weights_or_ones()))))
-    holds = backend.cast(edges.holds[..., :-1], backend.wide)
+    holds = backend.cast(edges.holds[..., :-1], backend.widest_float)
     sums = tree_map(partial(_window_sums, holds), terms, shared.sums)
     view = View(*(xp.repeat(shift, length, axis=0) for shift in shared.shifts))
-    moments = from_sums(like, sums, view, backend.wide, length)
+    moments = from_sums(like, sums, view, backend.widest_float, length)
     return updated(moments, out_of_range=(moments.out_of_range & faint) | ~moments.totals.usable)
 
 
@@ -181,6 +181,9 @@ def _window_sums(holds: Array, terms: Array, common: Array) -> Array:
     """For each window, the common sum and the terms of the edge rows that it `holds`."""
     backend, (count, edges) = backend_of(terms), terms.shape[:2]
     xp, size = backend.xp, math.prod(common.shape[1:])
-    own = holds @ xp.reshape(backend.cast(terms, backend.wide), (count, edges, size))[:, :-1, :]
+    own = (
+        holds
+        @ xp.reshape(backend.cast(terms, backend.widest_float), (count, edges, size))[:, :-1, :]
+    )
     own = backend.cast(own, common.dtype) + xp.reshape(common, (count, 1, size))
     return xp.reshape(own, (count * holds.shape[-2], *common.shape[1:]))

@@ -175,7 +175,7 @@ def _deviations(values: Array, mean: Array) -> Array:
     kind, bits = backend.kind(values.dtype)
     if kind == "int" and bits >= 32:
         return difference(values, mean)
-    return backend.cast(values, backend.wide) - mean
+    return backend.cast(values, backend.widest_float) - mean
 
 
 @kernel
@@ -204,7 +204,7 @@ def _moments(X: Array) -> tuple[Array, Array]:
         return total / backend.safe_divisor(count), norm / xp.sqrt(backend.safe_divisor(count))
 
     with backend.sharing(math.prod(X.shape), X.shape[-1]):
-        rough, _ = about(backend.full((1, X.shape[-1]), 0.0, backend.wide))
+        rough, _ = about(backend.full((1, X.shape[-1]), 0.0, backend.widest_float))
         offset, reach = about(rough)  # the second round makes the mean of a constant exact
     share = 1 - (offset / backend.safe_divisor(reach)) ** 2
     mean, spread = rough + offset, reach * root(share)

@@ -97,7 +97,7 @@ def _path_errors(
     l1, l2 = penalties(1, ratio)
     if l1 and l2:
         objective = objective.with_penalty(
-            l1=backend.from_host([[l1 / l2]], backend.wide), tied=True
+            l1=backend.from_host([[l1 / l2]], backend.widest_float), tied=True
         )
     name, unit = ("l2", l2) if l2 else ("l1", l1)
     return folds.errors(objective, name, unit * alphas)[..., 0].T

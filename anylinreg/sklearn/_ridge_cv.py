@@ -133,7 +133,7 @@ class RidgeCV(Search):
                 _, residuals, solve, _ = score_each_row(search, rows, objective)
                 scores = self._score_rows(rows, residuals, on_host(y), weights, metadata)
             best = self._choose(alphas, scores)
-            l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.wide)
+            l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.widest_float)
             return solve(objective.with_penalty(l2=l2)), l2
 
         solution, l2 = backend.call_opaque(choose, rows, request.objective, gradient="RidgeCV")

@@ -53,7 +53,7 @@ class Arrays:
         return self.xp.__array_namespace_info__().dtypes(device=self.device)
 
     @property
-    def wide(self) -> DType:
+    def widest_float(self) -> DType:
         """The widest float that the device offers."""
         return self._dtypes.get("float64", self.xp.float32)
 
@@ -87,7 +87,7 @@ class Arrays:
         """NumPy data or a Python number on this device, narrowed if the device needs it."""
         values = np.asarray(values)
         if dtype is None:
-            wanted = {"f": self.wide, "b": self.xp.bool}.get(values.dtype.kind, self.index)
+            wanted = {"f": self.widest_float, "b": self.xp.bool}.get(values.dtype.kind, self.index)
             dtype = self.xp.float32 if values.dtype == np.float32 else wanted
         return self.xp.asarray(values.copy(), dtype=dtype, device=self.device)
 

@@ -13,7 +13,7 @@ from ..._matrix.precision import Pair
 from ..._objective.losses import AnyLoss
 from ..._tolerances import RESTART_RISE
 from .rules import Momentum, Nesterov, Plain
-from .scaled_objective import Landscape
+from .scaled_objective import ScaledObjective
 
 _Moving = tuple[Array, Any]
 """A point, and the memory of the rule that moves it."""
@@ -22,7 +22,7 @@ _Moving = tuple[Array, Any]
 class Epoch(NamedTuple):
     """What is known at the point where an epoch starts."""
 
-    landscape: Landscape
+    scaled: ScaledObjective
     loss: AnyLoss
     value: Array
     gradient: Array
@@ -48,7 +48,7 @@ class MiniBatches(Record):
     def _step(
         self, epoch: Epoch, at: _Moving, X: Array, y: Array, weights: Array | None
     ) -> _Moving:
-        batch, point = updated(epoch.landscape, X=X, y=y, weights=weights, count=X.shape[-2]), at[0]
+        batch, point = updated(epoch.scaled, X=X, y=y, weights=weights, count=X.shape[-2]), at[0]
         gradient = batch.gradient(point, epoch.loss.derivative(batch.residual(point)))
         direction = batch.penalty.gradient_mapping(point, gradient, self.rule.rate)
         return self.rule.update(point, direction, at[1], None)
@@ -63,7 +63,7 @@ class MiniBatches(Record):
     def _scan(
         self, step: Callable[..., _Moving], epoch: Epoch, number: Array, start: _Moving
     ) -> _Moving:
-        backend, whole = self.backend, epoch.landscape
+        backend, whole = self.backend, epoch.scaled
         order = backend.host_indices(partial(_shuffle, self.seed, whole.count), number, whole.count)
         return backend.scan_batches(
             step, start, (whole.X, whole.y, whole.weights), order, self.size
@@ -85,7 +85,7 @@ class VarianceReduced(MiniBatches):
         self, epoch: Epoch, start: Array, at: _Moving, X: Array, y: Array, weights: Array | None
     ) -> _Moving:
         # Over the full size, so that a short last batch cannot overshoot.
-        batch = updated(epoch.landscape, X=X, y=y, weights=weights, count=self.size)
+        batch = updated(epoch.scaled, X=X, y=y, weights=weights, count=self.size)
         (change, memory), before = at, batch.residual(start)
         after = before - batch.predict(change)
         slope = epoch.loss.derivative(after) - epoch.loss.derivative(before)

@@ -11,7 +11,7 @@ from ..._matrix.rows import Rows
 from ..._objective.penalty import Penalty
 from ..._objective.scaled_penalty import ScaledPenalty
 from ..small import SmallProblem
-from .scaled_objective import Landscape
+from .scaled_objective import ScaledObjective
 
 
 class Coordinates(Record):
@@ -57,7 +57,7 @@ class Coordinates(Record):
 def raw_coordinates(
     backend: Backend, batch: tuple[int, ...], p: int, k: int, intercept: bool
 ) -> Coordinates:
-    x_zero, y_zero = (backend.full((*batch, 1, size), 0.0, backend.wide) for size in (p, k))
+    x_zero, y_zero = (backend.full((*batch, 1, size), 0.0, backend.widest_float) for size in (p, k))
     return Coordinates(x_zero, x_zero + 1, y_zero, y_zero + 1, intercept)
 
 
@@ -72,7 +72,7 @@ def standard_coordinates(
 
 def on_compressed(
     totals: Totals, problem: SmallProblem, coordinates: Coordinates, penalty: Penalty
-) -> Landscape:
+) -> ScaledObjective:
     """The squared loss on the small problem. Its value and gradient are those on the rows."""
     X, y = problem.X * coordinates.x_shrink, problem.y
     if coordinates.intercept:  # one more row, for the means, is the only one that it moves
@@ -80,10 +80,14 @@ def on_compressed(
         X = _bordered(X, ((x_high - coordinates.x_shift) + x_low) * coordinates.x_shrink)
         y = joined([y, (y_high - coordinates.y_shift) + y_low], -2)
     offset = (problem.leftover / coordinates.y_unit) ** 2
-    return Landscape(y / coordinates.y_unit, X, None, coordinates.penalty(penalty, X.dtype), offset)
+    return ScaledObjective(
+        y / coordinates.y_unit, X, None, coordinates.penalty(penalty, X.dtype), offset
+    )
 
 
-def on_rows(rows: Rows, coordinates: Coordinates, penalty: Penalty, standardize: bool) -> Landscape:
+def on_rows(
+    rows: Rows, coordinates: Coordinates, penalty: Penalty, standardize: bool
+) -> ScaledObjective:
     """Any loss on the rows. They are copied only to standardise, cast or clear them."""
     backend = rows.backend
     dtype = backend.product_dtype(rows.dtype)
@@ -96,7 +100,7 @@ def on_rows(rows: Rows, coordinates: Coordinates, penalty: Penalty, standardize:
         mean = backend.safe_divisor(backend.xp.mean(weights, axis=-2, keepdims=True))
         weights = backend.cast(weights / mean, dtype)
     scaled = coordinates.penalty(penalty, dtype)
-    return Landscape(
+    return ScaledObjective(
         y, X, weights, scaled, count=rows.sizes[0], implicit_ones=coordinates.intercept
     )
 

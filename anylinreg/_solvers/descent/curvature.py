@@ -7,7 +7,7 @@ from ..._matrix.elementary import count_true, finite_part, joined, singular_valu
 from ..._matrix.operator import Operator
 from ..._tolerances import LASSO_CURVATURE
 from ..iterative.conjugate import conjugate_gradients
-from .scaled_objective import Landscape
+from .scaled_objective import ScaledObjective
 
 
 class Curvature(Record):
@@ -25,7 +25,7 @@ class Curvature(Record):
 
 
 def curvature_of(
-    raw: Landscape | None, standard: Landscape, rank: Array, damped: bool
+    raw: ScaledObjective | None, standard: ScaledObjective, rank: Array, damped: bool
 ) -> Curvature:
     """Of a compressed problem: in standard coordinates, and in `raw` ones if it descends in those.
 
@@ -74,12 +74,14 @@ def _flattest(X: Array, l2: Array, plain: Array) -> Array:
 
 
 def estimated_curvature(
-    raw: Landscape | None, standard: Landscape, damped: bool, steepness: float
+    raw: ScaledObjective | None, standard: ScaledObjective, damped: bool, steepness: float
 ) -> Curvature:
     """`curvature_of` rows that cannot be factored, from the steps of conjugate gradients."""
     backend, l2 = standard.backend, standard.penalty.l2
-    ones = backend.full((standard.X.shape[-1] + standard.implicit_ones, 1), 1.0, backend.wide)
-    damping = ones if l2 is None else 1 / (1 + backend.cast(l2, backend.wide))
+    ones = backend.full(
+        (standard.X.shape[-1] + standard.implicit_ones, 1), 1.0, backend.widest_float
+    )
+    damping = ones if l2 is None else 1 / (1 + backend.cast(l2, backend.widest_float))
     top, bottom = _ritz_range(standard, damping, steepness)
     largest, smallest = (top, bottom) if damped else _ritz_range(raw or standard, ones, steepness)
     if standard.penalty.kinked:
@@ -87,7 +89,7 @@ def estimated_curvature(
     return Curvature(largest, smallest, top, bottom, largest, damping)
 
 
-def _ritz_range(rows: Landscape, damping: Array, steepness: float) -> tuple[Array, Array]:
+def _ritz_range(rows: ScaledObjective, damping: Array, steepness: float) -> tuple[Array, Array]:
     """They lie just inside the true range, so they are moved out a little."""
     backend, damping = rows.backend, rows.backend.cast(damping, rows.y.dtype)
 
@@ -101,12 +103,12 @@ def _ritz_range(rows: Landscape, damping: Array, steepness: float) -> tuple[Arra
         * backend.to_host(backend.column_dots(sides, damping * sides)) ** 0.5
     )
     found = conjugate_gradients(hessian_times, sides, lambda r: damping * r, lambda *_: small, 300)
-    return backend.from_host(1.05 * found.most, backend.wide), backend.from_host(
-        found.least / 4, backend.wide
+    return backend.from_host(1.05 * found.most, backend.widest_float), backend.from_host(
+        found.least / 4, backend.widest_float
     )
 
 
-def flattest_in_play(standard: Landscape, in_play: Array) -> Array:
+def flattest_in_play(standard: ScaledObjective, in_play: Array) -> Array:
     """The least curvature, (..., 1, k), along the entries `in_play` of a point, (..., q, k).
 
     With l1 or bounds only those can move. Along columns that are exactly dependent, and have no
@@ -125,7 +127,7 @@ def flattest_in_play(standard: Landscape, in_play: Array) -> Array:
     return xp.where(has_l2, xp.where(dependent, 0.0, least * (1 - share)) + 2 * share, least)
 
 
-def on_batches(curvature: Curvature, rows: Landscape, size: float) -> Curvature:
+def on_batches(curvature: Curvature, rows: ScaledObjective, size: float) -> Curvature:
     """A batch is steeper than the whole, by its share of the steepest row."""
     backend = rows.backend
     X = rows.X
@@ -133,5 +135,5 @@ def on_batches(curvature: Curvature, rows: Landscape, size: float) -> Curvature:
     squares = squares + float(rows.implicit_ones)
     if rows.weights is not None:
         squares = squares * rows.weights
-    row = 2 * backend.cast(backend.xp.max(squares, axis=-2, keepdims=True), backend.wide)
+    row = 2 * backend.cast(backend.xp.max(squares, axis=-2, keepdims=True), backend.widest_float)
     return updated(curvature, steepest=curvature.largest + row / size)

@@ -14,10 +14,10 @@ from ..._matrix.rows import Arrays
 from ..._objective.losses import AnyLoss
 from .batches import Epoch
 from .plan import Plan
-from .stopping import Verdict
+from .stopping import Status
 
 
-class State(Record):
+class DescentState(Record):
     """A point and what is known there. A point is the coefficients, and then the intercept."""
 
     point: Array
@@ -27,40 +27,42 @@ class State(Record):
     next_point: Array
     memory: Any
     """What the update rule keeps from step to step."""
-    verdict: Verdict
+    status: Status
 
 
-def epoch(plan: Plan, last: State) -> State:
-    landscape, point, loss = plan.landscape, last.next_point, last.loss
+def epoch(plan: Plan, last: DescentState) -> DescentState:
+    scaled, point, loss = plan.scaled, last.next_point, last.loss
 
     # Forward
-    residual = landscape.residual(point)
+    residual = scaled.residual(point)
     if plan.tunes_loss:
-        loss = loss._tuned(residual, landscape.weights, plan.stop.floor, last.verdict.epoch < 0)
-    value = landscape.value(point, residual, loss)
+        loss = loss._tuned(residual, scaled.weights, plan.stop.floor, last.status.epoch < 0)
+    value = scaled.value(point, residual, loss)
 
     # Gradient
     gradient = last.gradient
     if plan.needs_gradient:  # plain mini-batches take their own
-        gradient = landscape.gradient(point, loss.derivative(residual))
-    direction = landscape.penalty.gradient_mapping(point, gradient, plan.rate)
+        gradient = scaled.gradient(point, loss.derivative(residual))
+    direction = scaled.penalty.gradient_mapping(point, gradient, plan.rate)
 
     # Update
-    here = Epoch(landscape, loss, value, gradient, last.verdict.epoch, plan.stop.max_epochs)
+    here = Epoch(scaled, loss, value, gradient, last.status.epoch, plan.stop.max_epochs)
     moved, memory = plan.rule.update(point, direction, last.memory, here)
 
     # Stop. A problem that has stopped stays put, while the rest of its batch goes on.
-    bend = None if loss._quadratic else partial(landscape.bend, residual, loss)
-    verdict = plan.stop.check(last.verdict, point, direction, (value, last.value), bend)
-    next_point = landscape.backend.xp.where(verdict.running, moved, point)
-    return State(point, value, gradient, loss, next_point, memory, verdict)
+    bend = None if loss._quadratic else partial(scaled.bend, residual, loss)
+    status = plan.stop.check(last.status, point, direction, (value, last.value), bend)
+    next_point = scaled.backend.xp.where(status.running, moved, point)
+    return DescentState(point, value, gradient, loss, next_point, memory, status)
 
 
 @kernel
-def run(plan: Plan, state: State, *, epochs: int, keep_path: bool) -> tuple[State, Arrays]:
+def run(
+    plan: Plan, state: DescentState, *, epochs: int, keep_path: bool
+) -> tuple[DescentState, Arrays]:
     """Up to so many epochs, with the objective and perhaps the point of each."""
     return plan.backend.iterate(
-        lambda state: state.verdict.running,
+        lambda state: state.status.running,
         partial(epoch, plan),
         state,
         epochs,

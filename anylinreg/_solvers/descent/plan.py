@@ -26,12 +26,12 @@ from .coordinates import (
 )
 from .curvature import Curvature, curvature_of, estimated_curvature, on_batches
 from .rules import Momentum, Nesterov, Plain
-from .scaled_objective import Landscape
+from .scaled_objective import ScaledObjective
 from .settings import Settings
-from .stopping import Gauge, Stop
+from .stopping import Stop, StoppingRule
 
 
-class Survey(Record):
+class DataSummary(Record):
     """What one look at the data tells: its compressed form, and its rank."""
 
     compressed: Totals
@@ -46,7 +46,7 @@ class Survey(Record):
 class Plan(Record):
     """All that the loop needs."""
 
-    landscape: Landscape
+    scaled: ScaledObjective
     rule: Rule
     stop: Stop
     rate: Array
@@ -56,7 +56,7 @@ class Plan(Record):
     needs_gradient: bool = field(metadata=STATIC)
 
 
-def survey(data: Rows | Compressed, objective: Objective) -> Survey:
+def summarize(data: Rows | Compressed, objective: Objective) -> DataSummary:
     if isinstance(data, Rows) and is_too_wide(data, objective):
         rows = centred_rows(data, objective)
         sizes = (
@@ -68,40 +68,44 @@ def survey(data: Rows | Compressed, objective: Objective) -> Survey:
             rows.spread == 0,
             None,
         )
-        return Survey(rows.totals, SmallProblem(rows.spread, *sizes), None, None, None)
+        return DataSummary(rows.totals, SmallProblem(rows.spread, *sizes), None, None, None)
     compressed = (
         data if isinstance(data, Compressed) else compress_strictly(data, ITERATION_FACTOR_ERROR)
     )
     backend, penalty, basis = data.backend, objective.penalty, None
     # A penalty of 0 asks for the rank alone, but in the metric of the real one.
     ridge = penalty.l2 is not None and not penalty.kinked
-    zero = backend.from_host([[0.0]], backend.wide) if ridge else None
+    zero = backend.from_host([[0.0]], backend.widest_float) if ridge else None
     weightless = Objective(
         penalty=updated(penalty, l1=None, l2=zero), intercept=objective.intercept
     )
     problem, inverse = invert(compressed, weightless, REFINABLE_ERROR)
     if ridge and maybe(inverse.rank < problem.X.shape[-1]):
         basis = inverse.explicit_basis()
-    return Survey(compressed, problem, inverse.rank, inverse.involved, basis)
+    return DataSummary(compressed, problem, inverse.rank, inverse.involved, basis)
 
 
 @kernel
-def make_plan(settings: Settings, data: Any, objective: Objective, found: Survey | None) -> Plan:
-    """Without a survey, the rate must be given and there is no gauge."""
-    backend, rate, gauge, curvature = settings.backend, settings.rate, None, None
+def make_plan(
+    settings: Settings, data: Any, objective: Objective, found: DataSummary | None
+) -> Plan:
+    """Without a summary, the rate must be given and there is no stopping rule."""
+    backend, rate, criterion, curvature = settings.backend, settings.rate, None, None
     xp = backend.xp
     if found is None:
         _, p, k = data.sizes
         coordinates = raw_coordinates(backend, data.batch, p, k, objective.intercept)
-        landscape = on_rows(data, coordinates, objective.penalty, standardize=False)
-        y_size = xp.max(xp.abs(landscape.y), axis=-2, keepdims=True)
+        scaled = on_rows(data, coordinates, objective.penalty, standardize=False)
+        y_size = xp.max(xp.abs(scaled.y), axis=-2, keepdims=True)
     else:
-        y_size = found.problem.y_size() + epsilon(backend.wide) * xp.abs(found.compressed.y_mean[0])
+        y_size = found.problem.y_size() + epsilon(backend.widest_float) * xp.abs(
+            found.compressed.y_mean[0]
+        )
         y_unit = backend.power_of_two(y_size) if objective.loss._rescales else xp.ones_like(y_size)
         standard = standard_coordinates(
             found.compressed, found.problem, y_unit, objective.intercept
         )
-        coordinates, landscape, curvature, reference = _terrain(
+        coordinates, scaled, curvature, reference = _scaled_objective(
             settings, data, objective, found, standard
         )
         y_size = y_size / coordinates.y_unit
@@ -109,21 +113,23 @@ def make_plan(settings: Settings, data: Any, objective: Objective, found: Survey
         if settings.standardize and settings.rate is None:
             rate = rate * curvature.damping
         if settings.tol is not None:
-            steps = math.ceil(landscape.count / (settings.batch_size or landscape.count))
-            gauge = _gauge(settings, curvature, standard, rate, steps * stride)
+            steps = math.ceil(scaled.count / (settings.batch_size or scaled.count))
+            criterion = _stopping_rule(settings, curvature, standard, rate, steps * stride)
 
-    dtype = landscape.y.dtype
+    dtype = scaled.y.dtype
     loss_tol = None if settings.loss_tol is None else settings.loss_tol / coordinates.y_unit**2
-    numbers = rate, settings.momentum, epsilon(dtype) * y_size, gauge, loss_tol
-    rate, momentum, floor, gauge, loss_tol = tree_map(partial(backend.cast, dtype=dtype), numbers)
-    if gauge is not None and objective.penalty.kinked:
-        gauge = updated(gauge, standard=reference)
+    numbers = rate, settings.momentum, epsilon(dtype) * y_size, criterion, loss_tol
+    rate, momentum, floor, criterion, loss_tol = tree_map(
+        partial(backend.cast, dtype=dtype), numbers
+    )
+    if criterion is not None and objective.penalty.kinked:
+        criterion = updated(criterion, standard=reference)
     if settings.on_rows and uses_callers_rows(settings, data):
-        landscape = updated(landscape, X=None)  # a compiled kernel would return a copy of them
-    stop = Stop(settings.max_epochs, None, floor, gauge, loss_tol)
-    needs_gradient = settings.batch_size is None or gauge is not None or settings.rate is None
+        scaled = updated(scaled, X=None)  # a compiled kernel would return a copy of them
+    stop = Stop(settings.max_epochs, None, floor, criterion, loss_tol)
+    needs_gradient = settings.batch_size is None or criterion is not None or settings.rate is None
     rule, tunes = _rule(settings, rate, momentum), objective.loss._needs_tuning
-    return Plan(landscape, rule, stop, rate, coordinates, curvature, tunes, needs_gradient)
+    return Plan(scaled, rule, stop, rate, coordinates, curvature, tunes, needs_gradient)
 
 
 def uses_callers_rows(settings: Settings, rows: Rows) -> bool:
@@ -132,21 +138,21 @@ def uses_callers_rows(settings: Settings, rows: Rows) -> bool:
     return as_is and not (settings.standardize or rows.deletes)
 
 
-def _terrain(
-    settings: Settings, data: Any, objective: Objective, found: Survey, standard: Coordinates
-) -> tuple[Coordinates, Landscape, Curvature, Landscape | None]:
+def _scaled_objective(
+    settings: Settings, data: Any, objective: Objective, found: DataSummary, standard: Coordinates
+) -> tuple[Coordinates, ScaledObjective, Curvature, ScaledObjective | None]:
     """Where the descent runs and how curved that is; and the same on standardised columns."""
     backend, compressed, problem = settings.backend, found.compressed, found.problem
     penalty = objective.penalty.resolved(problem.spread, problem.constant)
     if found.rank is None:
-        return _sparse_terrain(settings, data, objective.with_penalty(**vars(penalty)), standard)
+        return _sparse_objective(settings, data, objective.with_penalty(**vars(penalty)), standard)
     coordinates = standard
     working = reference = on_compressed(compressed, problem, standard, penalty)
     if not settings.standardize:
         p, k = problem.X.shape[-1], problem.y.shape[-1]
         coordinates = raw_coordinates(backend, compressed.batch, p, k, objective.intercept)
         working = on_compressed(compressed, problem, coordinates, penalty)
-    landscape = (
+    scaled = (
         on_rows(data, coordinates, penalty, settings.standardize) if settings.on_rows else working
     )
 
@@ -154,21 +160,21 @@ def _terrain(
     if damped and found.basis is not None:
         settle = settling(found.basis, problem, standard)
         reference = updated(reference, settle=settle)
-        landscape = updated(
-            landscape, settle=tree_map(partial(backend.cast, dtype=landscape.y.dtype), settle)
+        scaled = updated(
+            scaled, settle=tree_map(partial(backend.cast, dtype=scaled.y.dtype), settle)
         )
     steepness = (objective.loss.curvature or 2.0) / 2  # beside the squared loss
     reference, working = (updated(each, X=each.X * steepness**0.5) for each in (reference, working))
     rank = found.rank + int(objective.intercept)
     curvature = curvature_of(None if settings.standardize else working, reference, rank, damped)
     if settings.batch_size is not None:
-        curvature = on_batches(curvature, landscape, settings.batch_size / steepness)
-    return coordinates, landscape, curvature, reference
+        curvature = on_batches(curvature, scaled, settings.batch_size / steepness)
+    return coordinates, scaled, curvature, reference
 
 
-def _sparse_terrain(
+def _sparse_objective(
     settings: Settings, rows: Rows, objective: Objective, standard: Coordinates
-) -> tuple[Coordinates, Landscape, Curvature, None]:
+) -> tuple[Coordinates, ScaledObjective, Curvature, None]:
     """Likewise with no factor, so that the curvature must be estimated."""
     coordinates, penalty, raw = standard, objective.penalty, None
     reference = on_rows(rows, standard, penalty, standardize=True)
@@ -201,9 +207,9 @@ def _rule(settings: Settings, rate: Array, momentum: Array | None) -> Rule:
     return AcceleratedBatches(Nesterov(rate), batches) if settings.accelerate else batches
 
 
-def _gauge(
+def _stopping_rule(
     settings: Settings, curvature: Curvature, standard: Coordinates, rate: Array, stride: Array
-) -> Gauge:
+) -> StoppingRule:
     """`stride` is how far an epoch moves for each unit of gradient."""
     backend, scale, centre = standard.backend, curvature.damping**0.5, None
     if not settings.standardize:
@@ -211,4 +217,4 @@ def _gauge(
         centre = standard.with_intercept(standard.x_shift.mT, 0.0) if standard.intercept else None
     slowness = 1 + 1 / (stride * curvature.smallest)
     numbers = scale, centre, curvature.standard_smallest, settings.tol, rate, slowness
-    return Gauge(*numbers, None, standard.intercept, settings.accelerate)
+    return StoppingRule(*numbers, None, standard.intercept, settings.accelerate)

@@ -7,7 +7,7 @@ from ..._objective.losses import AnyLoss
 from ..._objective.scaled_penalty import ScaledPenalty
 
 
-class Landscape(Record):
+class ScaledObjective(Record):
     """`sum(weights * loss(y - prediction)) / count + offset + penalty`.
 
     A point is (..., q, k): the coefficients, and then the intercept if there is one. The

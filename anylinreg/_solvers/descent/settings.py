@@ -153,7 +153,7 @@ def resolve(solver: GradientDescent, data: Rows | Compressed, objective: Objecti
     tol = DESCENT_ERROR[data.single] if tol is None else tol
     given = solver.learning_rate, solver.momentum, loss.curvature and tol, solver.loss_tol
     rate, momentum, tol, loss_tol = (
-        backend.from_host([[v]], backend.wide) if v else None for v in given
+        backend.from_host([[v]], backend.widest_float) if v else None for v in given
     )
     return Settings(
         backend.from_host(epochs, backend.index),

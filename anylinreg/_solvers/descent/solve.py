@@ -17,10 +17,10 @@ from ..._objective.penalty import Objective, Penalty
 from ..._progress import log, progress_bar
 from ..._tolerances import BLOWN
 from ..solution import Solution, solution_of
-from .loop import State, run
-from .plan import Plan, Survey, make_plan, survey
+from .loop import DescentState, run
+from .plan import DataSummary, Plan, make_plan, summarize
 from .settings import Settings
-from .stopping import Verdict
+from .stopping import Status
 
 _STRETCH, _STRETCH_VALUES = 1024, 1 << 22
 """The most epochs, and entries of history, between two looks from Python."""
@@ -32,7 +32,7 @@ class Outcome(Record):
     """In canonical shapes."""
     blown: Array
     """(..., 1, k): where the loss ran away."""
-    verdict: Verdict
+    status: Status
 
 
 def descend(
@@ -43,43 +43,43 @@ def descend(
     progress: bool = False,
 ) -> Outcome:
     """Descend from `start`, or from zero."""
-    needs_survey = settings.tol is not None or settings.standardize or objective.penalty.scaled
-    blind = settings.on_rows and settings.rate is not None and not needs_survey
-    found = None if blind else survey(data, objective)
+    needs_summary = settings.tol is not None or settings.standardize or objective.penalty.scaled
+    blind = settings.on_rows and settings.rate is not None and not needs_summary
+    found = None if blind else summarize(data, objective)
     plan = make_plan(settings, data if settings.on_rows else None, objective, found)
-    if plan.landscape.X is None and isinstance(data, Rows):
-        plan = updated(plan, landscape=updated(plan.landscape, X=data.X.dense().values))
+    if plan.scaled.X is None and isinstance(data, Rows):
+        plan = updated(plan, scaled=updated(plan.scaled, X=data.X.dense().values))
     log.debug("%s on %s", type(plan.rule).__name__, "the rows" if settings.on_rows else "a factor")
     first, ceiling = _begin(plan, objective.loss, start)
     plan = updated(plan, stop=updated(plan.stop, ceiling=ceiling))
     last, stretches, n_epochs = _run(plan, first, settings, progress)
     solution, blown = _conclude(plan, first, last, found, objective)
     history = updated(_history(plan, last, stretches), n_epochs=n_epochs)
-    return Outcome(solution, history, blown, last.verdict)
+    return Outcome(solution, history, blown, last.status)
 
 
 @kernel
-def _begin(plan: Plan, loss: AnyLoss, start: Line | None) -> tuple[State, Array]:
+def _begin(plan: Plan, loss: AnyLoss, start: Line | None) -> tuple[DescentState, Array]:
     """The state before the first epoch, and the objective that would count as blown up."""
-    backend, coordinates, landscape = plan.backend, plan.coordinates, plan.landscape
-    cast = partial(backend.cast, dtype=landscape.y.dtype)
+    backend, coordinates, scaled = plan.backend, plan.coordinates, plan.scaled
+    cast = partial(backend.cast, dtype=scaled.y.dtype)
     line = start or (0 * coordinates.x_shift.mT, 0 * coordinates.y_shift)
-    point = cast(coordinates.point(*(backend.cast(part, backend.wide) for part in line)))
-    point = landscape.penalty.clipped(point)
+    point = cast(coordinates.point(*(backend.cast(part, backend.widest_float) for part in line)))
+    point = scaled.penalty.clipped(point)
     point = point + 0 * plan.rate  # a stack of rates starts a stack of points
-    loss, residual = tree_map(cast, loss._in_units(coordinates.y_unit)), landscape.residual(point)
+    loss, residual = tree_map(cast, loss._in_units(coordinates.y_unit)), scaled.residual(point)
     if plan.tunes_loss:
-        loss = loss._tuned(residual, landscape.weights, plan.stop.floor, first=True)
-    value, y_size = landscape.value(point, residual, loss), plan.stop.floor / epsilon(point.dtype)
-    state = State(
+        loss = loss._tuned(residual, scaled.weights, plan.stop.floor, first=True)
+    value, y_size = scaled.value(point, residual, loss), plan.stop.floor / epsilon(point.dtype)
+    state = DescentState(
         point, value, 0 * point, loss, point, plan.rule.init(point), plan.stop.begin(value)
     )
     return state, BLOWN * (abs(value) + y_size * (y_size if loss.curvature else 1.0))
 
 
 def _run(
-    plan: Plan, state: State, settings: Settings, progress: bool
-) -> tuple[State, tuple[Arrays, ...], Any]:
+    plan: Plan, state: DescentState, settings: Settings, progress: bool
+) -> tuple[DescentState, tuple[Arrays, ...], Any]:
     """The last state, the history in stretches, and the number of epochs.
 
     Python looks in between the stretches, unless a transform hides the state.
@@ -88,15 +88,15 @@ def _run(
     points = int(backend.to_host(settings.max_epochs)) + 1
     if backend.is_traced(state.value):
         state, seen = run(plan, state, epochs=points, keep_path=keep_path)
-        return state, (seen,), state.verdict.epoch
+        return state, (seen,), state.status.epoch
     size = _STRETCH_VALUES // math.prod((state.point if keep_path else state.value).shape)
     if progress:
         size = 1 if settings.on_rows else 64
     size, stretches, count = max(1, min(points, _STRETCH, size)), [], 0
     with progress_bar(progress, total=points - 1, unit="epoch") as bar:
-        while backend.any(state.verdict.running):
+        while backend.any(state.status.running):
             state, seen = run(plan, state, epochs=size, keep_path=keep_path)
-            done = int(state.verdict.epoch) + 1 - count
+            done = int(state.status.epoch) + 1 - count
             stretches.append(seen if done == size else _first(seen[0], seen, count=done))
             bar.update(done - (count == 0))
             count += done
@@ -110,10 +110,18 @@ def _first(like: Array, seen: Arrays, *, count: int) -> Arrays:
 
 @kernel
 def _conclude(
-    plan: Plan, first: State, last: State, found: Survey | None, objective: Objective
+    plan: Plan,
+    first: DescentState,
+    last: DescentState,
+    found: DataSummary | None,
+    objective: Objective,
 ) -> tuple[Solution, Array]:
-    backend, landscape, coordinates = plan.backend, plan.landscape, plan.coordinates
-    xp, unit, widen = backend.xp, coordinates.y_unit, partial(backend.cast, dtype=backend.wide)
+    backend, scaled, coordinates = plan.backend, plan.scaled, plan.coordinates
+    xp, unit, widen = (
+        backend.xp,
+        coordinates.y_unit,
+        partial(backend.cast, dtype=backend.widest_float),
+    )
     point, blown = _final_point(plan, last), ~(last.value <= plan.stop.ceiling)
     line = _within_bounds(plan, point, objective.penalty)
     coef, intercept = (xp.where(blown, xp.nan, part) for part in line)
@@ -122,7 +130,7 @@ def _conclude(
     through = point_at(coordinates.x_shift, coordinates.y_shift, level)
     if found is None:
         n_rows = count_true(
-            Block(landscape.X, landscape.y, landscape.weights).weights_or_ones() != 0, axis=-2
+            Block(scaled.X, scaled.y, scaled.weights).weights_or_ones() != 0, axis=-2
         )
         # With a start of zero, 0 * NaN still shows in the loss.
         valid = xp.all(xp.isfinite(first.value), axis=-1, keepdims=True)
@@ -135,14 +143,14 @@ def _conclude(
                 solution, statistics=found.compressed, residual=found.problem.residual(coef)
             )
     tuned = tree_map(widen, last.loss)._in_units(1 / unit) if plan.tunes_loss else None
-    solution = updated(solution, converged=last.verdict.converged, tuned_loss=tuned)
+    solution = updated(solution, converged=last.status.converged, tuned_loss=tuned)
     return solution, blown
 
 
-def _final_point(plan: Plan, last: State) -> Array:
+def _final_point(plan: Plan, last: DescentState) -> Array:
     """What the next step would send to zero or to a bound is there, and not a rounding away."""
-    xp, penalty = plan.backend.xp, plan.landscape.penalty
-    point, l1, converged = plan.landscape.settled(last.point), penalty.l1, last.verdict.converged
+    xp, penalty = plan.backend.xp, plan.scaled.penalty
+    point, l1, converged = plan.scaled.settled(last.point), penalty.l1, last.status.converged
     if not penalty.kinked:
         return point
     ahead = penalty.prox(point - plan.rate * last.gradient, plan.rate)
@@ -160,21 +168,21 @@ def _within_bounds(plan: Plan, point: Array, penalty: Penalty) -> Line:
     coef, intercept = coordinates.line(point)
     if penalty.bounds is None:
         return coef, intercept
-    exact = penalty.from_units(point, coef, plan.landscape.penalty, coordinates.x_shrink > 0)
+    exact = penalty.from_units(point, coef, plan.scaled.penalty, coordinates.x_shrink > 0)
     return exact, intercept + coordinates.x_shift @ (coef - exact)
 
 
 @kernel
-def _history(plan: Plan, last: State, stretches: tuple[Arrays, ...]) -> History:
+def _history(plan: Plan, last: DescentState, stretches: tuple[Arrays, ...]) -> History:
     """Entries past the last epoch, which only a traced run has, repeat the final one."""
     backend, coordinates, (values, points) = plan.backend, plan.coordinates, joined(stretches, 0)
     epochs = backend.xp.reshape(backend.arange(values.shape[0]), (-1,) + (1,) * last.value.ndim)
-    ran = epochs <= last.verdict.epoch
+    ran = epochs <= last.status.epoch
     values = (
-        backend.cast(backend.xp.where(ran, values, last.value), backend.wide)
+        backend.cast(backend.xp.where(ran, values, last.value), backend.widest_float)
         * coordinates.y_unit**2
     )
     if points is None:
         return History(values, None)
-    points = plan.landscape.settled(backend.xp.where(ran, points, last.point))
+    points = plan.scaled.settled(backend.xp.where(ran, points, last.point))
     return History(values, None, *coordinates.line(points))

@@ -7,13 +7,13 @@ from functools import partial
 from ..._backends import STATIC, Array, Record, backend_of, epsilon, updated
 from ..._tolerances import FLAT_LOSS
 from .curvature import flattest_in_play
-from .scaled_objective import Landscape
+from .scaled_objective import ScaledObjective
 
 Bend = Callable[[], Array] | None
 """Gives the curvature of the loss at the residuals, as a share of its bound. None if that is 1."""
 
 
-class Gauge(Record):
+class StoppingRule(Record):
     """Bounds the distance to the minimum, |gradient| / curvature, on standardised columns."""
 
     scale: Array
@@ -26,13 +26,13 @@ class Gauge(Record):
     rate: Array
     slowness: Array
     """About how many plain epochs the slowest direction needs to shrink."""
-    standard: Landscape | None
+    standard: ScaledObjective | None
     """With l1, the compressed problem on standardised columns, to check `curvature` on."""
     intercept: bool = field(metadata=STATIC)
     accelerated: bool = field(metadata=STATIC)
 
 
-class Verdict(Record):
+class Status(Record):
     """On each problem and target, (..., 1, k), at a point."""
 
     running: Array
@@ -42,7 +42,7 @@ class Verdict(Record):
     stalled: Array
     """Epochs spent with the gradient at the level of rounding."""
     flatness: Array
-    """By what factor the curvature has proved to be less than the gauge has it."""
+    """By what factor the curvature has proved to be less than the stopping rule has it."""
     epoch: Array
     """One number: how many updates led to the point."""
 
@@ -53,81 +53,82 @@ class Stop(Record):
     """An objective above this has blown up."""
     floor: Array
     """The rounding of y."""
-    gauge: Gauge | None
+    criterion: StoppingRule | None
     loss_tol: Array | None
 
-    def begin(self, value: Array) -> Verdict:
+    def begin(self, value: Array) -> Status:
         xp = self.backend.xp
         zero, before = xp.zeros_like(value), xp.zeros_like(self.max_epochs) - 1
-        return Verdict(zero == 0, zero != 0, zero != 0, zero, zero + 1, before)
+        return Status(zero == 0, zero != 0, zero != 0, zero, zero + 1, before)
 
     def check(
-        self, last: Verdict, point: Array, gradient: Array, values: tuple[Array, Array], bend: Bend
-    ) -> Verdict:
+        self, last: Status, point: Array, gradient: Array, values: tuple[Array, Array], bend: Bend
+    ) -> Status:
         """`values` are the objective at this point and at the one before."""
         (value, last_value), backend = values, self.backend
         epoch = last.epoch + backend.cast(backend.xp.any(last.running), last.epoch.dtype)
-        verdict = updated(last, epoch=epoch, running=last.running & (value <= self.ceiling))
-        if self.gauge is not None:
-            verdict = self._near_the_minimum(self.gauge, verdict, point, gradient, bend)
-        running, flat = verdict.running, verdict.flat
+        status = updated(last, epoch=epoch, running=last.running & (value <= self.ceiling))
+        if self.criterion is not None:
+            status = self._near_the_minimum(self.criterion, status, point, gradient, bend)
+        running, flat = status.running, status.flat
         if self.loss_tol is not None:
             flat = flat | (running & (abs(value - last_value) < self.loss_tol) & (epoch > 0))
             running = running & ~flat
-        return updated(verdict, running=running & (epoch < self.max_epochs), flat=flat)
+        return updated(status, running=running & (epoch < self.max_epochs), flat=flat)
 
     def _near_the_minimum(
-        self, gauge: Gauge, verdict: Verdict, point: Array, gradient: Array, bend: Bend
-    ) -> Verdict:
+        self, criterion: StoppingRule, status: Status, point: Array, gradient: Array, bend: Bend
+    ) -> Status:
         """Converged means close to the minimum, or as close as rounding lets the steps get."""
         backend, eps = self.backend, epsilon(point.dtype)
         xp, standard = backend.xp, gradient
-        if gauge.centre is not None:
-            standard = gradient - gauge.centre * gradient[..., -1:, :]
-        coef = (point / gauge.scale)[..., : -1 if gauge.intercept else None, :]
-        slope, allowed = _norm(standard * gauge.scale), gauge.tol * gauge.curvature * _norm(coef)
-        rounding = eps * _norm(point) + self.floor * xp.max(gauge.rate, axis=-2, keepdims=True)
-        step = _norm(gradient * gauge.rate)
+        if criterion.centre is not None:
+            standard = gradient - criterion.centre * gradient[..., -1:, :]
+        coef = (point / criterion.scale)[..., : -1 if criterion.intercept else None, :]
+        slope, allowed = (
+            _norm(standard * criterion.scale),
+            criterion.tol * criterion.curvature * _norm(coef),
+        )
+        rounding = eps * _norm(point) + self.floor * xp.max(criterion.rate, axis=-2, keepdims=True)
+        step = _norm(gradient * criterion.rate)
         still = backend.cast(step <= 8 * rounding, point.dtype)
-        verdict = updated(verdict, stalled=verdict.stalled + still)
+        status = updated(status, stalled=status.stalled + still)
 
         def at_true_curvature(close: Array) -> Array:
             """Both tests took the loss to be as curved as its bound. Far out, it may be flat."""
             share = bend()  # type: ignore[misc]
-            near = (slope * verdict.flatness <= allowed * share) | (step <= 8 * rounding * share)
+            near = (slope * status.flatness <= allowed * share) | (step <= 8 * rounding * share)
             return close & (near | (share >= FLAT_LOSS))
 
-        close = verdict.running & _is_close(gauge, verdict, slope, allowed)
+        close = status.running & _is_close(criterion, status, slope, allowed)
         close = close if bend is None else backend.when(close, at_true_curvature, close)
-        converged = verdict.converged | close
-        verdict = updated(verdict, converged=converged, running=verdict.running & ~converged)
-        if gauge.standard is None:
-            return verdict
-        ending = ~xp.any(verdict.running) | (verdict.epoch >= self.max_epochs)
-        check = partial(_confirm, gauge, (point != 0) | (gradient != 0), slope, allowed)
-        return backend.when(ending & converged, check, verdict)
+        converged = status.converged | close
+        status = updated(status, converged=converged, running=status.running & ~converged)
+        if criterion.standard is None:
+            return status
+        ending = ~xp.any(status.running) | (status.epoch >= self.max_epochs)
+        check = partial(_confirm, criterion, (point != 0) | (gradient != 0), slope, allowed)
+        return backend.when(ending & converged, check, status)
 
 
-def _is_close(gauge: Gauge, verdict: Verdict, slope: Array, allowed: Array) -> Array:
-    slowness = gauge.slowness * verdict.flatness
-    patience = 4 * (slowness**0.5 if gauge.accelerated else slowness)
-    return (slope * verdict.flatness <= allowed) | (verdict.stalled > patience)
+def _is_close(criterion: StoppingRule, status: Status, slope: Array, allowed: Array) -> Array:
+    slowness = criterion.slowness * status.flatness
+    patience = 4 * (slowness**0.5 if criterion.accelerated else slowness)
+    return (slope * status.flatness <= allowed) | (status.stalled > patience)
 
 
 def _confirm(
-    gauge: Gauge, in_play: Array, slope: Array, allowed: Array, verdict: Verdict
-) -> Verdict:
+    criterion: StoppingRule, in_play: Array, slope: Array, allowed: Array, status: Status
+) -> Status:
     """With l1, the bound holds only if the columns in play are as curved as was hoped."""
-    assert gauge.standard is not None
-    backend = gauge.backend
-    least = backend.cast(flattest_in_play(gauge.standard, in_play), slope.dtype)
-    verdict = updated(
-        verdict, flatness=backend.xp.maximum(gauge.curvature / least, verdict.flatness)
+    assert criterion.standard is not None
+    backend = criterion.backend
+    least = backend.cast(flattest_in_play(criterion.standard, in_play), slope.dtype)
+    status = updated(
+        status, flatness=backend.xp.maximum(criterion.curvature / least, status.flatness)
     )
-    resumed = verdict.converged & ~_is_close(gauge, verdict, slope, allowed)
-    return updated(
-        verdict, converged=verdict.converged & ~resumed, running=verdict.running | resumed
-    )
+    resumed = status.converged & ~_is_close(criterion, status, slope, allowed)
+    return updated(status, converged=status.converged & ~resumed, running=status.running | resumed)
 
 
 def _norm(values: Array) -> Array:

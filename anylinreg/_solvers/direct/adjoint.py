@@ -95,7 +95,7 @@ def _factor_anew(solve: Callable[..., _Adjoint], compressed: Compressed, band: O
 def _centre(rows: Rows, means: Anchor, *, intercept: bool) -> _Centred:
     backend, everything = rows.backend, updated(rows, drop_missing=False, has_zero_weights=False)
     X, y, _ = block = everything.load((means.x[0], means.y[0]) if intercept else (None, None))
-    if intercept and not (rows.single and backend.wide != backend.xp.float32):
+    if intercept and not (rows.single and backend.widest_float != backend.xp.float32):
         X, y = X - means.x[1], y - means.y[1]
     weights = (rows.load() if rows.drop_missing else block).weights_or_ones()
     total = backend.xp.sum(weights, axis=-2, keepdims=True)

@@ -59,7 +59,7 @@ def factorize(
     system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
     if not maybe(doubtful):
         return system
-    if moments.dtype != backend.wide and surely(inaccurate):
+    if moments.dtype != backend.widest_float and surely(inaccurate):
         log.debug("float64 products")
         moments = first_pass(data, first, narrow=False)
         system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)

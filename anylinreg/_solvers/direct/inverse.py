@@ -133,10 +133,10 @@ def _by_rank(
     if source is not None:
         null = sharpened_on_rows(source, totals, problem, null, centred)
     if problem.penalty.l2 is None and not problem.backend.is_traced(null.rank):
-        found, rough = _by_projection(
+        found, inaccurate = _by_projection(
             problem, null, error=min(tolerance, COEF_ERROR[totals.single] / 4)
         )
-        if not maybe(rough):
+        if not maybe(inaccurate):
             return found
     found, risky = _least_norm(problem, null, single=totals.single)
     if problem.penalty.l2 is not None:  # a null vector that is merely inexact can then do harm
@@ -226,7 +226,7 @@ def _unless_held(
     returns where they were dropped."""
     backend = problem.backend
     held = backend.square_sum(quick.ridge.basis * problem.noise.mT) < 1
-    held = held & (epsilon(backend.wide) * quick.amplification < PENALTY_HOLDS[single])
+    held = held & (epsilon(backend.widest_float) * quick.amplification < PENALTY_HOLDS[single])
     dropped = ~held | (problem.penalty.least_l2(held.ndim) == 0)
     return _either(dropped, found, quick), dropped
 
@@ -252,7 +252,7 @@ def _square_inverse(
     """The inverse in the caller's units, from one for the columns over their `scale`."""
     backend = problem.backend
     amplification = sharpened(ridge.basis, backend.square_sum(ridge.basis))
-    error = problem.error + epsilon(backend.wide) * backend.xp.sqrt(amplification)
+    error = problem.error + epsilon(backend.widest_float) * backend.xp.sqrt(amplification)
     if ridge.error is not None:
         error = error + ridge.error
     ridge = updated(ridge, basis=ridge.basis / scale.mT)

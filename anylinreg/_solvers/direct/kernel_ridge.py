@@ -46,7 +46,7 @@ class _Dual(Record):
     dual: Array
     coef: Array
     """In the units of the penalty."""
-    rough: Array
+    needs_refinement: Array
 
 
 @kernel
@@ -76,8 +76,10 @@ def solve_wide(
     l2: Array = objective.penalty.l2
     if known is None and l2.shape[-1] > 1:
         known = decompose(data, objective)
-    solution, rough = _by_kernel(data, objective, known)
-    solution = data.backend.apply_where(rough, _carefully, solution, data, objective, source)
+    solution, needs_refinement = _by_kernel(data, objective, known)
+    solution = data.backend.apply_where(
+        needs_refinement, _carefully, solution, data, objective, source
+    )
     return updated(solution, statistics=data)
 
 
@@ -91,7 +93,7 @@ def _carefully(compressed: Compressed, objective: Objective, source: Source | No
 def _by_kernel(
     compressed: Compressed, objective: Objective, known: Kernel | None
 ) -> tuple[Solution, Array]:
-    """Solve `(A Aᵀ + l2) dual = y`. Also says where the result is rough."""
+    """Solve `(A Aᵀ + l2) dual = y`. Also says where the result needs refinement."""
     backend, problem = compressed.backend, small_problem(compressed, objective)
     xp, span, l2 = backend.xp, _span(problem), problem.penalty.l2
     if known is None:
@@ -116,14 +118,17 @@ def _by_kernel(
         dual, span @ dual, xp.broadcast_to(~(error <= allowed * narrowest), dual[..., :1, :].shape)
     )
     found = backend.loop(
-        lambda found: found.rough, partial(_correct, problem, span, solve, allowed), first, 3
+        lambda found: found.needs_refinement,
+        partial(_correct, problem, span, solve, allowed),
+        first,
+        3,
     )
 
     coef = found.coef
     coef *= xp.where(problem.constant, 0.0, 1 / problem.metric).mT
     line = coef, best_intercept(compressed, coef, objective.intercept)
     solution = solution_of(compressed, line, problem.y_size(), intercept=objective.intercept)
-    return solution, found.rough & compressed.usable
+    return solution, found.needs_refinement & compressed.usable
 
 
 def _correct(
@@ -135,6 +140,8 @@ def _correct(
     moved = span @ change
     dual, coef = last.dual + change, last.coef + moved
     # Rounding the rows or the dual leaves its mark outside the reach of any step.
-    blur = epsilon(backend.wide) * backend.column_norms(dual) * backend.column_norms(spread**2)
-    error = blur + backend.column_norms(moved * spread)
+    rounding_error = (
+        epsilon(backend.widest_float) * backend.column_norms(dual) * backend.column_norms(spread**2)
+    )
+    error = rounding_error + backend.column_norms(moved * spread)
     return _Dual(dual, coef, ~(error <= allowed * backend.column_norms(coef * spread)))

@@ -30,7 +30,7 @@ def factor_normal_equations(
         gram = cholesky(moments.covariance, moments.x_variance)
         variances, amplification = gram.variances, gram.amplification()
         found = read_factor(moments, gram, amplification, goal, spread)
-        totals, y_size, lost = found.compressed, found.y_scale, found.blurred
+        totals, y_size, lost = found.compressed, found.y_scale, found.cancelled
         ridge, failed = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
         residual, error = totals.leftover, totals.error
     else:
@@ -48,7 +48,7 @@ def factor_normal_equations(
     # If the inverse has a norm below 1 in units of noise, every singular value is above 1.
     rank_in_doubt = xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1.0
 
-    error, absent = error + epsilon(backend.wide) * xp.sqrt(amplification), spread == 0.0
+    error, absent = error + epsilon(backend.widest_float) * xp.sqrt(amplification), spread == 0.0
     inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
     flags = xp.zeros_like(failed) if lost is None else lost, rank_in_doubt
     system = System(

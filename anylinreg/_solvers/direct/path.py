@@ -22,9 +22,11 @@ from .system import System, solve
 def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) -> Solution:
     """The solutions for a stack of penalties, along a new first axis."""
     count = objective.penalty.l2.shape[0]  # type: ignore[union-attr]
-    (*line, rough), shared = by_band(partial(_solve_band, compressed, rows, count), objective)
-    if rows is not None and maybe(rough):
-        line = list(_refined(compressed, objective, rows, (line[0], line[1]), rough))
+    (*line, needs_refinement), shared = by_band(
+        partial(_solve_band, compressed, rows, count), objective
+    )
+    if rows is not None and maybe(needs_refinement):
+        line = list(_refined(compressed, objective, rows, (line[0], line[1]), needs_refinement))
     y_size, rank, involved = shared
     solution = solution_of(compressed, tuple(line), y_size, intercept=objective.intercept)
     return updated(solution, rank=rank, involved=involved)
@@ -42,16 +44,16 @@ def _stacked_estimate(system: System, *, count: int) -> Found:
     xp, lead, found = system.backend.xp, (count, *system.totals.batch), solve(system)
     stacks = (
         xp.broadcast_to(v, (*lead, *v.shape[-2:]))
-        for v in (found.coef, found.intercept, found.rough)
+        for v in (found.coef, found.intercept, found.needs_refinement)
     )
     return tuple(stacks), (system.y_size, system.inverse.rank, system.inverse.involved)
 
 
 def _refined(
-    compressed: Compressed, objective: Objective, rows: Rows, line: Line, rough: Array
+    compressed: Compressed, objective: Objective, rows: Rows, line: Line, needs_refinement: Array
 ) -> Line:
-    """Solve the rough entries of a path again, on the rows."""
-    backend, known = rows.backend, read(rough)
+    """Solve the inaccurate entries of a path again, on the rows."""
+    backend, known = rows.backend, read(needs_refinement)
     grid = backend.to_host(objective.penalty.l2).ravel()
     again = np.arange(len(grid)) if known is None else np.unique(np.nonzero(known)[0])
     again = again[np.argsort(grid[again])]
@@ -73,7 +75,7 @@ def _side_by_side(
     )
     targets, leftover, y_mean, y = joined([per_target] * len(grid), -1)
     copies = updated(compressed, targets=targets, leftover=leftover, y_mean=y_mean)
-    l2 = backend.from_host(grid[None].repeat(k, axis=-1), backend.wide)
+    l2 = backend.from_host(grid[None].repeat(k, axis=-1), backend.widest_float)
     found = solve_least_squares(copies, objective.with_penalty(l2=l2), updated(rows, y=y))
     line = found.coef, found.intercept
     return tree_map(lambda v: xp.moveaxis(xp.reshape(v, (*v.shape[:-1], -1, k)), -2, 0), line)

@@ -33,7 +33,7 @@ class NullSpace(Record):
     """`rootᵀ root` is the pseudo-inverse of XᵀX. It has a row of zeros for each null vector."""
     error: Array
     """The relative error of that inverse."""
-    rough: Array
+    needs_refinement: Array
     """(..., 1, 1): whether some entry is so small that rounding has taken digits that matter."""
 
     def is_pivot(self) -> Array:
@@ -105,19 +105,19 @@ def _in_echelon_form(problem: SmallProblem, axes: Orthogonal, *, count: int) -> 
 
     vectors, pivots = end.vectors, end.pivots
     lengths = backend.column_norms(vectors.mT).mT
-    blur = xp.minimum(_blur(end.root), 0.1 / math.sqrt(p)) * lengths
+    rounding_error = xp.minimum(_rounding_error(end.root), 0.1 / math.sqrt(p)) * lengths
     # An entry that is far larger than its pivot, in the units of the penalty, was too unclear.
     excess = xp.log(backend.safe_divisor(xp.abs(vectors))) + preference - pivots @ preference.mT
     fixed = xp.any(pivots > 0, axis=-2, keepdims=True) | problem.constant
-    real = (xp.abs(vectors) > blur) & (excess < math.log(1000)) & ~fixed
+    real = (xp.abs(vectors) > rounding_error) & (excess < math.log(1000)) & ~fixed
     roundings = backend.column_norms(root) * problem.spread / problem.noise * lengths
-    rough = (real | (pivots > 0)) & (roundings > NULL_ROUNDINGS * xp.abs(vectors))
+    needs_refinement = (real | (pivots > 0)) & (roundings > NULL_ROUNDINGS * xp.abs(vectors))
     error = xp.max(xp.where(kept, axes.errors, 0.0), axis=-1, keepdims=True)
-    rough = xp.any(rough, axis=(-2, -1), keepdims=True)
-    return NullSpace(xp.where(real, vectors, pivots), pivots, rank, root, error, rough)
+    needs_refinement = xp.any(needs_refinement, axis=(-2, -1), keepdims=True)
+    return NullSpace(xp.where(real, vectors, pivots), pivots, rank, root, error, needs_refinement)
 
 
-def _blur(root: Array) -> Array:
+def _rounding_error(root: Array) -> Array:
     """Noise of size 1 moves entry j of a null vector by up to row j of the pseudo-inverse."""
     backend = backend_of(root)
     return backend.xp.maximum(backend.column_dots(root, root) ** 0.5, 16 * epsilon(root.dtype))
@@ -128,7 +128,7 @@ def _eliminate(preference: Array, state: _Elimination) -> _Elimination:
     backend, rest, (d, p) = state.backend, state.rest, state.rest.shape[-2:]
     xp, strength = backend.xp, backend.column_dots(rest, rest) ** 0.5
     # A pivot that is mostly rounding would leave the other columns dependent.
-    clarity = strength / _blur(state.root)
+    clarity = strength / _rounding_error(state.root)
     clear = clarity >= xp.minimum(xp.max(clarity, axis=-1, keepdims=True) / 2, _CLEAR)
     score = xp.where(clear, xp.log(backend.safe_divisor(strength)) + preference, -xp.inf)
     best = backend.arange(p) == xp.argmax(score, axis=-1, keepdims=True)
@@ -153,10 +153,10 @@ def sharpened_on_rows(
     In `end = start + wait`, the factor sees `wait` only to the rounding of the far broader
     `start`. Yet that entry decides how the solution of least norm shares out the fit.
     """
-    if not maybe(null.rough):
+    if not maybe(null.needs_refinement):
         return null
     step = partial(_sharpen, source, totals, problem, centred=centred)
-    return null.backend.loop(lambda null: null.rough, step, null, MAX_REFINEMENTS)
+    return null.backend.loop(lambda null: null.needs_refinement, step, null, MAX_REFINEMENTS)
 
 
 @kernel
@@ -164,7 +164,7 @@ def _sharpen(
     source: Source, totals: Totals, problem: SmallProblem, null: NullSpace, *, centred: bool
 ) -> NullSpace:
     backend, noise, source = null.backend, problem.noise.mT, with_zero_targets(source)
-    xp, eps, vectors = backend.xp, epsilon(backend.wide), null.vectors.mT
+    xp, eps, vectors = backend.xp, epsilon(backend.widest_float), null.vectors.mT
     unit = backend.power_of_two(backend.column_norms(vectors * (problem.spread.mT / noise)))
     totals = updated(totals, y_mean=(0 * unit, 0 * unit))
     sizes, parts = (
@@ -179,8 +179,12 @@ def _sharpen(
     small = xp.abs(change) <= xp.abs(null.vectors) / 2
     moves = moves & xp.all(small | ~moves, axis=-1, keepdims=True)
     vectors = xp.where(moves, null.vectors + change, null.vectors)
-    rough = moves & (xp.abs(change) > eps**0.5 * xp.abs(vectors))
-    return updated(null, vectors=vectors, rough=xp.any(rough, axis=(-2, -1), keepdims=True))
+    needs_refinement = moves & (xp.abs(change) > eps**0.5 * xp.abs(vectors))
+    return updated(
+        null,
+        vectors=vectors,
+        needs_refinement=xp.any(needs_refinement, axis=(-2, -1), keepdims=True),
+    )
 
 
 def minimum_norm_basis(problem: SmallProblem, null: NullSpace) -> Array:

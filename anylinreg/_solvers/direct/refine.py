@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..._backends import Array, Record, epsilon, kernel, maybe, read, updated
-from ..._compress.attempt import allowed_doubt
+from ..._compress.attempt import allowed_error_bound
 from ..._compress.compressed import Compressed
 from ..._matrix.elementary import either, root
 from ..._progress import log
@@ -19,14 +19,16 @@ from .system import Estimate, System
 
 
 def refine(system: System, estimate: Estimate, source: Source) -> tuple[System, Estimate]:
-    """Take Newton steps while the estimate is rough."""
+    """Take Newton steps while the estimate needs them."""
     backend = source.backend
-    if not maybe(estimate.rough):
+    if not maybe(estimate.needs_refinement):
         return system, estimate
     log.debug("refinement")
-    needs = None if backend.is_traced(estimate.rough) else read(_needs(system, estimate))
+    needs = None if backend.is_traced(estimate.needs_refinement) else read(_needs(system, estimate))
     steps = partial(_steps, parts=max(parts_needed(source, needs), 1 + system.polish))
-    estimate = backend.apply_where(estimate.rough, steps, estimate, system, source, estimate)
+    estimate = backend.apply_where(
+        estimate.needs_refinement, steps, estimate, system, source, estimate
+    )
     if isinstance(system.totals, Compressed) and maybe(system.residual_lost):
         system = _with_refined_targets(system, estimate)
     return system, estimate
@@ -50,7 +52,9 @@ def _needs(system: System, estimate: Estimate) -> Array:
         estimate.amplification,
         system.size_of(estimate.coef),
     )
-    error = epsilon(backend.wide) * (amplification * estimate.residual + amplification**0.5 * size)
+    error = epsilon(backend.widest_float) * (
+        amplification * estimate.residual + amplification**0.5 * size
+    )
     return error / backend.safe_divisor(COEF_ERROR[system.totals.single] * size)
 
 
@@ -65,7 +69,9 @@ class _Progress(Record):
 
 def _steps(system: System, source: Source, estimate: Estimate, parts: int) -> Estimate:
     step, start = partial(_step, system, source, parts=parts), _start(estimate)
-    return _checked(system.backend.loop(lambda at: at.estimate.rough, step, start, MAX_REFINEMENTS))
+    return _checked(
+        system.backend.loop(lambda at: at.estimate.needs_refinement, step, start, MAX_REFINEMENTS)
+    )
 
 
 @kernel
@@ -76,7 +82,7 @@ def _start(estimate: Estimate) -> _Progress:
 @kernel
 def _checked(end: _Progress) -> Estimate:
     """A large step that no later one has checked is not kept."""
-    return either(end.estimate.rough, end.before, end.estimate)
+    return either(end.estimate.needs_refinement, end.before, end.estimate)
 
 
 @kernel
@@ -107,15 +113,21 @@ def _step(system: System, source: Source, last: _Progress, *, parts: int) -> _Pr
 
     moved = backend.column_norms(change * system.spread.mT) * unit
     usable = xp.isfinite(moved) & (inverse.error < 0.5)
-    rough = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(estimate.coef)
+    needs_refinement = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(
+        estimate.coef
+    )
     if square is not None and inverse.penalty.l2 is None:  # inference reads the residual
-        enough = allowed_doubt(totals, residual, system.y_size / unit, FACTOR_ERROR[totals.single])
-        rough = rough | (inverse.error * gain > enough * enough)
+        enough = allowed_error_bound(
+            totals, residual, system.y_size / unit, FACTOR_ERROR[totals.single]
+        )
+        needs_refinement = needs_refinement | (inverse.error * gain > enough * enough)
     new = (coef + change) * unit, intercept * unit, residual * unit
-    moved_on = Estimate(*new, rough, estimate.amplification)
+    moved_on = Estimate(*new, needs_refinement, estimate.amplification)
 
     rose = _has_risen(system, last, slope, unit)
-    stop = updated(either(rose, last.before, estimate), rough=xp.zeros_like(rough))
+    stop = updated(
+        either(rose, last.before, estimate), needs_refinement=xp.zeros_like(needs_refinement)
+    )
     return _Progress(either(usable & ~rose, moved_on, stop), either(rose, stop, estimate), slope)
 
 

@@ -73,12 +73,14 @@ def parts_needed(source: Source, needs: np.ndarray | None) -> int:
         return 1
     backend, (blocking, bits) = source.backend, _blocks_and_bits(source)
     if needs is None:
-        return 1 if source.dtype != backend.wide else 3 if bits > 6 else 4
+        return 1 if source.dtype != backend.widest_float else 3 if bits > 6 else 4
     most = float(needs[needs < math.inf].max(initial=0))
-    if most * summation_noise(backend.wide, blocking.leaf_rows) <= epsilon(backend.wide):
+    if most * summation_noise(backend.widest_float, blocking.leaf_rows) <= epsilon(
+        backend.widest_float
+    ):
         return 1
     # Sorted or repeated rows make rounding pile up, for which float32 leaves little room.
-    margin = 8 if backend.wide == backend.xp.float32 else 1
+    margin = 8 if backend.widest_float == backend.xp.float32 else 1
     return min(4, 1 + math.ceil(math.log2(max(margin * most, 2)) / bits))
 
 
@@ -87,8 +89,8 @@ def _blocks_and_bits(rows: Rows) -> tuple[Blocking, int]:
     backend, (n, p, _) = rows.backend, rows.sizes
     blocking = rows.blocking(shrink=2, leaves=1)
     # Leave room for one leaf to hold the whole sum. float32 can spare that for a few leaves only.
-    room = min(n, 8 * blocking.leaf_rows) if backend.wide == backend.xp.float32 else n
-    return blocking, max(3, int(-math.log2(epsilon(backend.wide) * max(room, p)) / 2))
+    room = min(n, 8 * blocking.leaf_rows) if backend.widest_float == backend.xp.float32 else n
+    return blocking, max(3, int(-math.log2(epsilon(backend.widest_float) * max(room, p)) / 2))
 
 
 def with_zero_targets(source: Source) -> Source:
@@ -98,7 +100,9 @@ def with_zero_targets(source: Source) -> Source:
         size = source.sums[0].shape[-2]
         return tree_map(lambda v: joined([v[..., :size], 0 * v[..., :1]], -1), source)
     # These zeros keep the NaN by which y marks a row as missing.
-    zeros = backend.xp.sum(0 * backend.cast(source.y.values, backend.wide), axis=-1, keepdims=True)
+    zeros = backend.xp.sum(
+        0 * backend.cast(source.y.values, backend.widest_float), axis=-1, keepdims=True
+    )
     return updated(source, y=Dense(zeros), single=False)
 
 
@@ -117,7 +121,7 @@ def _from_rows(
     xp, rows = backend.xp, rows.for_products()
     blocking, bits = _blocks_and_bits(rows) if parts > 1 else (rows.blocking(leaves=1), 0)
     # Snapping to `first * u` leaves a multiple of u / 2**(bits - 1), for a power of two u.
-    first = 3 * 2.0**-bits / epsilon(backend.wide)
+    first = 3 * 2.0**-bits / epsilon(backend.widest_float)
     grids = [first * 2.0 ** (-bits * i) for i in range(parts - 1)]
 
     means = totals.x_mean, totals.y_mean

@@ -78,8 +78,8 @@ def _for_every_penalty(
         squares, turn = backend.eigh(-backend.inner(scaled, scaled))
         squares = xp.abs(squares[..., None])
         error = eps * squares[..., :1, :] / xp.min(squares, axis=-2, keepdims=True)
-        found, rough = (xp.sqrt(squares) * unit, turn, error), ~(error <= tolerance / 4)
-        stiffness, turn, error = backend.apply_where(rough, _by_svd, found, rows, span)
+        found, inaccurate = (xp.sqrt(squares) * unit, turn, error), ~(error <= tolerance / 4)
+        stiffness, turn, error = backend.apply_where(inaccurate, _by_svd, found, rows, span)
     least = least + xp.zeros_like(error)
     return RidgeBasis(ridge.basis @ turn, turn.mT @ ridge.rotated, stiffness, least, error)
 
@@ -105,7 +105,7 @@ def ridge_of_gram(gram: Array, cross: Array, least: Array) -> RidgeBasis:
 
 def bands_of(penalties: np.ndarray, backend: Backend) -> np.ndarray:
     """Number the bands of like sizes, from 0; a penalty of zero is in band -1."""
-    decades = BAND_DECADES[backend.wide == backend.xp.float32]
+    decades = BAND_DECADES[backend.widest_float == backend.xp.float32]
     logs = np.log10(np.where(penalties > 0, penalties, np.inf), dtype=np.float64)
     return np.where(penalties > 0, (np.minimum(logs, 400) - min(logs.min(), 400)) // decades, -1)
 

@@ -97,7 +97,10 @@ def careful_row_space(problem: SmallProblem) -> RowSpace:
     ridge = _square_ridge(problem, upper.mT, y, unit, ~kept.mT)
     least = xp.min(xp.where(kept, values, xp.inf), axis=-2, keepdims=True)
     condition = values[..., :1, :] / least
-    span, error = _permuted(Q, xp.argsort(order, axis=-2)), epsilon(backend.wide) * condition
+    span, error = (
+        _permuted(Q, xp.argsort(order, axis=-2)),
+        epsilon(backend.widest_float) * condition,
+    )
     return RowSpace(ridge, span, scale, count_true(kept, axis=-2), condition**2, error)
 
 

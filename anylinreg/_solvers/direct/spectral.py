@@ -54,7 +54,7 @@ def _components(
 ) -> tuple[_Scaled, Orthogonal]:
     backend, moments = unions.backend, unions.moments
     xp, plain = backend.xp, moments if objective.intercept else about_zero(moments)
-    spread, eps = xp.sqrt(plain.x_variance), epsilon(backend.wide)
+    spread, eps = xp.sqrt(plain.x_variance), epsilon(backend.widest_float)
     noise, constant = column_noise(moments.totals, spread, objective.intercept)
     scale = xp.where(constant, 0.0, 1 / objective.penalty.resolved(spread, constant).metric)
     scale = scale / xp.sqrt(strength)

@@ -44,7 +44,7 @@ class Estimate(Record):
     intercept: Array
     residual: Array
     """(..., 1, k): the root mean square of the residuals, if there is no penalty."""
-    rough: Array
+    needs_refinement: Array
     """(..., 1, k): whether the coefficients may be further off than the tolerance."""
     amplification: Array
     """That of the inverse, at each penalty."""
@@ -54,8 +54,10 @@ class Estimate(Record):
 def solve(system: System) -> Estimate:
     coef = system.inverse.coef()
     intercept = best_intercept(system.totals, coef, system.intercept)
-    rough, amplification = _judge(system, coef)
-    return Estimate(coef, intercept, system.residual, rough | system.residual_lost, amplification)
+    needs_refinement, amplification = _judge(system, coef)
+    return Estimate(
+        coef, intercept, system.residual, needs_refinement | system.residual_lost, amplification
+    )
 
 
 def _judge(system: System, coef: Array) -> tuple[Array, Array]:
@@ -68,12 +70,12 @@ def _judge(system: System, coef: Array) -> tuple[Array, Array]:
         # A penalty damps the error of a Gram matrix. A larger error may be one of y's.
         damped = clamp(error - inverse.ridge.error, COMPRESS_ERROR[system.totals.single])
         amplification, error = amplification * share, error - damped * (1 - xp.sqrt(share))
-    from_residual = (error / 8.0 + epsilon(backend.wide) * amplification) * system.residual
-    rough = from_residual > (tolerance - error) * system.size_of(coef)
+    from_residual = (error / 8.0 + epsilon(backend.widest_float) * amplification) * system.residual
+    needs_refinement = from_residual > (tolerance - error) * system.size_of(coef)
     if system.polish:
         close = system.y_size > _POLISH_FIT * system.residual
-        rough = rough | close | (amplification > _POLISH_AMPLIFICATION)
-    return rough, amplification
+        needs_refinement = needs_refinement | close | (amplification > _POLISH_AMPLIFICATION)
+    return needs_refinement, amplification
 
 
 def _share_of_amplification(system: System) -> Array:

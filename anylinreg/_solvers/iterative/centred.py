@@ -58,7 +58,7 @@ def centred_rows(rows: Rows, objective: Objective) -> Centred:
     first = int(
         backend.to_host(sample.weights_or_ones()).argmax()
     )  # a row that counts, if any does
-    one = backend.from_host(np.arange(sample.y.shape[0])[:, None] == first, backend.wide)
+    one = backend.from_host(np.arange(sample.y.shape[0])[:, None] == first, backend.widest_float)
     shifts = (
         matrix.shiftable(sample.X.pull(one).mT) * centred,
         backend.inner(one, sample.y) * centred,
@@ -77,7 +77,9 @@ def centred_rows(rows: Rows, objective: Objective) -> Centred:
     )
 
     variance = squares - centred * x_mean**2
-    spread = xp.sqrt(xp.where(variance > summation_noise(backend.wide, n) * squares, variance, 0.0))
+    spread = xp.sqrt(
+        xp.where(variance > summation_noise(backend.widest_float, n) * squares, variance, 0.0)
+    )
     spread = xp.where(column_noise(totals, spread, objective.intercept)[1], 0.0, spread)
     X, y = dataclasses.replace(X, centre=x_mean if centred else None), y - centred * y_mean
     size = -(-n // backend.map_width())

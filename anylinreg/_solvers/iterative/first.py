@@ -79,7 +79,7 @@ def _is_felt(rows: Centred, tolerance: float) -> bool:
         return False
     widest = backend.to_host(rows.spread / penalty.metric).max()
     least = backend.to_host(penalty.l2).min()
-    return RIDGE_ROUNDINGS * epsilon(backend.wide) * widest**2 <= tolerance * least
+    return RIDGE_ROUNDINGS * epsilon(backend.widest_float) * widest**2 <= tolerance * least
 
 
 def _steps_for_a_factor(rows: Rows, fits: int) -> float:

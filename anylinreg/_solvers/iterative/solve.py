@@ -58,7 +58,7 @@ def along_grid(
     last."""
     backend, centred, start = rows.backend, centred_rows(rows, objective), None
     for i in np.argsort(-grid, kind="stable").tolist():
-        strength = backend.from_host([[grid[i]]], backend.wide) if grid[i] else None
+        strength = backend.from_host([[grid[i]]], backend.widest_float) if grid[i] else None
         one = objective.with_penalty(**{name: strength})
         solution = iterate(centred, one, start if grid[i] else None, tolerance, bar)
         start = solution.coef

@@ -14,131 +14,144 @@ import numpy as np
 
 from ..._backends import Array, Record, backend_of, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, joined
-from ..._tolerances import FIRM_RIDGE, FIRST_RECRUITS, WEAK_GRAM
-from .batch import Lanes
-from .line_search import FAIR, follow
+from ..._tolerances import FIRM_RIDGE, FIRST_ADDED, WEAK_GRAM
+from .batch import LassoBatch
+from .line_search import FAIR, line_search
 from .newton import Solver, by_gram, by_svd, by_woodbury, newton_step, on_active
-from .optimality import State, Survey, is_optimal, survey
+from .optimality import ActiveSet, Gradient, gradient_at, is_optimal
 from .tableau import Tableau, gram_lift, sweep
 
 
 class _Round(Record):
-    state: State
+    state: ActiveSet
     pull: Array
     """On the active set, and 0 outside it."""
     changes: Array
-    """By how many columns each lane differs from the tableau's base; -1 if it does not move."""
+    """By how many columns each fit differs from the tableau's base; -1 if it does not move."""
 
 
-def descend(lanes: Lanes, state: State, base_size: int, careful: bool) -> State:
-    """Rounds, until no lane moves. The last lanes start with at most `base_size` columns."""
-    tableau, last = _begin(lanes, state, base_size=base_size, careful=careful)
+def descend(batch: LassoBatch, state: ActiveSet, base_size: int, careful: bool) -> ActiveSet:
+    """Rounds, until no fit moves. The last fits start with at most `base_size` columns."""
+    tableau, last = _begin(batch, state, base_size=base_size, careful=careful)
     while (changes := read(last.changes)) is not None:
         if changes.max(initial=-1) < 0:
             return last.state
-        last = _least_round(lanes, tableau, last, changes, careful)
+        last = _least_round(batch, tableau, last, changes, careful)
     # Under a trace, each round is as large as any could be.
-    advance = partial(_round, lanes, tableau, size=lanes.columns.shape[-2], careful=careful)
-    return lanes.backend.loop(lambda r: r.changes >= 0, advance, last, lanes.most_rounds).state
+    advance = partial(_round, batch, tableau, size=batch.columns.shape[-2], careful=careful)
+    return batch.backend.loop(lambda r: r.changes >= 0, advance, last, batch.most_rounds).state
 
 
 @kernel
 def _begin(
-    lanes: Lanes, state: State, *, base_size: int, careful: bool
+    batch: LassoBatch, state: ActiveSet, *, base_size: int, careful: bool
 ) -> tuple[Tableau | None, _Round]:
-    p, m = lanes.columns.shape[-2:]
+    p, m = batch.columns.shape[-2:]
     wide = p > (2 * m + 1) * state.coef.shape[-2] ** 0.5  # so their Gram matrix would not pay
-    tableau = None if careful or wide else sweep(lanes, state.signs, base_size)
-    return tableau, _recruit(lanes, tableau, state, survey(lanes, state), state.running, careful)
+    tableau = None if careful or wide else sweep(batch, state.signs, base_size)
+    return tableau, _add_columns(
+        batch, tableau, state, gradient_at(batch, state), state.running, careful
+    )
 
 
 def _least_round(
-    lanes: Lanes, tableau: Tableau | None, last: _Round, changes: np.ndarray, careful: bool
+    batch: LassoBatch, tableau: Tableau | None, last: _Round, changes: np.ndarray, careful: bool
 ) -> _Round:
-    """A round that is no larger than the moving lanes need."""
-    backend = lanes.backend
-    size = min(lanes.columns.shape[-2], backend.padded(max(1, int(changes.max()))))
-    # The lanes of heavier penalties are nearer to the start, and finish first.
+    """A round that is no larger than the moving fits need."""
+    backend = batch.backend
+    size = min(batch.columns.shape[-2], backend.padded(max(1, int(changes.max()))))
+    # The fits of heavier penalties are nearer to the start, and finish first.
     finished = int(np.argmax(changes.reshape(-1, changes.shape[-2]).max(axis=0) >= 0))
     if backend.compiles or not finished:
-        return _round(lanes, tableau, last, size=size, careful=careful)
-    l1, rest = tree_map(lambda v: v[..., finished:, :], (lanes.l1, last))
-    rest = _round(updated(lanes, l1=l1), tableau, rest, size=size, careful=careful)
+        return _round(batch, tableau, last, size=size, careful=careful)
+    l1, rest = tree_map(lambda v: v[..., finished:, :], (batch.l1, last))
+    rest = _round(updated(batch, l1=l1), tableau, rest, size=size, careful=careful)
     return joined([tree_map(lambda v: v[..., :finished, :], last), rest], -2)
 
 
 @kernel
 def _round(
-    lanes: Lanes, tableau: Tableau | None, last: _Round, *, size: int, careful: bool
+    batch: LassoBatch, tableau: Tableau | None, last: _Round, *, size: int, careful: bool
 ) -> _Round:
-    """Take a step, judge where it leads, and recruit."""
-    backend, state, moving = lanes.backend, last.state, last.changes >= 0
-    xp, (solve, lift) = backend.xp, _solver(lanes, tableau, state, size, careful)
+    """Take a step, check whether it reaches the optimum, and add columns."""
+    backend, state, moving = batch.backend, last.state, last.changes >= 0
+    xp, (solve, lift) = backend.xp, _solver(batch, tableau, state, size, careful)
     step, amplification = newton_step(solve, (state.signs != 0) & moving, last.pull)
-    state, share = follow(lanes, state, last.pull, xp.where(moving, step, 0.0))
+    state, share = line_search(batch, state, last.pull, xp.where(moving, step, 0.0))
     state = updated(
         state,
         amplification=xp.where(moving, amplification, state.amplification),
-        patience=state.patience - backend.cast(moving, step.dtype),
+        rounds_left=state.rounds_left - backend.cast(moving, step.dtype),
     )
-    seen, whole = survey(lanes, state), moving & (share > 1)
-    state = backend.unless_none(whole, partial(_judge, lanes, seen, whole, lift), state)
-    return _recruit(lanes, tableau, state, seen, whole if careful else share >= FAIR, careful)
+    gradient, whole = gradient_at(batch, state), moving & (share > 1)
+    state = backend.unless_none(
+        whole, partial(_check_optimality, batch, gradient, whole, lift), state
+    )
+    return _add_columns(
+        batch, tableau, state, gradient, whole if careful else share >= FAIR, careful
+    )
 
 
 def _solver(
-    lanes: Lanes, tableau: Tableau | None, state: State, size: int, careful: bool
+    batch: LassoBatch, tableau: Tableau | None, state: ActiveSet, size: int, careful: bool
 ) -> tuple[Solver, Array | float]:
     """With the lift that it adds to the Hessian."""
     if tableau is not None:
         return partial(tableau.solve, size), tableau.lift
     if careful:
-        return partial(on_active, partial(by_svd, state.rounding), lanes, size), 0.0
-    direct = lanes.l2 is None or size <= 2 * lanes.columns.shape[-1] + 1
-    lift = gram_lift(lanes.columns.dtype, size) * (1 if direct else 16)
-    return partial(on_active, partial(by_gram if direct else by_woodbury, lift), lanes, size), lift
+        return partial(on_active, partial(by_svd, state.rounding), batch, size), 0.0
+    direct = batch.l2 is None or size <= 2 * batch.columns.shape[-1] + 1
+    lift = gram_lift(batch.columns.dtype, size) * (1 if direct else 16)
+    return partial(on_active, partial(by_gram if direct else by_woodbury, lift), batch, size), lift
 
 
-def _judge(lanes: Lanes, seen: Survey, whole: Array, lift: Array | float, state: State) -> State:
-    """The lanes that took a whole step may be done, or may need more care."""
+def _check_optimality(
+    batch: LassoBatch, gradient: Gradient, whole: Array, lift: Array | float, state: ActiveSet
+) -> ActiveSet:
+    """The fits that took a whole step may be done, or may need more care."""
     weak = whole & (state.amplification * lift > WEAK_GRAM)
-    done = whole & is_optimal(lanes, state, seen, ~weak)
+    done = whole & is_optimal(batch, state, gradient, ~weak)
     return updated(state, running=state.running & ~done, weak=state.weak | weak)
 
 
-def _recruit(
-    lanes: Lanes, tableau: Tableau | None, state: State, seen: Survey, ready: Array, careful: bool
+def _add_columns(
+    batch: LassoBatch,
+    tableau: Tableau | None,
+    state: ActiveSet,
+    gradient: Gradient,
+    ready: Array,
+    careful: bool,
 ) -> _Round:
-    """Add the most promising columns to the lanes that are `ready` for more."""
-    backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
+    """Add the most promising columns to the fits that are `ready` for more."""
+    backend, (p, m) = batch.backend, batch.columns.shape[-2:]
     xp, moving = backend.xp, state.moving(careful)
-    joining = seen.joining & (ready & moving)
-    if p > min(m, FIRST_RECRUITS):
-        room = _room(lanes, state.signs)
+    joining = gradient.joining & (ready & moving)
+    if p > min(m, FIRST_ADDED):
+        room = _room(batch, state.signs)
         crowded = backend.cast(count_true(joining, axis=-1), room.dtype) > room
-        joining = backend.unless_none(crowded, partial(_ration, seen.excess, room), joining)
-    signs = xp.where(joining, seen.sides, state.signs)
+        joining = backend.unless_none(crowded, partial(_strongest, gradient.excess, room), joining)
+    signs = xp.where(joining, gradient.sides, state.signs)
     active = signs != 0
     changes = count_true(active if tableau is None else tableau.changes(active), axis=-1)
-    pull = xp.where(active & moving, seen.pull, 0.0)
+    pull = xp.where(active & moving, gradient.pull, 0.0)
     return _Round(updated(state, signs=signs), pull, xp.where(moving, changes, -1))
 
 
-def _room(lanes: Lanes, signs: Array) -> Array:
+def _room(batch: LassoBatch, signs: Array) -> Array:
     """A set at most doubles, and nears the number of rows slowly: there it turns singular."""
-    xp, (p, m) = lanes.backend.xp, lanes.columns.shape[-2:]
+    xp, (p, m) = batch.backend.xp, batch.columns.shape[-2:]
     count = xp.sum(xp.abs(signs), axis=-1, keepdims=True)
-    room = xp.where(count > FIRST_RECRUITS, count, FIRST_RECRUITS)
+    room = xp.where(count > FIRST_ADDED, count, FIRST_ADDED)
     if m >= p:
         return room
     gap = xp.where(count < m, m - count, 0.0)
-    if lanes.l2 is not None:
-        firm = xp.max(lanes.l2, axis=-1, keepdims=True) > FIRM_RIDGE
+    if batch.l2 is not None:
+        firm = xp.max(batch.l2, axis=-1, keepdims=True) > FIRM_RIDGE
         gap = xp.where(firm, xp.inf, xp.abs(m - count))
     return xp.minimum(room, 1 + gap / 2.5)
 
 
-def _ration(excess: Array, room: Array, joining: Array) -> Array:
+def _strongest(excess: Array, room: Array, joining: Array) -> Array:
     """Those of the joining columns that beat their penalty by the most."""
     backend = backend_of(excess)
     order = backend.xp.argsort(backend.xp.where(joining, -excess, 0.0), axis=-1, stable=False)

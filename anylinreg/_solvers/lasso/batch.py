@@ -7,11 +7,11 @@ from ..._backends import STATIC, Array, Record, backend_of
 from ..._matrix.precision import Pair
 
 
-class Lanes(Record):
-    """Minimise `|y - coef @ columns|² / 2 + Σ l1 |coef| + Σ l2 coef² / 2` for each lane.
+class LassoBatch(Record):
+    """Minimise `|y - coef @ columns|² / 2 + Σ l1 |coef| + Σ l2 coef² / 2` for each fit.
 
-    A lane is one target at one penalty, and its coefficients are a row of (..., k, lanes, p). The
-    lanes of a target differ only in l1, so they have one Hessian. The columns have norm 1, or 0 if
+    A fit is one target at one penalty, and its coefficients are a row of (..., k, fits, p). The
+    fits of a target differ only in l1, so they have one Hessian. The columns have norm 1, or 0 if
     they are constant, and y has a norm near 1.
     """
 
@@ -44,7 +44,7 @@ def times(rows: Array, matrix: Array) -> Array:
 
 
 def each_times(rows: Array, matrix: Array) -> Array:
-    """`times`, for several rows in each lane: (..., k, lanes, several, size)."""
+    """`times`, for several rows in each fit: (..., k, fits, several, size)."""
     xp, lead = backend_of(rows).xp, rows.shape[:-1]
     product = times(xp.reshape(rows, (*lead[:-2], -1, rows.shape[-1])), matrix)
     return xp.reshape(product, (*lead, matrix.shape[-1]))

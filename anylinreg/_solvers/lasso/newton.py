@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..._backends import Array, backend_of, epsilon
 from ..._matrix.elementary import clamp, pick_rows, svd
 from ..._tolerances import NOISE_ROUNDINGS, RIDGE_ROWS
-from .batch import Lanes, along, flagged_first, norms, patternless, spread
+from .batch import LassoBatch, along, flagged_first, norms, patternless, spread
 
 Solver = Callable[[Array, Array], Array]
 """From which columns are active and some right sides as rows, to H⁻¹ sides on those columns."""
@@ -25,14 +25,14 @@ def newton_step(solve: Solver, active: Array, pull: Array) -> tuple[Array, Array
 
 
 def on_active(
-    solve: Callable[..., Array], lanes: Lanes, size: int, active: Array, sides: Array
+    solve: Callable[..., Array], batch: LassoBatch, size: int, active: Array, sides: Array
 ) -> Array:
     """`solve(columns, l2, active, sides)`, with at most `size` active columns gathered for each
-    lane. The last three have a row for each of those."""
-    xp, index = lanes.backend.xp, flagged_first(active)[..., :size]
-    l2 = None if lanes.l2 is None else along(lanes.l2, index)[..., None]
+    fit. The last three have a row for each of those."""
+    xp, index = batch.backend.xp, flagged_first(active)[..., :size]
+    l2 = None if batch.l2 is None else along(batch.l2, index)[..., None]
     real, sides = along(active, index)[..., None], along(sides, index[..., None, :]).mT
-    found = solve(xp.where(real, pick_rows(lanes.columns, index), 0.0), l2, real, sides)
+    found = solve(xp.where(real, pick_rows(batch.columns, index), 0.0), l2, real, sides)
     return spread(found.mT, active[..., None, :], 0.0)
 
 
@@ -73,8 +73,8 @@ def by_svd(rounding: Array, columns: Array, l2: Array | None, active: Array, sid
     # Rounding tilts the null space towards the weak directions, and some of their pull leaks in.
     leak = backend.column_norms(held / backend.safe_divisor(values)) * values[..., :1, :]
     leak = leak * xp.min(unit + 0 * sides, axis=-2, keepdims=True)
-    blur = 4 * rounding[..., None] + eps * (32 * backend.column_norms(sides) + 4 * leak)
-    real = backend.column_norms(rest * unit)[..., :1] > blur[..., :1]
+    rounding_error = 4 * rounding[..., None] + eps * (32 * backend.column_norms(sides) + 4 * leak)
+    real = backend.column_norms(rest * unit)[..., :1] > rounding_error[..., :1]
     rest = xp.where(real, rest - basis @ (loose * squares / (1 + squares)), 0.0)
     return (basis @ (held / (1 + squares)) + rest) / unit
 

@@ -1,10 +1,10 @@
-"""Where the lanes are, and how far that is from the optimality conditions."""
+"""Where the fits are, and how far that is from the optimality conditions."""
 
 from ..._backends import Array, Record, epsilon
-from .batch import Lanes, norms, times
+from .batch import LassoBatch, norms, times
 
 
-class State(Record):
+class ActiveSet(Record):
     coef: Array
     residual: Array
     """Carried from step to step. Found anew, its rounding would swamp weak directions."""
@@ -15,7 +15,7 @@ class State(Record):
     """About the norm of the inverse Hessian; 0 before the first step."""
     weak: Array
     """Whether the Gram matrix has proved too ill-conditioned for the steps."""
-    patience: Array
+    rounds_left: Array
     """How many more rounds may be taken."""
 
     @property
@@ -24,11 +24,11 @@ class State(Record):
         return 2 * epsilon(self.coef.dtype) * norms(self.residual)
 
     def moving(self, careful: bool) -> Array:
-        able = self.running & (self.patience > 0)
+        able = self.running & (self.rounds_left > 0)
         return able if careful else able & ~self.weak
 
 
-class Survey(Record):
+class Gradient(Record):
     """What the gradient says of each column."""
 
     sides: Array
@@ -41,42 +41,42 @@ class Survey(Record):
     """Whether that is by more than an error."""
 
 
-def survey(lanes: Lanes, state: State) -> Survey:
-    xp, coef, outside = lanes.backend.xp, state.coef, state.signs == 0
-    slope = times(state.residual, lanes.columns.mT)
-    if lanes.l2 is not None:
-        slope = slope - lanes.l2 * coef
-    leaning = slope if lanes.bounds is None else xp.where(coef == 0, slope, coef)
+def gradient_at(batch: LassoBatch, state: ActiveSet) -> Gradient:
+    xp, coef, outside = batch.backend.xp, state.coef, state.signs == 0
+    slope = times(state.residual, batch.columns.mT)
+    if batch.l2 is not None:
+        slope = slope - batch.l2 * coef
+    leaning = slope if batch.bounds is None else xp.where(coef == 0, slope, coef)
     sides = xp.where(outside, xp.sign(leaning), state.signs)
-    pull, excess = slope - lanes.l1 * sides, xp.abs(slope) - lanes.l1
-    if lanes.bounds is not None:
+    pull, excess = slope - batch.l1 * sides, xp.abs(slope) - batch.l1
+    if batch.bounds is not None:
         excess = xp.where(coef == 0, excess, xp.abs(pull))
         rising = xp.where(coef == 0, slope, pull) > 0
-        free = xp.where(rising, coef < lanes.bounds[1], coef > lanes.bounds[0])
+        free = xp.where(rising, coef < batch.bounds[1], coef > batch.bounds[0])
         # One that is pressed against a bound is as far from joining as it is pressed hard.
         excess = xp.where(free, excess, -xp.abs(excess))
     # A copy of an active column shares its error, and must not join for that.
     error = xp.max(xp.where(outside, 0.0, xp.abs(pull)), axis=-1, keepdims=True)
     bar = state.rounding + xp.where(state.amplification > 0, 2 * error, 0.0)
     excess = xp.where(outside, excess, -xp.inf)
-    return Survey(sides, pull, excess, excess > bar)
+    return Gradient(sides, pull, excess, excess > bar)
 
 
-def is_optimal(lanes: Lanes, state: State, seen: Survey, trusted: Array) -> Array:
-    """For each lane. If its amplification is not `trusted`, only rounding may be left."""
-    xp, active = lanes.backend.xp, (state.signs != 0) | seen.joining
-    left, reach = norms(xp.where(active, seen.pull, 0.0)), norms(state.coef)
+def is_optimal(batch: LassoBatch, state: ActiveSet, gradient: Gradient, trusted: Array) -> Array:
+    """For each fit. If its amplification is not `trusted`, only rounding may be left."""
+    xp, active = batch.backend.xp, (state.signs != 0) | gradient.joining
+    left, reach = norms(xp.where(active, gradient.pull, 0.0)), norms(state.coef)
     # Close: the error is small, and cannot hide a column that should join.
-    close = trusted & (left * state.amplification <= lanes.tolerance * reach)
-    nearest = xp.max(seen.excess, axis=-1, keepdims=True)
+    close = trusted & (left * state.amplification <= batch.tolerance * reach)
+    nearest = xp.max(gradient.excess, axis=-1, keepdims=True)
     close = close & (nearest < -left * xp.sqrt(state.amplification))
     # Where values repeat, as in dummies, the rounding of a long sum leans one way.
-    terms = 4 * norms(lanes.backend.cast(active, left.dtype)) + 2 * lanes.y.shape[-1] ** 0.5
+    terms = 4 * norms(batch.backend.cast(active, left.dtype)) + 2 * batch.y.shape[-1] ** 0.5
     floor = terms * _least_pull(state, reach)
     return close | (left <= floor) | ~xp.isfinite(left + floor)
 
 
-def _least_pull(state: State, reach: Array) -> Array:
+def _least_pull(state: ActiveSet, reach: Array) -> Array:
     """Below this, steps do not lower an entry of the gradient.
 
     Its rounding drives a step, which is rounded in turn. That counts up to what the rounding of the

@@ -1,6 +1,6 @@
-"""Walk down a grid of penalties in runs, each of which starts where the last one ended.
+"""Go down a grid of penalties in runs, each of which starts where the last one ended.
 
-Here the arrays of the lanes are (penalties, ..., k, size), so that blocks of targets are rows.
+Here the arrays of the fits are (penalties, ..., k, size), so that blocks of targets are rows.
 """
 
 import math
@@ -13,12 +13,12 @@ import numpy as np
 from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tree_map, updated
 from ..._matrix.elementary import clamp
 from ..._objective.penalty import Penalty
-from ..._tolerances import PATH_LANES, PATH_WORK, SHARED_SPAN
-from .batch import Lanes
+from ..._tolerances import PATH_BATCH, PATH_WORK, SHARED_SPAN
+from .batch import LassoBatch
 from .working_set import minimise
 
 Run = tuple[Array, Array]
-"""The coefficients of some lanes, and whether each converged."""
+"""The coefficients of some fits, and whether each converged."""
 
 
 class Units(Record):
@@ -34,39 +34,41 @@ class _Method(NamedTuple):
     width: int
     """How many penalties it takes at once."""
     shared: bool
-    """Whether those are lanes of one target. If not, each is a problem of its own."""
+    """Whether those are fits of one target. If not, each is a problem of its own."""
     values: int
     """About how many numbers it holds for each target of a problem."""
 
 
-def walk(lanes: Lanes, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Run]:
+def along_path(batch: LassoBatch, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Run]:
     """The runs, for a descending stack of l1 or of l2 by its name; with none, for the one penalty.
 
     The last run is filled up with repeats, so that all have one shape.
     """
-    backend, size = lanes.backend, max(map(len, grid.values()), default=1)
-    method, last = _method(lanes, units, grid.get("l1")), None
+    backend, size = batch.backend, max(map(len, grid.values()), default=1)
+    method, last = _method(batch, units, grid.get("l1")), None
     width = math.ceil(size / math.ceil(size / method.width))
     for done in range(0, size, width):
         some = np.minimum(done + np.arange(width), size - 1)
-        stacks = {name: backend.from_host(v[some], backend.wide) for name, v in grid.items()}
-        run = _in_blocks(method, *_penalised(lanes, units, stacks, last))
+        stacks = {
+            name: backend.from_host(v[some], backend.widest_float) for name, v in grid.items()
+        }
+        run = _in_blocks(method, *_penalised(batch, units, stacks, last))
         last = run[0]
         yield run
 
 
-def _method(lanes: Lanes, units: Units, l1: np.ndarray | None) -> _Method:
+def _method(batch: LassoBatch, units: Units, l1: np.ndarray | None) -> _Method:
     """For this grid of l1, if there is one."""
-    backend, (p, m) = lanes.backend, lanes.columns.shape[-2:]
-    targets, values = math.prod(lanes.y.shape[:-1]), m * lanes.capacity
-    eager = not any(map(backend.is_traced, leaves((lanes, units))))
+    backend, (p, m) = batch.backend, batch.columns.shape[-2:]
+    targets, values = math.prod(batch.y.shape[:-1]), m * batch.capacity
+    eager = not any(map(backend.is_traced, leaves((batch, units))))
     # On a small problem Python takes most of the time, so more penalties share each step.
     width = max(1, round(PATH_WORK / (targets * values * p) ** 0.5))
-    # A trace hides how many columns the lanes have between them. A compiled loop of blocks is one.
+    # A trace hides how many columns the fits have between them. A compiled loop of blocks is one.
     shared = eager and (8 * targets * values <= backend.batch_bytes or not backend.compiles)
     if l1 is not None and shared:
         width = max(width, _neighbours(l1, SHARED_SPAN[p > m]))
-    return _Method(min(width, PATH_LANES), shared and l1 is not None, values)
+    return _Method(min(width, PATH_BATCH), shared and l1 is not None, values)
 
 
 def _neighbours(grid: np.ndarray, span: float) -> int:
@@ -77,36 +79,36 @@ def _neighbours(grid: np.ndarray, span: float) -> int:
 
 @kernel
 def _penalised(
-    lanes: Lanes, units: Units, stacks: dict[str, Array], last: Array | None
-) -> tuple[Lanes, Array]:
-    """The lanes with their penalties, and a start from the end of the last run."""
-    backend = lanes.backend
+    batch: LassoBatch, units: Units, stacks: dict[str, Array], last: Array | None
+) -> tuple[LassoBatch, Array]:
+    """The fits with their penalties, and a start from the end of the last run."""
+    backend = batch.backend
     penalty = updated(units.penalty, **stacks).in_units(units.shrink, units.y_unit)
-    most = tiniest(backend.wide) ** -0.5  # a heavier penalty does no more, and may overflow
-    zero = backend.full((1, *lanes.y.shape[:-1], units.shrink.shape[-1]), 0.0, backend.wide)
+    most = tiniest(backend.widest_float) ** -0.5  # a heavier penalty does no more, and may overflow
+    zero = backend.full((1, *batch.y.shape[:-1], units.shrink.shape[-1]), 0.0, backend.widest_float)
     l1 = zero if penalty.l1 is None else zero + clamp(penalty.l1.mT / 2, most)
     l2 = tree_map(lambda v: zero + clamp(v.mT, most), penalty.l2)
     bounds = tree_map(lambda v: zero + v.mT, penalty.bounds)
     start = zero if last is None else last[-1:, ...]
-    return updated(lanes, y=lanes.y[None, ...], l1=l1, l2=l2, bounds=bounds), start
+    return updated(batch, y=batch.y[None, ...], l1=l1, l2=l2, bounds=bounds), start
 
 
-def _in_blocks(method: _Method, lanes: Lanes, start: Array) -> Run:
+def _in_blocks(method: _Method, batch: LassoBatch, start: Array) -> Run:
     """Only so many targets run at once."""
-    backend, arrays = lanes.backend, (lanes.y, lanes.l1, lanes.l2, start, *(lanes.bounds or ()))
+    backend, arrays = batch.backend, (batch.y, batch.l1, batch.l2, start, *(batch.bounds or ()))
     size = backend.batch_bytes // (8 * math.prod(start.shape[:-2]) * method.values)
-    return backend.map_rows(partial(_on_block, method, lanes), arrays, max(1, size))
+    return backend.map_rows(partial(_on_block, method, batch), arrays, max(1, size))
 
 
-def _on_block(method: _Method, lanes: Lanes, *arrays: Array) -> Run:
+def _on_block(method: _Method, batch: LassoBatch, *arrays: Array) -> Run:
     y, l1, l2, start, *bounds = _side_by_side(*arrays, shared=method.shared)
-    run = minimise(updated(lanes, y=y, l1=l1, l2=l2, bounds=tuple(bounds) or None), start)
+    run = minimise(updated(batch, y=y, l1=l1, l2=l2, bounds=tuple(bounds) or None), start)
     return _stacked(*run, shared=method.shared)
 
 
 @kernel
 def _side_by_side(*arrays: Array, shared: bool) -> tuple[Array, ...]:
-    """From a stack of penalties to the lanes of a target, or else to problems of one lane."""
+    """From a stack of penalties to the fits of a target, or else to problems of one fit."""
     xp = backend_of(arrays[0]).xp
     if shared:
         return tree_map(lambda v: xp.moveaxis(v, 0, -2), arrays)

@@ -1,4 +1,4 @@
-"""Fits with l1 or bounds: from the caller's units to lanes, and back."""
+"""Fits with l1 or bounds: standardise the problem, solve it, and scale the result back."""
 
 from functools import partial
 
@@ -19,9 +19,9 @@ from ..direct.path import ridge_path
 from ..direct.residuals import Source
 from ..small import small_problem
 from ..solution import Solution, solution_of
-from .batch import Lanes
+from .batch import LassoBatch
 from .copies import copies
-from .path import Run, Units, walk
+from .path import Run, Units, along_path
 
 
 def solve_lasso(
@@ -30,9 +30,9 @@ def solve_lasso(
     """The solution for one penalty, or for one for each target."""
     if isinstance(data, Rows):
         source, data = data, compress_strictly(data, ITERATION_FACTOR_ERROR, leftover=False)
-    lanes, units = _pose(data, objective)
-    runs = tuple(walk(lanes, units, {}))
-    solution = _conclude(data, units, runs, None, intercept=objective.intercept)
+    batch, units = _standardized(data, objective)
+    runs = tuple(along_path(batch, units, {}))
+    solution = _in_callers_units(data, units, runs, None, intercept=objective.intercept)
     return _without_l1(solution, data, objective, source)
 
 
@@ -41,24 +41,26 @@ def lasso_path(
 ) -> Solution:
     """The solutions for a stack of the penalty `name`, along a new first axis."""
     backend, stack = compressed.backend, getattr(objective.penalty, name)
-    grid, (lanes, units) = backend.to_host(stack), _pose(compressed, objective)
+    grid, (batch, units) = backend.to_host(stack), _standardized(compressed, objective)
     order, parts = np.argsort(-grid.ravel(), kind="stable"), []
     with progress_bar(progress, total=len(grid), unit="penalty") as bar:
         left = len(grid)
-        for run in walk(lanes, units, {name: grid[order]}):
+        for run in along_path(batch, units, {name: grid[order]}):
             parts.append(run)
             bar.update(count := min(left, run[0].shape[0]))
             left -= count
     places = backend.from_host(np.argsort(order))
-    solution = _conclude(compressed, units, tuple(parts), places, intercept=objective.intercept)
+    solution = _in_callers_units(
+        compressed, units, tuple(parts), places, intercept=objective.intercept
+    )
     return _without_l1(solution, compressed, objective, rows)
 
 
 @kernel
-def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, Units]:
+def _standardized(compressed: Compressed, objective: Objective) -> tuple[LassoBatch, Units]:
     """The problem in columns of norm 1, so far without penalties."""
     backend, problem = compressed.backend, small_problem(compressed, objective)
-    idle = problem.constant | (problem.spread < tiniest(backend.wide))
+    idle = problem.constant | (problem.spread < tiniest(backend.widest_float))
     shrink = backend.xp.where(idle, 0.0, 1 / backend.safe_divisor(problem.spread))
     y_unit = backend.power_of_two(backend.column_norms(problem.y))
     columns, tolerance = transposed(problem.X * shrink), ITERATION_ERROR[compressed.single]
@@ -67,17 +69,19 @@ def _pose(compressed: Compressed, objective: Objective) -> tuple[Lanes, Units]:
         columns, shrink = backend.unless_none(
             repeated, partial(_without, repeated), (columns, shrink)
         )
-    lanes = Lanes(columns[..., None, :, :], (problem.y / y_unit).mT, None, None, None, tolerance)
-    return lanes, Units(shrink, y_unit, problem.y_size(), problem.penalty)
+    batch = LassoBatch(
+        columns[..., None, :, :], (problem.y / y_unit).mT, None, None, None, tolerance
+    )
+    return batch, Units(shrink, y_unit, problem.y_size(), problem.penalty)
 
 
-def _without(repeated: Array, posed: Arrays) -> Arrays:
-    xp, (columns, shrink) = backend_of(repeated).xp, posed
+def _without(repeated: Array, scaled: Arrays) -> Arrays:
+    xp, (columns, shrink) = backend_of(repeated).xp, scaled
     return xp.where(repeated.mT, 0.0, columns), xp.where(repeated, 0.0, shrink)
 
 
 @kernel
-def _conclude(
+def _in_callers_units(
     totals: Totals,
     units: Units,
     runs: tuple[Run, ...],
@@ -85,7 +89,7 @@ def _conclude(
     *,
     intercept: bool,
 ) -> Solution:
-    """From runs of lanes to the caller's units; with `places`, a path in that order."""
+    """From runs of fits to the caller's units; with `places`, a path in that order."""
     found = tree_map(lambda v: v[0, ...], runs[0]) if places is None else gather(places, runs)
     coef = found[0].mT * units.y_unit * units.shrink.mT
     if units.penalty.bounds is not None:

@@ -12,7 +12,7 @@ only as large as its difference from the base. Neighbours on a path differ in fe
 from ..._backends import Array, DType, Record, backend_of, epsilon
 from ..._matrix.elementary import pick_rows
 from ..._tolerances import MASKED_COLUMNS
-from .batch import Lanes, along, each_times, flagged_first, spread
+from .batch import LassoBatch, along, each_times, flagged_first, spread
 
 
 class Tableau(Record):
@@ -45,12 +45,12 @@ def gram_lift(dtype: DType, size: int) -> float:
     return epsilon(dtype) * (8 + 2 * size)
 
 
-def sweep(lanes: Lanes, signs: Array, size: int) -> Tableau:
-    """The base is the active set of the last lane, which has at most `size` columns."""
-    backend, columns = lanes.backend, lanes.columns
+def sweep(batch: LassoBatch, signs: Array, size: int) -> Tableau:
+    """The base is the active set of the last fit, which has at most `size` columns."""
+    backend, columns = batch.backend, batch.columns
     xp, p = backend.xp, columns.shape[-2]
     gram, lift = columns @ columns.mT, gram_lift(columns.dtype, p)
-    added = lift if lanes.l2 is None else xp.maximum(lanes.l2, lift)
+    added = lift if batch.l2 is None else xp.maximum(batch.l2, lift)
     hessian = backend.with_diagonal(gram, backend.diagonal(gram) + added)
     if not size:
         return Tableau(hessian, None, lift)
@@ -67,13 +67,13 @@ def sweep(lanes: Lanes, signs: Array, size: int) -> Tableau:
     half = inverse.mT @ xp.where(base, -ones, pick_rows(hessian, index)[..., 0, :, :])
     matrix = xp.where(base | base.mT, 0.0, hessian) - half.mT @ half
     # The inverse rounds the lower right block, which must stay positive.
-    blur = xp.where(firm, 8 * eps * xp.sqrt(amplification), 0.0)
-    diagonal = backend.diagonal(matrix) + xp.where(base, 0.0, blur)
-    return Tableau(backend.with_diagonal(matrix, diagonal), base, lift + blur)
+    rounding_error = xp.where(firm, 8 * eps * xp.sqrt(amplification), 0.0)
+    diagonal = backend.diagonal(matrix) + xp.where(base, 0.0, rounding_error)
+    return Tableau(backend.with_diagonal(matrix, diagonal), base, lift + rounding_error)
 
 
 def _solve_on(matrix: Array, chosen: Array, sides: Array, size: int) -> Array:
-    """For each lane, solve the system of its chosen rows and columns, which are at most `size`."""
+    """For each fit, solve the system of its chosen rows and columns, which are at most `size`."""
     backend, flags = backend_of(sides), chosen[..., None, :]
     xp = backend.xp
     if chosen.shape[-1] <= max(size, MASKED_COLUMNS):
@@ -85,7 +85,7 @@ def _solve_on(matrix: Array, chosen: Array, sides: Array, size: int) -> Array:
 
 
 def _principal(matrix: Array, index: Array, real: Array) -> Array:
-    """For each lane, the submatrix at an index, with the identity where that is not `real`."""
+    """For each fit, the submatrix at an index, with the identity where that is not `real`."""
     xp, (*lead, p, _) = backend_of(matrix).xp, matrix.shape
     entries = xp.reshape(matrix, (*lead, 1, 1, p * p))
     return _masked(along(entries, p * index[..., None] + index[..., None, :]), real)

@@ -18,7 +18,7 @@ _STALE = 1e-3
 """A bracket this narrow, relative to the error, has an end whose sign was misjudged."""
 
 
-class Search(Record):
+class Bracket(Record):
     """The last trial, and the deltas known to lie below and above the root."""
 
     delta: Array
@@ -28,16 +28,16 @@ class Search(Record):
     high: Array
 
 
-def start_search(line: Line) -> Search:
+def start_search(line: Line) -> Bracket:
     """A search with no trial yet, which a delta of 0 stands for."""
     xp = backend_of(line[1]).xp
     zero = xp.zeros_like(line[1])
-    return Search(zero, zero, line, zero, zero + xp.inf)
+    return Bracket(zero, zero, line, zero, zero + xp.inf)
 
 
 def next_trial(
-    last: Search, delta: Array, wanted: Array, line: Line, floor: Array
-) -> tuple[Search, Array, Line]:
+    last: Bracket, delta: Array, wanted: Array, line: Line, floor: Array
+) -> tuple[Bracket, Array, Line]:
     """Record that the fit at `delta` is `line`. Returns the next delta, and a guess at its line."""
     backend = backend_of(delta)
     xp = backend.xp
@@ -59,7 +59,7 @@ def next_trial(
 
     change = line[0] - last.line[0], line[1] - last.line[1]
     guess = advance(line, change, xp.where(begun, (trial - delta) / run, 0.0))
-    return Search(delta, error, line, low, high), trial, guess
+    return Bracket(delta, error, line, low, high), trial, guess
 
 
 def _ratio(a: Array, b: Array) -> Array:

@@ -15,7 +15,7 @@ from ..._objective.penalty import Objective
 from ..._objective.scale import efficient_delta
 from ..._tolerances import HUBER_STEPS, LINE_SEARCH_SLOPE, SETTLED_STEP, SLOW_STEP, SLOW_STEPS
 from ..solution import Solution
-from .delta_search import Search, next_trial, start_search
+from .delta_search import Bracket, next_trial, start_search
 from .newton import Hessian, Target, advance, factor_hessian
 from .targets import Start, column, least_squares_start, robust_solution
 
@@ -29,7 +29,7 @@ class _State(Record):
     delta: Array
     wanted: Array
     """The delta that the residuals call for."""
-    search: Search | None
+    search: Bracket | None
     """None if delta was given."""
     patience: Array
     """How many more slow steps may pass before the search begins."""

@@ -85,7 +85,7 @@ def _solve_merged(target: Target, start: Line, reach: Array, q: float) -> Line |
     size, band = _sample_size(target), _band(target, q)
     # One draw from each of `size` equal strata. The seed is fixed, so that results repeat.
     draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
-    sample = _sample(target, reach, backend.from_host(draws, backend.wide))
+    sample = _sample(target, reach, backend.from_host(draws, backend.widest_float))
     pilot, _ = interior_point(sample, start, q)
     distance, gap = _distances(target, sample, pilot, reach, q=q)
     kept = _within(distance, band, size=size)

@@ -65,7 +65,7 @@ def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start
     values = n * (width + k + vectors) + m * (
         6 * (p + k) + 20 * m
     )  # as measured on collinear columns
-    size = math.prod(rows.batch) * values * backend.kind(backend.wide)[1] // 8
+    size = math.prod(rows.batch) * values * backend.kind(backend.widest_float)[1] // 8
     remedy = "Fit a sample, or use squared loss on all rows at once."
     require_memory(backend, size, f"A fit with {objective.loss._name} loss", remedy)
     compressed = compress_strictly(rows, ROBUST_FACTOR_ERROR)
@@ -75,7 +75,7 @@ def least_squares_start(rows: Rows, objective: Objective, vectors: int) -> Start
     )
     start = Start(compressed, targets, line, inverse, y_size, compressed.x_mean[1])
     plain = objective.penalty.l2 is None and not objective.penalty.kinked
-    collinear = (inverse.amplification > _COLLINEAR[backend.wide == backend.xp.float32]) | (
+    collinear = (inverse.amplification > _COLLINEAR[backend.widest_float == backend.xp.float32]) | (
         inverse.rank < p
     )
     return _whitened(start) if plain and targets.sparse is None and maybe(collinear) else start
@@ -114,7 +114,7 @@ def _centre(
     rounding, tolerance = (
         backend.xp.where(problem.constant, 1.0, rounding),
         ITERATION_ERROR[
-            (backend.wide if problem.penalty.kinked else rows.dtype) == backend.xp.float32
+            (backend.widest_float if problem.penalty.kinked else rows.dtype) == backend.xp.float32
         ],
     )
     targets = Target(
