@@ -8,17 +8,16 @@ from .._matrix.factoring import Cholesky, cholesky
 from .._matrix.operator import Operator
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Block, Rows
-from .._tolerances import (
-    FEW_SAMPLE_ROWS,
-    NARROW_COLUMNS,
-    NARROW_WORK,
-    PILOT_RIDGE,
-    SAMPLE_ROWS,
-    TALL_ROWS,
-    UNSHIFTED_VALUES,
-)
+from .._tolerances import NARROW_COLUMNS, NARROW_WORK, PILOT_RIDGE, SAMPLE_ROWS
 from .attempt import Attempt, Goal
 from .moments import Moments, View, summation_noise, take_moments
+
+FEW_SAMPLE_ROWS = 16
+"""Enough for one within a spread, in a large batch of short problems."""
+UNSHIFTED_VALUES = 1 << 18
+"""From so many values on, it pays to ask whether X can do without the copy that shifts it."""
+TALL_ROWS = 1 << 13
+"""From this many rows on, a close look at the sample costs nothing."""
 
 _TYPICAL_ROWS = 4096
 """In one product of a pass."""

@@ -8,8 +8,11 @@ from .._matrix.elementary import joined
 from .._matrix.matrix import Matrix
 from .._matrix.rows import Arrays, Block, Origins, Rows
 from .._matrix.sparse import Sparse
-from .._tolerances import SHIFT_INFLATION, SPARSE_COST
+from .._tolerances import SHIFT_INFLATION
 from .totals import weight_sums
+
+SPARSE_COST = 100
+"""A term of a sparse Gram matrix costs about so many of a dense one."""
 
 
 def is_worth_it(X: Matrix) -> bool:

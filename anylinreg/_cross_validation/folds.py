@@ -26,9 +26,12 @@ from .._solvers.direct.inverse import invert
 from .._solvers.direct.ridge import Found, by_band
 from .._solvers.direct.spectral import Spectrum, spectrum
 from .._solvers.solution import Solution
-from .._tolerances import BATCHED_FOLD_VALUES, SCORING_ERROR
+from .._tolerances import SCORING_ERROR
 from .held_out import errors_on, held_out_rows, ridge_errors
 from .splits import Splits, stacked
+
+BATCHED_FOLD_VALUES = 500_000
+"""The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
 
 
 def quick_errors(

@@ -21,8 +21,13 @@ from .._objective.penalty import Objective
 from .._solvers.direct.inverse import Inverse, invert
 from .._solvers.direct.normal import factor_normal_equations
 from .._solvers.direct.ridge import bands_of
-from .._tolerances import LIGHT_PENALTY, NOISE_ROUNDINGS, SAFE_LEVERAGE, SCORING_ERROR
+from .._tolerances import NOISE_ROUNDINGS, SCORING_ERROR, ByDtype
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
+
+SAFE_LEVERAGE = 0.99
+"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
+LIGHT_PENALTY = ByDtype(1e5, 1e2)
+"""How stiff a penalty the unpenalised factor can serve, by the widest float."""
 
 
 class _Formula(NamedTuple):

@@ -15,8 +15,12 @@ from .._model.prediction import residuals
 from .._objective.penalty import Objective
 from .._solvers.choose import solve_path
 from .._solvers.direct.inverse import Inverse
-from .._tolerances import DOMINANT_ROW, DOMINANT_WEIGHT, SCORING_ERROR
+from .._tolerances import SCORING_ERROR
 from .folds import held_out_errors, leave_each_out
+
+DOMINANT_ROW, DOMINANT_WEIGHT = 1e-2, 1e-8
+"""Wide data refit a row that a penalty moves so much less than the median row, and every row if
+the weights span more than this."""
 
 
 def dominant_rows(rows: Rows, inverse: Inverse) -> Array:

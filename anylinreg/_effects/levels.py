@@ -17,7 +17,11 @@ from .._backends import NUMPY
 from .._matrix.operator import with_values
 from .._progress import log
 from .._solvers.iterative.conjugate import Krylov, conjugate_gradients
-from .._tolerances import KRYLOV_STEPS, LEVELS_CURVATURE
+from .._tolerances import KRYLOV_STEPS
+
+LEVELS_CURVATURE = 0.1, 1e-3
+"""Below the first, conjugate gradients take so many steps that the matrix of the levels is formed;
+below the second, it is factored. Well-connected panels take about ten."""
 
 
 class Levels:

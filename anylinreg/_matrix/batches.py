@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 
 from .._backends import NUMPY, Array, backend_of, kernel, leaves, tree_map, updated
-from .._tolerances import LEAST_PADDED_ROWS, PADDED_VALUES
 from .elementary import joined, with_zero_rows
 from .rows import Rows
+
+LEAST_PADDED_ROWS, PADDED_VALUES = 256, 1 << 19
+"""Where each shape is compiled, rows are padded to a power of two, up to so many values."""
 
 
 def in_chunks[T](solve: Callable[..., T], rows: Rows, *shared: Any) -> T:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._backends import Array, backend_of, epsilon, kernel, tree_map
-from .._tolerances import GRAM_ROUNDINGS
+
+GRAM_ROUNDINGS = 1000
+"""An eigenvalue of a Gram matrix above so many roundings of the largest has three good digits."""
 
 
 def clamp(values: Array, limit: Array | float) -> Array:

@@ -5,13 +5,17 @@ from functools import lru_cache, partial
 import numpy as np
 
 from .._backends import Array, Record, backend_of, epsilon, updated
-from .._tolerances import (
-    CHOLESKY_AMPLIFICATION,
-    CHOLESKY_COLUMNS,
-    PROBES,
-    SHARPEN_ABOVE,
-    SHARPEN_COLUMNS,
-)
+from .._tolerances import ByDtype
+
+SHARPEN_COLUMNS, SHARPEN_ABOVE = 12, 256
+"""The cheap bound on an inverse is up to √p too high. From here, a closer one repays a product."""
+PROBES = 32
+"""Random vectors that estimate a Frobenius norm. So many miss half of it once in 100,000 times."""
+CHOLESKY_COLUMNS = 32
+"""Below this, a CPU's QR of a small problem is as fast as its Cholesky factor. Up to four times as
+many, it is the quicker to compile."""
+CHOLESKY_AMPLIFICATION = ByDtype(1024, 16)
+"""Up to this, by the dtype of the matrix, that factor is as good as the QR."""
 
 Triangle = tuple[Array, Array, Array]
 """X, y, and the norms of what has already dropped out of y."""

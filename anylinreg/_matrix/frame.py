@@ -8,9 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .._backends import NUMPY, STATIC, Array, Backend, DType, Record, updated
-from .._tolerances import SHORT_FRAME_ROWS, SPARSE_COLUMNS
+from .._tolerances import SHORT_FRAME_ROWS
 from .matrix import Dense, stored_precision
 from .sparse import Sparse
+
+SPARSE_COLUMNS = 32
+"""From so many dummies and sparse columns on, a frame is held as a sparse matrix."""
 
 
 class SparseColumn:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import STATIC, Array, DType, Record, backend_of, kernel, tree_map, updated
-from .._tolerances import SPARSE_BLOCK_VALUES
 from .matrix import Dense, Matrix
 from .operator import Operator, times
 from .precision import accurate_sum, add_pairs
+
+SPARSE_BLOCK_VALUES = 1 << 20
+"""How many entries a pass takes at once."""
 
 Arrays = tuple[Array, ...]
 Origins = tuple[Array | None, Array | None]

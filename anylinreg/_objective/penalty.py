@@ -7,9 +7,12 @@ import numpy as np
 
 from .._backends import STATIC, Array, backend_of, read, record, tree_map, updated
 from .._matrix.elementary import within
-from .._tolerances import FAINT_METRIC
+from .._tolerances import ByDtype
 from .losses import AnyLoss, Squared
 from .scaled_penalty import ScaledPenalty
+
+FAINT_METRIC = ByDtype(1e-12, 1e-6)
+"""That of a column without a penalty, by the widest float. Its square is the bias that it gives."""
 
 
 @record

@@ -10,7 +10,9 @@ from .._matrix.rows import Rows
 from .._model.anchor import Anchor
 from .._objective.losses import AnyLoss
 from .._objective.penalty import Penalty
-from .._tolerances import STATISTICS_COPIES, STATISTICS_VALUES
+
+STATISTICS_VALUES, STATISTICS_COPIES = 1 << 26, 4
+"""Groups keep their factors for inference up to 512 MB, or so many times the rows."""
 
 
 class Solution(Record):

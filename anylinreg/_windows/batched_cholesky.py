@@ -19,8 +19,11 @@ from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Rows
 from .._objective.penalty import Objective
 from .._solvers.solution import Solution, solution_of
-from .._tolerances import ABREAST_COLUMNS, NOISE_ROUNDINGS
+from .._tolerances import NOISE_ROUNDINGS
 from .sums import Edges, Shared
+
+ABREAST_COLUMNS = 32
+"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""
 
 
 def suits_batched(rows: Rows, objective: Objective) -> bool:

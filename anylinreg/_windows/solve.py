@@ -22,7 +22,7 @@ from .._solvers.direct.factorize import suits_normal_equations
 from .._solvers.direct.normal import factor_normal_equations
 from .._solvers.direct.system import as_solution, solve
 from .._solvers.solution import Solution
-from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR, WINDOW_STATISTICS_BYTES
+from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
 from .batched_cholesky import solve_batched, suits_batched
 from .merged import Cores, merge_cores, merge_windows
 from .sums import (
@@ -34,6 +34,9 @@ from .sums import (
     sum_cores,
     window_moments,
 )
+
+WINDOW_STATISTICS_BYTES = 1 << 25
+"""Windows keep theirs up to this. More would dwarf the result, and `infer` can make them again."""
 
 # Peaks of memory, as measured on NumPy.
 _ROW_COPIES = 7

@@ -11,9 +11,11 @@ import numpy as np
 from ..._backends import STATIC, Array, Record, updated
 from ..._matrix.precision import Pair
 from ..._objective.losses import AnyLoss
-from ..._tolerances import RESTART_RISE
 from .rules import Momentum, Nesterov, Plain
 from .scaled_objective import ScaledObjective
+
+RESTART_RISE = 1e-5
+"""In mini-batches, momentum restarts if the objective rises by this share. Less may be rounding."""
 
 _Moving = tuple[Array, Any]
 """A point, and the memory of the rule that moves it."""

@@ -5,9 +5,12 @@ import numpy as np
 from ..._backends import Array, Record, backend_of, epsilon, updated
 from ..._matrix.elementary import count_true, finite_part, joined, singular_values
 from ..._matrix.operator import Operator
-from ..._tolerances import LASSO_CURVATURE
 from ..iterative.conjugate import conjugate_gradients
 from .scaled_objective import ScaledObjective
+
+LASSO_CURVATURE = 1e-4
+"""The share of the largest curvature that the columns kept by l1 are hoped to have. It is checked
+before a stop."""
 
 
 class Curvature(Record):

@@ -10,14 +10,13 @@ from ..._inputs.options import require_flag
 from ..._matrix.rows import Rows
 from ..._model.model import LinearModel
 from ..._objective.penalty import Objective
-from ..._tolerances import (
-    COLUMNS_PER_EPOCH,
-    DESCENT_ERROR,
-    EPOCHS_COMPRESSED,
-    EPOCHS_IN_BATCHES,
-    EPOCHS_ON_ROWS,
-)
+from ..._tolerances import DESCENT_ERROR
 from ..iterative.centred import is_too_wide
+
+EPOCHS_IN_BATCHES, EPOCHS_ON_ROWS, EPOCHS_COMPRESSED = 2000, 10_000, 50_000
+"""The default limits, by what an epoch costs."""
+COLUMNS_PER_EPOCH = 25
+"""A Gram matrix costs about one epoch on the rows for every so many columns."""
 
 
 @dataclass(frozen=True)

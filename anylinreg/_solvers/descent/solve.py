@@ -15,12 +15,14 @@ from ..._model.model import History
 from ..._objective.losses import AnyLoss
 from ..._objective.penalty import Objective, Penalty
 from ..._progress import log, progress_bar
-from ..._tolerances import BLOWN
 from ..solution import Solution, solution_of
 from .loop import DescentState, run
 from .plan import DataSummary, Plan, make_plan, summarize
 from .settings import Settings
 from .stopping import Status
+
+BLOWN = 1e8
+"""A loss this many times the one at the start will not come back."""
 
 _STRETCH, _STRETCH_VALUES = 1024, 1 << 22
 """The most epochs, and entries of history, between two looks from Python."""

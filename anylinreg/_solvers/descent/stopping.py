@@ -5,9 +5,11 @@ from dataclasses import field
 from functools import partial
 
 from ..._backends import STATIC, Array, Record, backend_of, epsilon, updated
-from ..._tolerances import FLAT_LOSS
 from .curvature import flattest_in_play
 from .scaled_objective import ScaledObjective
+
+FLAT_LOSS = 0.125
+"""If a loss has less than this share of its bound on the curvature, the stop allows for that."""
 
 Bend = Callable[[], Array] | None
 """Gives the curvature of the loss at the residuals, as a share of its bound. None if that is 1."""

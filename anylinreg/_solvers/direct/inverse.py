@@ -11,7 +11,7 @@ from ..._matrix.factoring import invert_patched, sharpened
 from ..._matrix.rows import Arrays
 from ..._objective.penalty import Objective, Penalty
 from ..._progress import log
-from ..._tolerances import COEF_ERROR, NOISE_ROUNDINGS, OBJECTIVE_ERROR, PENALTY_HOLDS
+from ..._tolerances import COEF_ERROR, NOISE_ROUNDINGS, OBJECTIVE_ERROR, ByDtype
 from ..small import SmallProblem, small_problem
 from .rank import (
     NullSpace,
@@ -23,6 +23,9 @@ from .rank import (
 from .residuals import Source
 from .ridge import RidgeBasis, factor_ridge
 from .row_space import RowSpace, careful_row_space, quick_row_space
+
+PENALTY_HOLDS = ByDtype(1e-12, 1e-5)
+"""If rounding moves a ridge's solution by less, directions without rank need not be dropped."""
 
 
 class Inverse(Record):

@@ -11,12 +11,15 @@ from ..._compress.totals import Line
 from ..._matrix.elementary import gather, joined
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective
-from ..._tolerances import COEF_ERROR, PATH_COPIES
+from ..._tolerances import COEF_ERROR
 from ..solution import Solution, solution_of
 from .factorize import factorize
 from .least_squares import solve_least_squares
 from .ridge import Found, by_band
 from .system import System, solve
+
+PATH_COPIES = 32
+"""The most columns of y that one pass over the rows refines for a path."""
 
 
 def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) -> Solution:

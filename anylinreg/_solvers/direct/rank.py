@@ -8,9 +8,12 @@ from ..._compress.moments import summation_noise
 from ..._compress.totals import Totals
 from ..._matrix.elementary import count_true, finite_part
 from ..._matrix.gram_schmidt import Accuracy, Orthogonal, Products, orthogonalize, principal_axes
-from ..._tolerances import MAX_REFINEMENTS, NULL_ROUNDINGS, ByDtype
+from ..._tolerances import MAX_REFINEMENTS, ByDtype
 from ..small import SmallProblem
 from .residuals import Sizes, Source, parts_needed, precise_gradient, with_zero_targets
+
+NULL_ROUNDINGS = 256
+"""How many roundings an entry of a null vector may be off by before it is refined."""
 
 _ACCURACY = ByDtype(1e-6, 1e-2)
 """Of the strong directions, by the widest float. Null vectors are off by its square."""

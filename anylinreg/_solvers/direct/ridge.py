@@ -11,7 +11,10 @@ from ..._matrix.elementary import either, finite_part, joined, svd
 from ..._matrix.factoring import invert_patched, triangular
 from ..._matrix.rows import Arrays
 from ..._objective.penalty import Objective, Penalty
-from ..._tolerances import BAND_DECADES, NOISE_ROUNDINGS
+from ..._tolerances import NOISE_ROUNDINGS, ByDtype
+
+BAND_DECADES = ByDtype(8, 4)
+"""The range of penalties that one decomposition serves, by the widest float. It loses the root."""
 
 Found = tuple[tuple[Any, ...], tuple[Any, ...]]
 """What depends on the penalty, and what does not."""

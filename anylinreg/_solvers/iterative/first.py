@@ -12,19 +12,17 @@ from ..._compress.compressed import Compressed
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective
 from ..._progress import log
-from ..._tolerances import (
-    COEF_ERROR,
-    FACTOR_COST,
-    GRAM_COST,
-    LEAST_STEPS,
-    PATH_FACTORS,
-    PRODUCT_COST,
-    RIDGE_ROUNDINGS,
-    STEP_COST,
-)
+from ..._tolerances import COEF_ERROR, LEAST_STEPS, PATH_FACTORS
 from ..solution import Solution
 from .centred import Centred, centred_rows, is_too_wide
 from .solve import iterate, iterate_path, threads_for
+
+FACTOR_COST, GRAM_COST, PRODUCT_COST, STEP_COST = 0.15, 15, 3, 150_000
+"""In nanoseconds, of which only the ratios matter: factoring, for each cube of the columns; a term
+of a sparse Gram matrix; a product with XᵀX, for each entry and target; and the rest of a step."""
+RIDGE_ROUNDINGS = 0.25
+"""Where only a ridge determines a direction, conjugate gradients miss by less than so many
+roundings, over its share of a column's variance. They do not notice that."""
 
 
 class _OutOfSteps(Exception):

@@ -12,9 +12,13 @@ import numpy as np
 from ..._backends import Array, backend_of, epsilon, tree_map
 from ..._matrix.elementary import either
 from ..._objective.scaled_penalty import ScaledPenalty
-from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS, UNSEEN_CURVATURE
+from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS
 from .centred import Centred
 from .conjugate import Krylov, conjugate_gradients
+
+UNSEEN_CURVATURE = 1e-3
+"""Conjugate gradients meet the flattest direction last. It is taken to have this share of the
+least curvature that they have seen."""
 
 _FIRST_COLUMNS = 256
 _ROUND_STEPS, _ROUND_GAIN = 1000, 0.01

@@ -14,12 +14,18 @@ import numpy as np
 
 from ..._backends import Array, Record, backend_of, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, joined
-from ..._tolerances import FIRM_RIDGE, FIRST_ADDED, WEAK_GRAM
 from .batch import LassoBatch
 from .line_search import FAIR, line_search
 from .newton import Solver, by_gram, by_svd, by_woodbury, newton_step, on_active
 from .optimality import ActiveSet, Gradient, gradient_at, is_optimal
 from .tableau import Tableau, gram_lift, sweep
+
+FIRST_ADDED = 12.0
+"""How many columns may join an empty active set. Later it at most doubles in a round."""
+WEAK_GRAM = 1e-2
+"""If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+FIRM_RIDGE = 1e-4
+"""On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
 
 
 class _Round(Record):

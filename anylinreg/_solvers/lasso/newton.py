@@ -9,8 +9,11 @@ from collections.abc import Callable
 
 from ..._backends import Array, backend_of, epsilon
 from ..._matrix.elementary import clamp, pick_rows, svd
-from ..._tolerances import NOISE_ROUNDINGS, RIDGE_ROWS
+from ..._tolerances import NOISE_ROUNDINGS
 from .batch import LassoBatch, along, flagged_first, norms, patternless, spread
+
+RIDGE_ROWS = 512
+"""Up to so many active columns, that SVD can afford a row of the ridge for each."""
 
 Solver = Callable[[Array, Array], Array]
 """From which columns are active and some right sides as rows, to H⁻¹ sides on those columns."""

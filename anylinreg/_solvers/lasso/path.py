@@ -13,9 +13,13 @@ import numpy as np
 from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tree_map, updated
 from ..._matrix.elementary import clamp
 from ..._objective.penalty import Penalty
-from ..._tolerances import PATH_BATCH, PATH_WORK, SHARED_SPAN
+from ..._tolerances import PATH_BATCH, PATH_WORK
 from .batch import LassoBatch
 from .working_set import minimise
+
+SHARED_SPAN = 3.0, 2.0
+"""Values of l1 within this factor share a factorisation, on tall data and on wide. Further apart,
+their active sets differ too much."""
 
 Run = tuple[Array, Array]
 """The coefficients of some fits, and whether each converged."""

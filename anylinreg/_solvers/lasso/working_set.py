@@ -8,10 +8,14 @@ from functools import partial
 
 from ..._backends import Array, Record, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, pick_rows, within
-from ..._tolerances import MASKED_COLUMNS, SPARE_COLUMNS
+from ..._tolerances import MASKED_COLUMNS
 from .active_set import descend
 from .batch import LassoBatch, along, times
 from .optimality import ActiveSet, Gradient, gradient_at, is_optimal
+
+SPARE_COLUMNS = 64, 0.4
+"""A working set has room for so many columns to join, and for this share of its active ones. Less
+makes a second set likely, and more makes each step dearer."""
 
 
 class _Screen(Record):

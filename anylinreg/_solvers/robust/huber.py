@@ -13,11 +13,21 @@ from ..._matrix.elementary import clamp, either, joined
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective
 from ..._objective.scale import efficient_delta
-from ..._tolerances import HUBER_STEPS, LINE_SEARCH_SLOPE, SETTLED_STEP, SLOW_STEP, SLOW_STEPS
 from ..solution import Solution
 from .delta_search import Bracket, next_trial, start_search
 from .newton import Hessian, Target, advance, factor_hessian
 from .targets import Start, column, least_squares_start, robust_solution
+
+HUBER_STEPS = 500
+"""Most fits take about 10 steps, and the hardest searches for delta about 100."""
+SLOW_STEP = 0.4
+"""A step above this share of the last is slow: a new Hessian would repay its cost."""
+SLOW_STEPS = 3
+"""The slow steps after which a search for delta takes over. Ordinary fits have one or two."""
+SETTLED_STEP = 0.03
+"""After a step below this share of the error in delta, the sign of that error can be trusted."""
+LINE_SEARCH_SLOPE = 0.03
+"""A line search ends where the slope has fallen to this share."""
 
 _VECTORS = 14
 """How many columns of n values the solver holds at its peak, as measured."""

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from ..._backends import Array, Record, backend_of, kernel, updated
 from ..._compress.totals import Line
 from ..._matrix.elementary import either
-from ..._tolerances import INTERIOR_STEPS
 from .newton import Hessian, Target, advance, factor_hessian
+
+INTERIOR_STEPS = 300
+"""Most fits take 10 to 30 steps, and heavy tails at an extreme q up to about 100."""
 
 _SHORT = 0.9995
 """The share of the way to a zero that a step may go."""

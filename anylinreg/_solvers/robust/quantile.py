@@ -17,13 +17,19 @@ from ..._matrix.elementary import joined
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective
 from ..._progress import log
-from ..._tolerances import MERGE_KEPT, MERGE_ROUNDS, MERGE_ROWS
 from ..direct.inverse import Inverse
 from ..solution import Solution
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
 from .penalised_quantile import require_room_for_penalty, solve_penalised
 from .targets import least_squares_start, robust_solution
+
+MERGE_ROWS = 10_000
+"""Below this, fits of a sample and of the merged rows cost as much as one of all rows."""
+MERGE_KEPT = 0.5
+"""If a larger share of the rows must be kept, merging the rest does not pay."""
+MERGE_ROUNDS = 8
+"""Most fits take one round or two. After so many, the whole problem is cheaper."""
 
 _VECTORS = 34
 """How many columns of n values the interior point holds at its peak, as measured."""
