@@ -1,8 +1,7 @@
-"""Every tolerance and threshold that decides how a problem is solved, each with its reason.
+"""The promises of accuracy, and the thresholds that several files share, each with its reason.
 
-Most change only the time of a fit. Those under "Accuracy", and the errors at which an iteration
-stops, bear on its result. What suits a device, such as the size of a block, is a setting of its
-backend.
+A threshold that one file uses is in that file. What suits a device, such as the size of a block, is
+a setting of its backend.
 """
 
 from typing import NamedTuple
@@ -53,16 +52,12 @@ NARROW_COLUMNS, NARROW_WORK = 8, 1 << 24
 float32 data are multiplied in float32. On an accelerator, the multiplications alone decide."""
 SAMPLE_ROWS = 256
 """Enough for a shift within a tenth of a spread of the mean."""
-
-
 PILOT_RIDGE = 1024
 """The least ridge of a rough fit that is subtracted from y, in roundings of its Gram matrix."""
 SHIFT_INFLATION = 16.0
 """A shift that inflates the squares by more than this is worth a second pass from the mean."""
 MAX_PASSES = 3
 """Of each kind, after the first."""
-
-
 SHORT_FRAME_ROWS = 1 << 13
 """Below so many rows, it is quicker to copy a frame whole than to visit each of its columns."""
 
@@ -70,7 +65,6 @@ SHORT_FRAME_ROWS = 1 << 13
 
 REFINABLE_ERROR = 1e-4
 """The error of an inverse whose steps will be repeated. Each step then gains four digits."""
-
 WIDE_ERROR = 0.1
 """Up to this error, a second Cholesky factor of `X @ X.T` restores the accuracy of QR."""
 
@@ -84,17 +78,11 @@ MAX_REFINEMENTS = 4
 DIRECT_COLUMNS, DIRECT_DUMMIES = 4096, 16_384
 """Up to so many columns, a sparse X is factored; and the dummies of a frame that has no penalty,
 for which standard errors may be wanted."""
-
-
 LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""
-
-
 KRYLOV_ERROR, KRYLOV_SCORING_ERROR = ByDtype(1e-8, 1e-4), ByDtype(1e-6, 1e-4)
 """Where the iterative solver stops; and for a fit that is only scored."""
-
-
 KRYLOV_STEPS, KRYLOV_ROUNDS = 10_000, 200
 """Text and one-hot data take about 40 steps, and with l1 or bounds about ten rounds."""
 
@@ -112,17 +100,3 @@ MASKED_COLUMNS = 48
 PATH_BATCH, PATH_WORK = 32, 4096
 """Small problems solve up to so many penalties at once, as Python takes most of their time. A step
 then does about the square of `PATH_WORK` multiplications."""
-
-# Descent
-
-
-# Huber
-
-
-# Quantiles
-
-
-# Cross-validation
-
-
-# Memory

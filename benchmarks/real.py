@@ -31,7 +31,11 @@ def estimator(bench, title, X, y, name, tight=None, **options):
     def call(kind, **more):
         return lambda: kind(**options, **more).fit(X, y).coef_
 
-    right = fitted(theirs(**options, **tight or {}).fit(wide, y.astype(float)).coef_)
+    # Its cutoff for singular values would drop the narrow columns, which are real.
+    unpenalised = name == "LinearRegression" and not sparse.issparse(X)
+    unit = np.where(wide.std(axis=0) > 0, wide.std(axis=0), 1) if unpenalised else 1
+    reference = theirs(**options, **tight or {}).fit(wide / unit, y.astype(float))
+    right = fitted(reference.coef_ / unit)
     bench.compare(
         title,
         call(getattr(alr.sklearn, name)),
