@@ -12,8 +12,8 @@ from .losses import AnyLoss, Squared
 from .scaled_penalty import ScaledPenalty
 
 FAINT_METRIC = ByDtype(1e-12, 1e-6)
-"""The tiny ridge given to an unpenalised column, so that the Hessian stays invertible. The bias that
-it causes is its square."""
+"""The tiny ridge given to an unpenalised column, so that the Hessian stays invertible. The bias
+that it causes is its square."""
 
 
 @record

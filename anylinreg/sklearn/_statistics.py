@@ -49,13 +49,13 @@ def _ridge(rows: Rows, objective: Objective) -> Solution:
     """The moments serve, unless the penalty leaves their rounding to show."""
     allowed = FACTOR_ERROR[rows.single]
     moments = first_pass(rows, Goal(allowed))
+    extreme = out_of_range(rows, moments.out_of_range, moments.totals)
+    moments = updated(moments, out_of_range=extreme)
     solution = solve_least_squares(rows, objective, moments=moments, watched=True)
     if isinstance(solution.hessian, KnownHessian):
         inflated = inflation(moments, moments.y_variance)
         error = moments.error(solution.hessian.amplification, inflated)
-        if not surely(
-            ~(error <= allowed) | out_of_range(rows, moments.out_of_range, moments.totals)
-        ):
+        if not surely(~(error <= allowed) | extreme):
             return updated(solution, statistics=Unfactored(moments, error / allowed))
     goal = strict_goal(rows)
     return updated(solution, statistics=improved(rows, factor_moments(moments, goal=goal), goal))

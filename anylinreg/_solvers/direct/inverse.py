@@ -111,7 +111,20 @@ def _quickly(
     found = _square_inverse(problem, scale, ridge, count_true(~absent, axis=-1), absent)
     # The inverse of a triangle that is nearly singular loses the fit of the strong directions too.
     faint = epsilon(X.dtype) * found.amplification**0.5 > OBJECTIVE_ERROR[compressed.single]
-    return problem, found, doubtful | faint
+    if problem.penalty.l2 is None:
+        return problem, found, doubtful | faint
+    return problem, found, (doubtful | faint) & ~_is_held(problem, found, compressed)
+
+
+def _is_held(problem: SmallProblem, ridge: Inverse, totals: Totals) -> Array:
+    """Whether the penalty outweighs the rounding, so that null directions may stay."""
+    backend = problem.backend
+    noise = backend.xp.where((problem.spread == 0) & (totals.x_mean[0] == 0), 0.0, problem.noise)
+    held = backend.square_sum(ridge.ridge.basis * noise.mT) < 1
+    held = held & (
+        epsilon(backend.widest_float) * ridge.amplification < PENALTY_HOLDS[totals.single]
+    )
+    return held & (problem.penalty.least_l2(held.ndim) > 0)
 
 
 def _without_constants(problem: SmallProblem, found: Arrays) -> Arrays:
@@ -143,7 +156,7 @@ def _by_rank(
             return found
     found, risky = _least_norm(problem, null, single=totals.single)
     if problem.penalty.l2 is not None:  # a null vector that is merely inexact can then do harm
-        found, risky = _unless_held(problem, found, quick, single=totals.single)
+        found, risky = _unless_held(problem, found, quick, totals)
     safer = partial(_unless_worse, single=totals.single)
     return problem.backend.apply_where(risky, safer, found, problem, null, found)
 
@@ -223,14 +236,10 @@ def _objective(problem: SmallProblem, coef: Array, l2: Array | None) -> tuple[Ar
 
 @kernel
 def _unless_held(
-    problem: SmallProblem, found: Inverse, quick: Inverse, *, single: bool
+    problem: SmallProblem, found: Inverse, quick: Inverse, totals: Totals
 ) -> tuple[Inverse, Array]:
-    """A penalty that outweighs the rounding holds the null directions, and they may stay. Also
-    returns where they were dropped."""
-    backend = problem.backend
-    held = backend.square_sum(quick.ridge.basis * problem.noise.mT) < 1
-    held = held & (epsilon(backend.widest_float) * quick.amplification < PENALTY_HOLDS[single])
-    dropped = ~held | (problem.penalty.least_l2(held.ndim) == 0)
+    """In a batch, some penalties may hold. Also returns where null directions were dropped."""
+    dropped = ~_is_held(problem, quick, totals)
     return _either(dropped, found, quick), dropped
 
 
