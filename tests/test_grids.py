@@ -69,6 +69,24 @@ def test_mixed_units_stretch_the_grid_but_do_not_thin_it():
     assert (grid[1:] / grid[:-1]).max() < 2.3
 
 
+def test_each_edge_gets_its_own_advice():
+    x = np.arange(20.0)
+    with pytest.warns(UserWarning, match="1 of the 2 problems") as caught:
+        alr.fit_cv(x[None, :, None], np.stack([x, (-1) ** x]), l2=[1, 10, 100])
+    assert ["Add smaller" in str(each.message) for each in caught] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_a_fold_with_no_weight_in_one_problem(name):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2, 20, 3)), rng.normal(size=(2, 20))
+    weights, options = np.arange(20) >= [[0], [5]], {name: [0, 1e3], "per_target": True}
+    errors = alr.fit_cv(X, y, weights=weights, folds=4, **options).errors
+    np.testing.assert_allclose(
+        errors[:, 1], alr.fit_cv(X[1, 5:], y[1, 5:], folds=3, **options).errors
+    )
+
+
 def test_most_targets_at_the_light_edge_warn():
     X, y = one_loud_column(1)
     noise = np.random.default_rng(1).normal(size=(300, 3))

@@ -146,7 +146,7 @@ def fit_cv(
     backend, n = rows.backend, rows.sizes[0]
 
     leave_one = isinstance(folds, str) and folds == "loo"
-    # Leverages are exact only if leaving a row out changes neither the active set nor the metric.
+    # The shortcut by leverages is exact only for a ridge with no l1, bounds or scale_penalty.
     penalty, splits = request.objective.penalty, None
     if not (leave_one and name == "l2" and not penalty.kinked and not penalty.scaled):
         splits = read_splits(n if leave_one else folds, rows, shuffle, seed, X, y)
@@ -203,12 +203,11 @@ def _warn_of_targets_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> N
 
 def _warn_at_edge(name: str, best: np.ndarray, grid: np.ndarray) -> None:
     least, most = grid.min(), grid.max()
-    at_edge = best[((best == least) | (best == most)) & (best > 0) & (least < most)]
-    if len(at_edge):
-        way = "smaller" if at_edge[0] == least else "larger"
-        which = f" of {len(at_edge)} of the {best.size} problems" if best.size > 1 else ""
-        warn(
-            f"The best {name}{which}, {at_edge[0]:.3g}, is at the edge of the grid. Add {way} "
-            f'values, or pass {name}="auto".',
-            UserWarning,
-        )
+    for edge, way in ((least, "smaller"), (most, "larger")):
+        if count := int((best == edge).sum()) * (edge > 0 and least < most):
+            which = f" of {count} of the {best.size} problems" if best.size > 1 else ""
+            warn(
+                f"The best {name}{which}, {edge:.3g}, is at the edge of the grid. Add {way} "
+                f'values, or pass {name}="auto".',
+                UserWarning,
+            )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, kernel, surely, tree_map
+from .._backends import Array, kernel, tree_map
 from .._compress.compressed import Compressed, merge
 from .._compress.moments import Moments
 from .._compress.pooling import Parts, pooled
@@ -52,7 +52,10 @@ def quick_errors(
     folds = _spans(splits.size, room)
     penalties = backend.from_host(grid[:, None], backend.widest_float)
     least = backend.from_host([[grid.min()]], backend.widest_float)
-    objective, tolerance = objective.with_penalty(l2=least), SCORING_ERROR[parts.compressed.single]
+    objective, tolerance = (
+        objective.with_penalty(l2=penalties),
+        SCORING_ERROR[parts.compressed.single],
+    )
     doubts: list[bool] = []
 
     def score(job: tuple[Any, slice]) -> Array:
@@ -64,8 +67,10 @@ def quick_errors(
         held = tree_map(lambda stack: stack[..., job[1], :, :], some.compressed)
         scale = backend.from_host(scales[tests, None, None], backend.widest_float)
         found = spectrum(train, objective, least, scale, tolerance)
-        errors, error = _score(held, train.moments, found, penalties, intercept=objective.intercept)
-        doubts.append(not backend.to_host(error).max() <= tolerance)
+        errors, uncertainty = _score(
+            held, train.moments, found, penalties, intercept=objective.intercept
+        )
+        doubts.append(not backend.to_host(uncertainty).max() <= tolerance)
         bar.update(len(tests) / len(problems))
         return errors
 
@@ -85,20 +90,20 @@ def _spans(size: int, step: int) -> list[slice]:
 def _score(
     held: Compressed, train: Moments, found: Spectrum, grid: Array, *, intercept: bool
 ) -> Pair:
-    """The errors, and how far off they may be."""
+    """The mean squared errors, and a bound on their relative rounding error."""
     backend, xp = held.backend, held.backend.xp
     X, y = held_out_rows(held, train.totals, intercept)
     ridge, counted = found.ridge, held.weight > 0
-    errors = ridge_errors(X, y, ridge, grid, held.single) + held.leftover**2
+    mse = ridge_errors(X, y, ridge, grid, held.single) + held.leftover**2
     # Held-out rows may vary along a direction in which the training rows hold only rounding.
-    error = found.error + backend.column_norms(X @ found.unresolved)
-    # And what the rank rule calls rounding may help or harm predictions all the same.
-    misses, change = y - X @ (ridge.basis @ ridge.rotated), X @ found.left_out
+    uncertainty = found.error + backend.column_norms(X @ found.unresolved)
+    # A direction that was dropped as null could still have changed the predictions.
+    misses, change = y - X @ (ridge.basis @ ridge.rotated), X @ found.dropped_coef
     change = backend.column_dots(change, change - 2 * misses)
-    change = xp.abs(change) / backend.safe_divisor(xp.min(errors, axis=-2, keepdims=True))
-    error = error + xp.max(change, axis=-1, keepdims=True)
-    error = xp.where(train.out_of_range, xp.inf, error)
-    return xp.where(counted, errors, 0.0), xp.where(counted, error, 0.0)
+    change = xp.abs(change) / backend.safe_divisor(xp.min(mse, axis=-2, keepdims=True))
+    uncertainty = uncertainty + xp.max(change, axis=-1, keepdims=True)
+    uncertainty = xp.where(train.out_of_range, xp.inf, uncertainty)
+    return xp.where(counted, mse, 0.0), xp.where(counted, uncertainty, 0.0)
 
 
 def careful_errors(
@@ -112,7 +117,7 @@ def careful_errors(
     """The summed squared errors, (..., g, k)."""
     errors = 0.0
     for found, weight in errors_by_split(parts, splits, objective, name, grid):
-        errors = errors + (found * weight if surely(weight > 0) else 0.0)
+        errors = errors + parts[0].backend.xp.where(weight > 0, found * weight, 0.0)
         bar.update(1)
     return errors
 

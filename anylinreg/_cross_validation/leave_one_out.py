@@ -1,6 +1,7 @@
 """Leave-one-out errors of ridge regression, from leverages.
 
-The formula divides by 1 - leverage. Only the few rows for which rounding hides that are refitted.
+A row with residual r and leverage h has the leave-one-out residual r / (1 - h). Only the few rows
+for which rounding hides 1 - h are refitted.
 """
 
 from functools import partial

@@ -61,9 +61,10 @@ class Tuning(NamedTuple):
     """None leaves one row out at a time, by leverages."""
     progress: bool = False
     fixed_sum: bool = False
-    """Whether the rows that are left then meet the same l2 * sum(weights), and not the same l2."""
+    """For leave-one-out: whether the other rows meet the same l2 * sum(weights), not the same
+    l2."""
     by_row: bool = False
-    """Whether the errors are then the residuals, (g, n, k), of one problem whose rows all count."""
+    """For leave-one-out of one problem whose rows all count: whether to give the residuals."""
 
 
 class Scores(NamedTuple):
@@ -73,7 +74,7 @@ class Scores(NamedTuple):
     solve: Callable[[Objective], Solution]
     """Fits all rows, from what is already known of them."""
     width: float = math.inf
-    """That of an automatic `Grid`."""
+    """For an automatic grid of l1: the spread of the narrowest column that it is to let in."""
 
 
 type Scorer = Callable[[Tuning, Rows, Objective], Scores | None]
@@ -100,7 +101,7 @@ def scorers(search: Tuning, rows: Rows, objective: Objective) -> dict[str, Score
     ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
     if folds and is_too_wide(rows):
         return {"iteration": _by_iteration}
-    # The square case has no row to spare for its reflection.
+    # The kernel is XXᵀ. Its eigenvectors serve only with strictly fewer rows than columns.
     wide, tall = rows.sizes[0] < rows.sizes[1], not is_wide(rows)
     one_grid = grid is not None and not rows.batch
     methods: list[tuple[bool, str, Scorer]] = [

@@ -31,28 +31,29 @@ class DescentState(Record):
 
 
 def epoch(plan: Plan, last: DescentState) -> DescentState:
-    scaled, point, loss = plan.scaled, last.next_point, last.loss
+    objective, point, loss = plan.scaled, last.next_point, last.loss
 
     # Forward
-    residual = scaled.residual(point)
+    residual = objective.residual(point)
     if plan.tunes_loss:
-        loss = loss._tuned(residual, scaled.weights, plan.stop.floor, last.status.epoch < 0)
-    value = scaled.value(point, residual, loss)
+        loss = loss._tuned(residual, objective.weights, plan.stop.floor, last.status.epoch < 0)
+    value = objective.value(point, residual, loss)
 
     # Gradient
     gradient = last.gradient
     if plan.needs_gradient:  # plain mini-batches take their own
-        gradient = scaled.gradient(point, loss.derivative(residual))
-    direction = scaled.penalty.gradient_mapping(point, gradient, plan.rate)
+        gradient = objective.gradient(point, loss.derivative(residual))
+    # The direction is the gradient itself, unless there is an l1 or bounds.
+    direction = objective.penalty.gradient_mapping(point, gradient, plan.rate)
 
-    # Update
-    here = Epoch(scaled, loss, value, gradient, last.status.epoch, plan.stop.max_epochs)
+    # Update. In plain descent that is `point - rate * direction`; rules.py has the others.
+    here = Epoch(objective, loss, value, gradient, last.status.epoch, plan.stop.max_epochs)
     moved, memory = plan.rule.update(point, direction, last.memory, here)
 
     # Stop. A problem that has stopped stays put, while the rest of its batch goes on.
-    bend = None if loss._quadratic else partial(scaled.bend, residual, loss)
-    status = plan.stop.check(last.status, point, direction, (value, last.value), bend)
-    next_point = scaled.backend.xp.where(status.running, moved, point)
+    curvature = None if loss._quadratic else partial(objective.bend, residual, loss)
+    status = plan.stop.check(last.status, point, direction, (value, last.value), curvature)
+    next_point = objective.backend.xp.where(status.running, moved, point)
     return DescentState(point, value, gradient, loss, next_point, memory, status)
 
 

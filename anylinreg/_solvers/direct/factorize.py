@@ -28,7 +28,8 @@ from .residuals import Source
 from .system import System
 
 _RIDGE_ERROR = ByDtype(1e-3, 0.1)
-"""The most that refinement can repair. A ridge has no standard errors that would ask for less."""
+"""That allowed in the factor of a ridge. No standard errors are read from it, so it need only be
+good enough for refinement to converge."""
 _POLISH_VALUES = 1 << 13
 """Up to this many values in X and y, the last digits of a float64 fit cost almost nothing."""
 _REFINE_COLUMNS, _REFINE_COLUMNS_PER_TARGET = 200, 12
@@ -43,8 +44,11 @@ def factorize(
     moments: Moments | None = None,
     error: float | None = None,
 ) -> System:
-    """The `error` that the caller accepts is by default what refinement on the `source` can repair,
-    or without one what is promised. Rows are read once less if their `moments` are known."""
+    """Factor `XᵀX / n + l2 I`. Rows are read once less if their `moments` are known.
+
+    For a `Compressed`, `error` is the relative error allowed in the factor: by default what
+    refinement on the `source` can repair, or without one what is promised of the coefficients.
+    """
     if isinstance(data, Compressed):
         error = error or (COEF_ERROR[data.single] if source is None else REFINABLE_ERROR)
         return _of_compressed(data, objective, source, error, polish=False)
@@ -71,8 +75,9 @@ def factorize(
 
 
 def suits_normal_equations(rows: Rows, objective: Objective) -> bool:
-    """Without an intercept or a ridge, they would not give inference its centred factor. Several
-    ridges may need several factors, by a branch that a trace cannot take."""
+    """Not if there are too few rows. Nor with neither an intercept nor a ridge, since standard
+    errors need a factor of the centred X. Nor for several ridges under jit or vmap, which cannot
+    branch to several factors."""
     (n, p, _), l2 = rows.sizes, objective.penalty.l2
     if n - 1 <= p or l2 is None:  # once they are centred, n rows span n - 1 directions
         return n - 1 > p and objective.intercept
@@ -86,7 +91,7 @@ def goal_of(rows: Rows, objective: Objective) -> Goal:
     leftover = error if objective.penalty.l2 is None and not polish else math.inf
     refining_pays = p > _REFINE_COLUMNS + _REFINE_COLUMNS_PER_TARGET * k
     narrow = math.inf if refining_pays else COEF_ERROR[rows.single]
-    return Goal(error, leftover, narrow, polish=polish)
+    return Goal(factor=error, leftover=leftover, narrow=narrow, polish=polish)
 
 
 def _carefully(
@@ -119,6 +124,6 @@ def _system(
     intercept: bool,
     polish: bool,
 ) -> System:
-    never = compressed.weight < 0
+    false = compressed.backend.xp.zeros_like(compressed.weight > 0)
     sizes = problem.spread, problem.y_size(), problem.residual(inverse.coef())
-    return System(*sizes, compressed, inverse, never, never, intercept, polish)
+    return System(*sizes, compressed, inverse, false, false, intercept, polish)

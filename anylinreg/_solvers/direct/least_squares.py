@@ -1,4 +1,7 @@
-"""The closed form of least squares and of a ridge: `(XᵀX / n + l2 I) coef = Xᵀy / n`."""
+"""The closed form of least squares and of a ridge: `(XᵀX / n + l2 I) coef = Xᵀy / n`.
+
+X and y are centred, and the intercept is then `mean(y) - mean(X) @ coef`.
+"""
 
 from contextlib import nullcontext
 
@@ -19,7 +22,10 @@ from .system import Estimate, System, as_solution, solve
 def least_squares(
     data: Rows | Compressed, objective: Objective, source: Source | None, moments: Moments | None
 ) -> tuple[System, Estimate]:
-    """Factor the normal equations, solve them, and refine the solution until it is accurate."""
+    """Factor the normal equations, solve them, and refine the solution until it is accurate.
+
+    Refinement needs a `source`: the rows, or precise sums of them.
+    """
     system = factorize(data, objective, source, moments=moments)  # of XᵀX / n + l2 I
     estimate = solve(system)  # the coefficients, and whether rounding may have spoilt them
     if source is None:
@@ -35,7 +41,8 @@ def solve_least_squares(
     moments: Moments | None = None,
     watched: bool = False,
 ) -> Solution:
-    """`least_squares`, for penalties that may differ by target.
+    """`least_squares`, for penalties that may differ by target. Those that are close enough to
+    share a factor form a band.
 
     A `Compressed` may come with the `source` of its rows, and rows with their `moments`. If it is
     `watched` by autodiff, the solution keeps the factor for its gradient.

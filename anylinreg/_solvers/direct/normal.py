@@ -1,6 +1,9 @@
 """The normal equations, `(covariance + ridge) @ coef = cross`, and how far they can be trusted.
 
-Nothing here branches on a value, so a GPU need not wait, and JAX has little to compile.
+With the Cholesky factor `covariance + ridge = RᵀR`, the solution is `R⁻¹ (R⁻ᵀ cross)`. A
+`RidgeBasis` holds those two terms, as its `basis` and `rotated`. The rest of this file estimates
+rounding errors. Nothing here branches on a value, so a GPU need not wait, and JAX has little to
+compile.
 """
 
 from ..._backends import Array, epsilon, kernel, updated
@@ -21,8 +24,8 @@ def factor_normal_equations(
 ) -> tuple[System, Array, Array]:
     """The system; where its factor misses the goal; and where it is in any doubt at all."""
     backend, totals = moments.backend, moments.totals
-    xp, plain = backend.xp, moments if objective.intercept else about_zero(moments)
-    spread = xp.sqrt(plain.x_variance)
+    xp, about_origin = backend.xp, moments if objective.intercept else about_zero(moments)
+    spread = xp.sqrt(about_origin.x_variance)
     noise, constant = column_noise(totals, spread, objective.intercept)
     penalty, lost = objective.penalty.resolved(spread, constant), None
 
@@ -34,14 +37,16 @@ def factor_normal_equations(
         ridge, failed = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
         residual, error = totals.leftover, totals.error
     else:
-        factor = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
-        ridge, spread, variances, amplification = factor(plain, penalty)
+        factor_ridge = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
+        ridge, spread, variances, amplification = factor_ridge(about_origin, penalty)
         # A column of zeros holds no rounding for the penalty to outweigh.
-        noise = xp.where((plain.x_variance == 0) & (totals.x_mean[0] == 0), 0.0, noise)
-        residual = y_size = xp.sqrt(plain.y_variance)
+        noise = xp.where((about_origin.x_variance == 0) & (totals.x_mean[0] == 0), 0.0, noise)
+        residual = y_size = xp.sqrt(about_origin.y_variance)
         error = moments.error(amplification, inflation(moments, moments.y_variance))
         if ridge.error is None:
-            residual = root(plain.y_variance - backend.column_dots(ridge.rotated, ridge.rotated))
+            residual = root(
+                about_origin.y_variance - backend.column_dots(ridge.rotated, ridge.rotated)
+            )
         else:
             error = error + ridge.error
         failed = ~(error <= goal.factor)

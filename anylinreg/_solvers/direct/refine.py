@@ -24,7 +24,11 @@ def refine(system: System, estimate: Estimate, source: Source) -> tuple[System, 
     if not maybe(estimate.needs_refinement):
         return system, estimate
     log.debug("refinement")
-    needs = None if backend.is_traced(estimate.needs_refinement) else read(_needs(system, estimate))
+    needs = (
+        None
+        if backend.is_traced(estimate.needs_refinement)
+        else read(_extra_precision_needed(system, estimate))
+    )
     steps = partial(_steps, parts=max(parts_needed(source, needs), 1 + system.polish))
     estimate = backend.apply_where(
         estimate.needs_refinement, steps, estimate, system, source, estimate
@@ -45,7 +49,7 @@ def _with_refined_targets(system: System, estimate: Estimate) -> System:
 
 
 @kernel
-def _needs(system: System, estimate: Estimate) -> Array:
+def _extra_precision_needed(system: System, estimate: Estimate) -> Array:
     """(..., 1, k): by what factor the products of a refinement must beat ordinary ones."""
     backend, amplification, size = (
         system.backend,
@@ -99,24 +103,24 @@ def _step(system: System, source: Source, last: _Progress, *, parts: int) -> _Pr
     # A residual far below y is known only roughly, from a difference of squares.
     residual_size = residual + 16 * math.sqrt(epsilon(coef.dtype)) * system.y_size / unit
     sizes = Sizes(system.spread, unit, residual_size)
-    slope, square, intercept = precise_gradient(
+    slope, mean_square, intercept = precise_gradient(
         source, totals, coef, sizes, system.intercept, parts
     )
     if inverse.penalty.l2 is not None:
         slope = slope - inverse.penalty.ridge(coef)
-    change = inverse.apply(slope)
+    change = inverse.apply(slope)  # the Newton step: (XᵀX / n + l2 I)⁻¹ (Xᵀr / n - l2 coef)
     if system.intercept:
         intercept = intercept - totals.x_mean[0] @ change
     gain = backend.column_dots(slope, change)
-    if square is not None:
-        residual = root(square - gain)
+    if mean_square is not None:
+        residual = root(mean_square - gain)
 
     moved = backend.column_norms(change * system.spread.mT) * unit
     usable = xp.isfinite(moved) & (inverse.error < 0.5)
     needs_refinement = inverse.error * moved > COEF_ERROR[totals.single] / 8 * system.size_of(
         estimate.coef
     )
-    if square is not None and inverse.penalty.l2 is None:  # inference reads the residual
+    if mean_square is not None and inverse.penalty.l2 is None:  # inference reads the residual
         enough = allowed_error_bound(
             totals, residual, system.y_size / unit, FACTOR_ERROR[totals.single]
         )

@@ -19,7 +19,7 @@ class Spectrum(Record):
     ridge: RidgeBasis
     error: Array
     """(..., 1, 1): the relative error of the penalised covariance, in any direction."""
-    left_out: Array
+    dropped_coef: Array
     """(..., p, k): the coefficients that the null directions would add at the least penalty."""
     unresolved: Array
     """(..., p, 1): the coefficients that rounding may add along directions that hold little else,
@@ -36,28 +36,28 @@ class _Scaled(Record):
 
 
 def spectrum(
-    unions: Unions, objective: Objective, least: Array, scale: Array, tolerance: float
+    unions: Unions, objective: Objective, least: Array, multiplier: Array, tolerance: float
 ) -> Spectrum:
-    """For penalties from `least` up, each times the `scale` of its union.
+    """Of some training sets, for penalties from `least` up, times the `multiplier` of each set.
 
-    Where the lightest leaves some components too weak for the covariance to resolve, the factors of
-    the parts are read along those alone.
+    Eigenvalues that are too small for the covariance to resolve are found from the folds' factors,
+    unless even the lightest penalty outweighs their error.
     """
-    scaled, axes = _components(unions, objective, least, scale, tolerance=tolerance)
+    scaled, axes = _components(unions, objective, least, multiplier, tolerance=tolerance)
     axes = orthogonalize(axes, partial(_products, unions, scaled, centred=objective.intercept))
     return _as_ridge(scaled, axes, least)
 
 
 @kernel
 def _components(
-    unions: Unions, objective: Objective, least: Array, strength: Array, *, tolerance: float
+    unions: Unions, objective: Objective, least: Array, multiplier: Array, *, tolerance: float
 ) -> tuple[_Scaled, Orthogonal]:
     backend, moments = unions.backend, unions.moments
     xp, plain = backend.xp, moments if objective.intercept else about_zero(moments)
     spread, eps = xp.sqrt(plain.x_variance), epsilon(backend.widest_float)
     noise, constant = column_noise(moments.totals, spread, objective.intercept)
     scale = xp.where(constant, 0.0, 1 / objective.penalty.resolved(spread, constant).metric)
-    scale = scale / xp.sqrt(strength)
+    scale = scale / xp.sqrt(multiplier)
     unit = backend.safe_divisor(backend.column_norms((spread * scale).mT))
     scale = scale / unit
 
@@ -92,5 +92,5 @@ def _as_ridge(scaled: _Scaled, axes: Orthogonal, least: Array) -> Spectrum:
     basis, rotated = V * shrink * scaled.scale.mT, (V.mT @ scaled.cross) * shrink.mT
     ridge = RidgeBasis(basis, xp.where(null.mT, 0.0, rotated), (shrink / scaled.unit).mT, least)
     unresolved = xp.where((axes.lengths <= 4 * rounding) & ~null, rounding * shrink, 0.0)
-    left_out = basis @ (rotated - ridge.rotated)
-    return Spectrum(ridge, _error(axes, l2, null), left_out, basis @ unresolved.mT)
+    dropped_coef = basis @ (rotated - ridge.rotated)
+    return Spectrum(ridge, _error(axes, l2, null), dropped_coef, basis @ unresolved.mT)

@@ -47,20 +47,21 @@ class Estimate(Record):
     needs_refinement: Array
     """(..., 1, k): whether the coefficients may be further off than the tolerance."""
     amplification: Array
-    """That of the inverse, at each penalty."""
+    """How much the solve magnifies rounding: about 1 / the least eigenvalue of `XᵀX / n + l2 I`,
+    for columns of unit spread."""
 
 
 @kernel
 def solve(system: System) -> Estimate:
-    coef = system.inverse.coef()
-    intercept = best_intercept(system.totals, coef, system.intercept)
-    needs_refinement, amplification = _judge(system, coef)
+    coef = system.inverse.coef()  # (XᵀX / n + l2 I)⁻¹ Xᵀy / n
+    intercept = best_intercept(system.totals, coef, system.intercept)  # mean(y) - mean(X) @ coef
+    needs_refinement, amplification = _check_accuracy(system, coef)
     return Estimate(
         coef, intercept, system.residual, needs_refinement | system.residual_lost, amplification
     )
 
 
-def _judge(system: System, coef: Array) -> tuple[Array, Array]:
+def _check_accuracy(system: System, coef: Array) -> tuple[Array, Array]:
     """Where `coef` may be too far off, by first-order perturbation theory; and the amplification
     of errors at each penalty."""
     backend, inverse, tolerance = system.backend, system.inverse, COEF_ERROR[system.totals.single]
@@ -79,7 +80,7 @@ def _judge(system: System, coef: Array) -> tuple[Array, Array]:
 
 
 def _share_of_amplification(system: System) -> Array:
-    """How much of the norm of H⁺ is left at each penalty."""
+    """How much of the norm of the inverse at the lightest penalty is left at each heavier one."""
     backend, inverse = system.backend, system.inverse
     lengths = inverse.ridge.stiffness
     if inverse.span is None:

@@ -6,6 +6,9 @@ good step, the columns whose gradient beats the penalty join. Every round lowers
 shrinks the set, and the method ends at the optimality conditions.
 
 A coefficient is held at a bound as it is at zero, and joins when its gradient points inwards.
+
+The data have been compressed to m rows. Several fits, each one target at one penalty, take their
+rounds together. They share a tableau: the Hessian, already solved on one base set of columns.
 """
 
 from functools import partial
@@ -18,12 +21,13 @@ from .batch import LassoBatch
 from .line_search import FAIR, line_search
 from .newton import Solver, by_gram, by_svd, by_woodbury, newton_step, on_active
 from .optimality import ActiveSet, Gradient, gradient_at, is_optimal
-from .tableau import Tableau, gram_lift, sweep
+from .tableau import Tableau, gram_jitter, sweep
 
 FIRST_ADDED = 12.0
 """How many columns may join an empty active set. Later it at most doubles in a round."""
 WEAK_GRAM = 1e-2
-"""If its lift takes this share from a step, a Gram matrix gives way to an SVD."""
+"""An SVD takes over if the jitter on the diagonal of the Gram matrix shortens a step by this
+share."""
 FIRM_RIDGE = 1e-4
 """On unit columns, an l2 that keeps an active set regular beyond the number of rows."""
 
@@ -36,32 +40,33 @@ class _Round(Record):
     """By how many columns each fit differs from the tableau's base; -1 if it does not move."""
 
 
-def descend(batch: LassoBatch, state: ActiveSet, base_size: int, careful: bool) -> ActiveSet:
-    """Rounds, until no fit moves. The last fits start with at most `base_size` columns."""
-    tableau, last = _begin(batch, state, base_size=base_size, careful=careful)
+def run_rounds(batch: LassoBatch, state: ActiveSet, base_size: int, use_svd: bool) -> ActiveSet:
+    """Take rounds until every fit stops. That with the lightest penalty starts with at most
+    `base_size` active columns."""
+    tableau, last = _begin(batch, state, base_size=base_size, use_svd=use_svd)
     while (changes := read(last.changes)) is not None:
         if changes.max(initial=-1) < 0:
             return last.state
-        last = _least_round(batch, tableau, last, changes, careful)
+        last = _round_for_moving_fits(batch, tableau, last, changes, use_svd)
     # Under a trace, each round is as large as any could be.
-    advance = partial(_round, batch, tableau, size=batch.columns.shape[-2], careful=careful)
+    advance = partial(_round, batch, tableau, size=batch.columns.shape[-2], use_svd=use_svd)
     return batch.backend.loop(lambda r: r.changes >= 0, advance, last, batch.most_rounds).state
 
 
 @kernel
 def _begin(
-    batch: LassoBatch, state: ActiveSet, *, base_size: int, careful: bool
+    batch: LassoBatch, state: ActiveSet, *, base_size: int, use_svd: bool
 ) -> tuple[Tableau | None, _Round]:
     p, m = batch.columns.shape[-2:]
     wide = p > (2 * m + 1) * state.coef.shape[-2] ** 0.5  # so their Gram matrix would not pay
-    tableau = None if careful or wide else sweep(batch, state.signs, base_size)
+    tableau = None if use_svd or wide else sweep(batch, state.signs, base_size)
     return tableau, _add_columns(
-        batch, tableau, state, gradient_at(batch, state), state.running, careful
+        batch, tableau, state, gradient_at(batch, state), state.running, use_svd
     )
 
 
-def _least_round(
-    batch: LassoBatch, tableau: Tableau | None, last: _Round, changes: np.ndarray, careful: bool
+def _round_for_moving_fits(
+    batch: LassoBatch, tableau: Tableau | None, last: _Round, changes: np.ndarray, use_svd: bool
 ) -> _Round:
     """A round that is no larger than the moving fits need."""
     backend = batch.backend
@@ -69,19 +74,19 @@ def _least_round(
     # The fits of heavier penalties are nearer to the start, and finish first.
     finished = int(np.argmax(changes.reshape(-1, changes.shape[-2]).max(axis=0) >= 0))
     if backend.compiles or not finished:
-        return _round(batch, tableau, last, size=size, careful=careful)
+        return _round(batch, tableau, last, size=size, use_svd=use_svd)
     l1, rest = tree_map(lambda v: v[..., finished:, :], (batch.l1, last))
-    rest = _round(updated(batch, l1=l1), tableau, rest, size=size, careful=careful)
+    rest = _round(updated(batch, l1=l1), tableau, rest, size=size, use_svd=use_svd)
     return joined([tree_map(lambda v: v[..., :finished, :], last), rest], -2)
 
 
 @kernel
 def _round(
-    batch: LassoBatch, tableau: Tableau | None, last: _Round, *, size: int, careful: bool
+    batch: LassoBatch, tableau: Tableau | None, last: _Round, *, size: int, use_svd: bool
 ) -> _Round:
-    """Take a step, check whether it reaches the optimum, and add columns."""
+    """Take a Newton step, check whether it reaches the optimum, and add columns."""
     backend, state, moving = batch.backend, last.state, last.changes >= 0
-    xp, (solve, lift) = backend.xp, _solver(batch, tableau, state, size, careful)
+    xp, (solve, jitter) = backend.xp, _solver(batch, tableau, state, size, use_svd)
     step, amplification = newton_step(solve, (state.signs != 0) & moving, last.pull)
     state, share = line_search(batch, state, last.pull, xp.where(moving, step, 0.0))
     state = updated(
@@ -89,33 +94,35 @@ def _round(
         amplification=xp.where(moving, amplification, state.amplification),
         rounds_left=state.rounds_left - backend.cast(moving, step.dtype),
     )
-    gradient, whole = gradient_at(batch, state), moving & (share > 1)
+    gradient, whole = gradient_at(batch, state), moving & xp.isinf(share)
     state = backend.unless_none(
-        whole, partial(_check_optimality, batch, gradient, whole, lift), state
+        whole, partial(_check_optimality, batch, gradient, whole, jitter), state
     )
     return _add_columns(
-        batch, tableau, state, gradient, whole if careful else share >= FAIR, careful
+        batch, tableau, state, gradient, whole if use_svd else share >= FAIR, use_svd
     )
 
 
 def _solver(
-    batch: LassoBatch, tableau: Tableau | None, state: ActiveSet, size: int, careful: bool
+    batch: LassoBatch, tableau: Tableau | None, state: ActiveSet, size: int, use_svd: bool
 ) -> tuple[Solver, Array | float]:
-    """With the lift that it adds to the Hessian."""
+    """With the jitter that it adds to the diagonal of the Hessian."""
     if tableau is not None:
-        return partial(tableau.solve, size), tableau.lift
-    if careful:
+        return partial(tableau.solve, size), tableau.jitter
+    if use_svd:
         return partial(on_active, partial(by_svd, state.rounding), batch, size), 0.0
     direct = batch.l2 is None or size <= 2 * batch.columns.shape[-1] + 1
-    lift = gram_lift(batch.columns.dtype, size) * (1 if direct else 16)
-    return partial(on_active, partial(by_gram if direct else by_woodbury, lift), batch, size), lift
+    jitter = gram_jitter(batch.columns.dtype, size) * (1 if direct else 16)
+    return partial(
+        on_active, partial(by_gram if direct else by_woodbury, jitter), batch, size
+    ), jitter
 
 
 def _check_optimality(
-    batch: LassoBatch, gradient: Gradient, whole: Array, lift: Array | float, state: ActiveSet
+    batch: LassoBatch, gradient: Gradient, whole: Array, jitter: Array | float, state: ActiveSet
 ) -> ActiveSet:
     """The fits that took a whole step may be done, or may need more care."""
-    weak = whole & (state.amplification * lift > WEAK_GRAM)
+    weak = whole & (state.amplification * jitter > WEAK_GRAM)
     done = whole & is_optimal(batch, state, gradient, ~weak)
     return updated(state, running=state.running & ~done, weak=state.weak | weak)
 
@@ -126,11 +133,11 @@ def _add_columns(
     state: ActiveSet,
     gradient: Gradient,
     ready: Array,
-    careful: bool,
+    use_svd: bool,
 ) -> _Round:
     """Add the most promising columns to the fits that are `ready` for more."""
     backend, (p, m) = batch.backend, batch.columns.shape[-2:]
-    xp, moving = backend.xp, state.moving(careful)
+    xp, moving = backend.xp, state.moving(use_svd)
     joining = gradient.joining & (ready & moving)
     if p > min(m, FIRST_ADDED):
         room = _room(batch, state.signs)

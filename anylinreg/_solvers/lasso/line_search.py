@@ -10,7 +10,7 @@ from .optimality import ActiveSet
 FAIR = 0.4
 """A share of a Newton step after which columns may join."""
 _TRIALS = [[0.0], [FAIR], [1.0]]
-"""The shares of a step to try. None stops short of the first breakpoint."""
+"""The shares of a step to try. Each is raised to reach at least the first breakpoint."""
 
 
 def line_search(

@@ -1,6 +1,6 @@
 """The Newton step on a set of columns, and the solvers for sets that a tableau does not suit.
 
-The Hessian is H = columns columnsᵀ + diag(l2). A lift at the level of rounding keeps it regular.
+The Hessian is H = columns columnsᵀ + diag(l2). A jitter at the level of rounding keeps it regular.
 Where the columns are dependent, a step is then long and lies in their null space, so that it ends
 where a coefficient reaches zero.
 """
@@ -39,17 +39,17 @@ def on_active(
     return spread(found.mT, active[..., None, :], 0.0)
 
 
-def by_gram(lift: float, columns: Array, l2: Array | None, active: Array, sides: Array) -> Array:
+def by_gram(jitter: float, columns: Array, l2: Array | None, active: Array, sides: Array) -> Array:
     backend = backend_of(columns)
-    added = lift if l2 is None else backend.xp.maximum(l2, lift)
+    added = jitter if l2 is None else backend.xp.maximum(l2, jitter)
     identity = backend.eye(columns.shape[-2], columns.dtype)
     return backend.linear_solve(columns @ columns.mT + identity * added, sides)
 
 
-def by_woodbury(lift: float, columns: Array, l2: Array, active: Array, sides: Array) -> Array:
+def by_woodbury(jitter: float, columns: Array, l2: Array, active: Array, sides: Array) -> Array:
     """On the side of the rows, for an elastic net that has far more columns."""
     backend, m = backend_of(columns), columns.shape[-1]
-    diagonal = backend.xp.maximum(_evened(l2, m), lift)
+    diagonal = backend.xp.maximum(_evened(l2, m), jitter)
     soft = columns / diagonal
     inner = soft.mT @ columns + backend.eye(m, columns.dtype)
     return sides / diagonal - soft @ backend.linear_solve(inner, soft.mT @ sides)
@@ -89,11 +89,11 @@ def _with_ridge(columns: Array, l2: Array | None, active: Array) -> tuple[Array,
     becomes more rows of the data, or where those would be too many, it is nowhere far lighter.
     """
     backend, (size, m), eps = backend_of(columns), columns.shape[-2:], epsilon(columns.dtype)
-    xp, lift = backend.xp, NOISE_ROUNDINGS * eps
+    xp, jitter = backend.xp, NOISE_ROUNDINGS * eps
     if l2 is None:
-        return columns, lift
+        return columns, jitter
     if size <= max(2 * m + 1, RIDGE_ROWS):
         ridge = backend.eye(size, columns.dtype) * xp.where(active, xp.sqrt(l2), 0.0)
-        return xp.concat([columns, ridge], axis=-1), lift * xp.sqrt(1 + l2)
+        return xp.concat([columns, ridge], axis=-1), jitter * xp.sqrt(1 + l2)
     heaviest = xp.max(xp.where(active, clamp(l2, 1.0), 0.0), axis=-2, keepdims=True)
-    return columns, xp.sqrt(xp.maximum(_evened(l2, m), lift * (lift + heaviest)))
+    return columns, xp.sqrt(xp.maximum(_evened(l2, m), jitter * (jitter + heaviest)))

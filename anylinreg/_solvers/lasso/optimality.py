@@ -23,9 +23,9 @@ class ActiveSet(Record):
         """Of an entry of the gradient."""
         return 2 * epsilon(self.coef.dtype) * norms(self.residual)
 
-    def moving(self, careful: bool) -> Array:
+    def moving(self, use_svd: bool) -> Array:
         able = self.running & (self.rounds_left > 0)
-        return able if careful else able & ~self.weak
+        return able if use_svd else able & ~self.weak
 
 
 class Gradient(Record):
@@ -63,26 +63,32 @@ def gradient_at(batch: LassoBatch, state: ActiveSet) -> Gradient:
 
 
 def is_optimal(batch: LassoBatch, state: ActiveSet, gradient: Gradient, trusted: Array) -> Array:
-    """For each fit. If its amplification is not `trusted`, only rounding may be left."""
+    """Whether the gradient is 0 on the active columns, and within l1 on the others.
+
+    That holds to the tolerance; or to rounding, if the amplification is not `trusted`.
+    """
     xp, active = batch.backend.xp, (state.signs != 0) | gradient.joining
-    left, reach = norms(xp.where(active, gradient.pull, 0.0)), norms(state.coef)
+    gradient_norm, coef_norm = norms(xp.where(active, gradient.pull, 0.0)), norms(state.coef)
     # Close: the error is small, and cannot hide a column that should join.
-    close = trusted & (left * state.amplification <= batch.tolerance * reach)
-    nearest = xp.max(gradient.excess, axis=-1, keepdims=True)
-    close = close & (nearest < -left * xp.sqrt(state.amplification))
+    close = trusted & (gradient_norm * state.amplification <= batch.tolerance * coef_norm)
+    largest_excess = xp.max(gradient.excess, axis=-1, keepdims=True)
+    close = close & (largest_excess < -gradient_norm * xp.sqrt(state.amplification))
     # Where values repeat, as in dummies, the rounding of a long sum leans one way.
-    terms = 4 * norms(batch.backend.cast(active, left.dtype)) + 2 * batch.y.shape[-1] ** 0.5
-    floor = terms * _least_pull(state, reach)
-    return close | (left <= floor) | ~xp.isfinite(left + floor)
+    terms = (
+        4 * norms(batch.backend.cast(active, gradient_norm.dtype)) + 2 * batch.y.shape[-1] ** 0.5
+    )
+    floor = terms * _gradient_noise_floor(state, coef_norm)
+    return close | (gradient_norm <= floor) | ~xp.isfinite(gradient_norm + floor)
 
 
-def _least_pull(state: ActiveSet, reach: Array) -> Array:
+def _gradient_noise_floor(state: ActiveSet, coef_norm: Array) -> Array:
     """Below this, steps do not lower an entry of the gradient.
 
-    Its rounding drives a step, which is rounded in turn. That counts up to what the rounding of the
-    coefficients does, which is also all that is left once y is fitted exactly.
+    The gradient's rounding error causes a step, whose own rounding error moves the gradient again.
+    That is at most the effect of rounding the coefficients, which is all that is left in an exact
+    fit.
     """
-    xp, eps = state.backend.xp, epsilon(reach.dtype)
-    rounding, most = state.rounding, eps * (1 + reach)
+    xp, eps = state.backend.xp, epsilon(coef_norm.dtype)
+    rounding, most = state.rounding, eps * (1 + coef_norm)
     driven = xp.minimum(eps * state.amplification * rounding, most)
     return xp.where(norms(state.residual) <= most, most, xp.maximum(rounding, driven))

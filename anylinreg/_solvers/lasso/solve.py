@@ -33,7 +33,7 @@ def solve_lasso(
     batch, units = _standardized(data, objective)
     runs = tuple(along_path(batch, units, {}))
     solution = _in_callers_units(data, units, runs, None, intercept=objective.intercept)
-    return _without_l1(solution, data, objective, source)
+    return _closed_form_where_l1_is_zero(solution, data, objective, source)
 
 
 def lasso_path(
@@ -53,7 +53,7 @@ def lasso_path(
     solution = _in_callers_units(
         compressed, units, tuple(parts), places, intercept=objective.intercept
     )
-    return _without_l1(solution, compressed, objective, rows)
+    return _closed_form_where_l1_is_zero(solution, compressed, objective, rows)
 
 
 @kernel
@@ -91,17 +91,18 @@ def _in_callers_units(
 ) -> Solution:
     """From runs of fits to the caller's units; with `places`, a path in that order."""
     found = tree_map(lambda v: v[0, ...], runs[0]) if places is None else gather(places, runs)
-    coef = found[0].mT * units.y_unit * units.shrink.mT
+    scaled_coef, converged = found
+    coef = scaled_coef.mT * units.y_unit * units.shrink.mT
     if units.penalty.bounds is not None:
         scaled = units.penalty.in_units(units.shrink, units.y_unit)
-        coef = units.penalty.from_units(found[0].mT, coef, scaled, units.shrink > 0)
+        coef = units.penalty.from_units(scaled_coef.mT, coef, scaled, units.shrink > 0)
     line = coef, best_intercept(totals, coef, intercept)
     return updated(
-        solution_of(totals, line, units.y_size, intercept=intercept), converged=found[1].mT
+        solution_of(totals, line, units.y_size, intercept=intercept), converged=converged.mT
     )
 
 
-def _without_l1(
+def _closed_form_where_l1_is_zero(
     lasso: Solution, compressed: Compressed, objective: Objective, source: Source | None
 ) -> Solution:
     """Where l1 is 0 the closed form takes over, which can refine on the rows and finds the rank."""

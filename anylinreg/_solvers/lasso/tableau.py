@@ -19,7 +19,7 @@ class Tableau(Record):
     matrix: Array
     base: Array | None
     """(..., k, 1, p). None if it is empty, and the matrix is the Hessian."""
-    lift: Array | float
+    jitter: Array | float
     """What was added to the diagonal. It damps the step along any direction that is as weak."""
 
     def changes(self, active: Array) -> Array:
@@ -40,7 +40,7 @@ class Tableau(Record):
         return xp.where(active[..., None, :], found, 0.0)
 
 
-def gram_lift(dtype: DType, size: int) -> float:
+def gram_jitter(dtype: DType, size: int) -> float:
     """About the rounding of the Gram matrix of so many columns."""
     return epsilon(dtype) * (8 + 2 * size)
 
@@ -49,11 +49,11 @@ def sweep(batch: LassoBatch, signs: Array, size: int) -> Tableau:
     """The base is the active set of the last fit, which has at most `size` columns."""
     backend, columns = batch.backend, batch.columns
     xp, p = backend.xp, columns.shape[-2]
-    gram, lift = columns @ columns.mT, gram_lift(columns.dtype, p)
-    added = lift if batch.l2 is None else xp.maximum(batch.l2, lift)
+    gram, jitter = columns @ columns.mT, gram_jitter(columns.dtype, p)
+    added = jitter if batch.l2 is None else xp.maximum(batch.l2, jitter)
     hessian = backend.with_diagonal(gram, backend.diagonal(gram) + added)
     if not size:
-        return Tableau(hessian, None, lift)
+        return Tableau(hessian, None, jitter)
     base = signs[..., -1:, :] != 0
     index = flagged_first(base)[..., :size]
     real = along(base, index)
@@ -69,7 +69,7 @@ def sweep(batch: LassoBatch, signs: Array, size: int) -> Tableau:
     # The inverse rounds the lower right block, which must stay positive.
     rounding_error = xp.where(firm, 8 * eps * xp.sqrt(amplification), 0.0)
     diagonal = backend.diagonal(matrix) + xp.where(base, 0.0, rounding_error)
-    return Tableau(backend.with_diagonal(matrix, diagonal), base, lift + rounding_error)
+    return Tableau(backend.with_diagonal(matrix, diagonal), base, jitter + rounding_error)
 
 
 def _solve_on(matrix: Array, chosen: Array, sides: Array, size: int) -> Array:

@@ -9,7 +9,7 @@ from functools import partial
 from ..._backends import Array, Record, kernel, read, tree_map, updated
 from ..._matrix.elementary import count_true, pick_rows, within
 from ..._tolerances import MASKED_COLUMNS
-from .active_set import descend
+from .active_set import run_rounds
 from .batch import LassoBatch, along, times
 from .optimality import ActiveSet, Gradient, gradient_at, is_optimal
 
@@ -33,24 +33,24 @@ def minimise(batch: LassoBatch, start: Array) -> tuple[Array, Array]:
     """
     screen = _begin(batch, start)
     rounds_left = screen.state.rounds_left
-    for careful in (False, True):
+    for use_svd in (False, True):
         screen = updated(screen, state=updated(screen.state, rounds_left=rounds_left))
-        moving, advance = partial(_moving, careful=careful), partial(_advance, batch, careful)
+        moving, advance = partial(_moving, use_svd=use_svd), partial(_advance, batch, use_svd)
         screen = batch.backend.loop(moving, advance, screen, batch.most_rounds)
     return screen.state.coef, ~screen.state.running
 
 
 @kernel
-def _moving(screen: _Screen, *, careful: bool) -> Array:
-    return screen.state.moving(careful)
+def _moving(screen: _Screen, *, use_svd: bool) -> Array:
+    return screen.state.moving(use_svd)
 
 
-def _advance(batch: LassoBatch, careful: bool, screen: _Screen) -> _Screen:
+def _advance(batch: LassoBatch, use_svd: bool, screen: _Screen) -> _Screen:
     base_size, size = _sizes(batch, screen)
     if size == batch.columns.shape[-2]:
-        return updated(screen, state=descend(batch, screen.state, base_size, careful))
+        return updated(screen, state=run_rounds(batch, screen.state, base_size, use_svd))
     order, some, state = _narrow(batch, screen, size=size)
-    return _check(batch, screen.state, order, descend(some, state, base_size, careful))
+    return _check(batch, screen.state, order, run_rounds(some, state, base_size, use_svd))
 
 
 def _sizes(batch: LassoBatch, screen: _Screen) -> tuple[int, int]:
