@@ -34,6 +34,7 @@ def pytest_configure(config):
     for marker in (
         "xp(*words): run on the cases whose name has one of these words",
         "jax_by_default(*words): run on these cases of JAX even without --every-case",
+        "slow_on_jax: run on JAX only with --every-case, even if jax_by_default",
         "every_case: run only with --every-case",
     ):
         config.addinivalue_line("markers", marker)
@@ -62,12 +63,15 @@ def _matches(case, marker):
     return any(word in case for word in marker.args)
 
 
+def _is_slow(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return "every_case" in marks or ("slow_on_jax" in marks and "[jax" in item.name)
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--every-case"):
-        config.hook.pytest_deselected(
-            items=[i for i in items if i.get_closest_marker("every_case")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("every_case")]
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
 
 
 @pytest.fixture(scope="module")

@@ -201,6 +201,7 @@ def test_cupy_makes_arrays_beside_the_data(xp, cupy, monkeypatch):
         backend_for(cupy)
 
 
+@pytest.mark.every_case
 def test_the_report_on_a_gpu(xp, monkeypatch, capsys):
     from anylinreg import __main__ as command
 

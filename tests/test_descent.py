@@ -67,7 +67,7 @@ TABLES = {
 
 
 @pytest.mark.xp("numpy", "strict-x32")
-@pytest.mark.parametrize("batch_size", [None, 128])
+@pytest.mark.parametrize("batch_size", [None, pytest.param(128, marks=pytest.mark.every_case)])
 @pytest.mark.parametrize("name", TABLES)
 def test_raw_tables(xp, name, batch_size, recwarn):
     data = (

@@ -181,7 +181,9 @@ def test_loss_tol_does_not_hide_running_out_of_epochs():
 
 
 @pytest.mark.xp("numpy", "torch-cpu-float32", "jax-cpux32")
-@pytest.mark.parametrize("scale", [1e2, 1e4, 1e5, 1e6, 1e12])
+@pytest.mark.parametrize(
+    "scale", [1e2, 1e4, pytest.param(1e5, marks=pytest.mark.every_case), 1e6, 1e12]
+)
 def test_a_loss_that_is_flat_far_out_does_not_pass_for_converged(xp, scale, recwarn):
     """With y in large units, each step of Huber(1) is below the rounding of y."""
     X, y, _ = alr.data.simulate(200, coef=[3, -2], intercept=7)

@@ -18,6 +18,10 @@ from anylinreg import GradientDescent
 pytestmark = pytest.mark.jax_by_default("x32")
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow_on_jax)
+
+
 def plain(xp):
     return problem(40, 4)
 
@@ -96,6 +100,18 @@ ROUTES = {
     "SVRG": (plain, descend(momentum=0.1, batch_size=16), ["VarianceReduced on the rows"]),
     "fast SVRG": (plain, descend(batch_size=16), ["AcceleratedBatches on the rows"]),
 }
+SLOW_TO_COMPILE = {
+    "merged windows",
+    "faint ridge",
+    "wide, faint ridge",
+    "close fit",
+    "collinear",
+    "windows",
+    "fast SVRG",
+    "compressed",
+    "one ridge through zero",
+    "wide and dependent",
+}
 WHERE_PRECISION_IS_SHORT = {
     "collinear": ["careful factor", "weak directions"],
     "close fit": ["recentred pass"],
@@ -111,7 +127,9 @@ def steps(caplog):
 
 
 @pytest.mark.filterwarnings("ignore::anylinreg.RankWarning")
-@pytest.mark.parametrize("name", ROUTES)
+@pytest.mark.parametrize(
+    "name", [slow(name) if name in SLOW_TO_COMPILE else name for name in ROUTES]
+)
 def test_least_squares_by_every_route(xp, name, steps):
     data, (solve, options), expected = ROUTES[name]
     X, y = map(xp.stored, data(xp))
@@ -169,7 +187,7 @@ def test_a_close_fit_of_many_columns_is_factored_once(xp, noise, steps):
 
 
 @pytest.mark.parametrize("solver", [None, GradientDescent()], ids=["lasso", "descent"])
-@pytest.mark.parametrize("data", [plain, wide])
+@pytest.mark.parametrize("data", [plain, slow(wide)])
 def test_the_lasso_by_every_route(xp, data, solver, steps):
     """With its signs known, the lasso is least squares on a shifted y."""
     X, y = map(xp.stored, data(xp))
@@ -183,7 +201,7 @@ def test_the_lasso_by_every_route(xp, data, solver, steps):
     assert (abs((y - X @ coef) @ centred)[~kept] <= len(y) * 0.15).all()
 
 
-@pytest.mark.parametrize("copies", [1, 1000])
+@pytest.mark.parametrize("copies", [1, slow(1000)])
 def test_a_quantile_by_every_route(xp, copies, steps):
     """The best line passes through two of the points."""
     x, y = (xp.stored(values).ravel() for values in problem(15, 1))

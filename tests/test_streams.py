@@ -159,6 +159,7 @@ def read_or_die(block, marker, block_id=None):
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
+@pytest.mark.every_case
 def test_a_fit_survives_the_death_of_a_worker(tmp_path):
     da, distributed = map(pytest.importorskip, ["dask.array", "distributed"])
     marker = tmp_path / "died"
@@ -173,6 +174,7 @@ def test_a_fit_survives_the_death_of_a_worker(tmp_path):
     np.testing.assert_allclose(model.coef, RIGHT)
 
 
+@pytest.mark.every_case
 def test_the_recipe_for_torch_distributed(tmp_path):
     pytest.importorskip("torch")
     page = (Path(__file__).parents[1] / "docs" / "big-data.md").read_text()

@@ -88,6 +88,7 @@ def test_inside_torch_compile(xp):
 
 @pytest.mark.xp("jax", "torch")
 @pytest.mark.jax_by_default("x32")
+@pytest.mark.slow_on_jax
 def test_the_gradient_on_an_orthogonal_design(xp):
     _, grad, _ = transforms(xp)
     X, y = xp([[1, 1], [1, -1], [-1, 1], [-1, -1]]), xp([3, 1, 0, 2])
