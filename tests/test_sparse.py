@@ -252,6 +252,20 @@ def test_falling_short_is_said_with_its_cause(iterative, monkeypatch, capsys):
     assert "product" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore::anylinreg.ConvergenceWarning", "ignore::anylinreg.RankWarning")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_iteration_does_not_diverge_on_dependent_columns(iterative, dtype):
+    """As in text: fewer directions than rows or columns, some faint, and no exact fit."""
+    rng = np.random.default_rng(0)
+    left = np.linalg.qr(np.c_[np.ones(120), rng.normal(size=(120, 60))])[0]
+    X = left[:, 1:] * np.geomspace(1, 3e-5, 60) @ rng.normal(size=(60, 200))
+    y = rng.normal(size=120)
+    model = alr.fit(sparse.csr_array(X.astype(dtype)), y.astype(dtype))
+    error = X @ model.coef + model.intercept - left @ (left.T @ y)
+    # The normal equations have a condition number near 1e10, which leaves float64 six digits.
+    assert abs(error).max() < (1e-5 if dtype == np.float64 else 1e-2)
+
+
 def test_a_ridge_on_50_000_levels_just_works():
     rng = np.random.default_rng(0)
     codes, x = rng.integers(0, 50_000, 200_000), rng.normal(2000, 5, 200_000)

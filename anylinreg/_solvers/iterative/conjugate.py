@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import NUMPY, Array, backend_of
+from ..._backends import NUMPY, Array, backend_of, epsilon
+
+_NEAR_ROUNDING, _GROWTH = 1e4, 100.0
+"""A residual that has been within so many roundings of zero, and then grows by this factor, has
+begun to diverge."""
+
+type _Steps = list[tuple[np.ndarray, np.ndarray]]
+"""The length of each, and the share of the last direction in the next."""
 
 
 class Krylov(NamedTuple):
@@ -27,12 +34,16 @@ def conjugate_gradients(
     enough: Callable[[Array, np.ndarray], np.ndarray],
     limit: int,
     hopeless: float = 0.0,
+    noise: float = 0.0,
 ) -> Krylov:
     """Solve `apply(x) = sides`, until the residual is below `enough(x, least)`, or `least` proves
     to be below `hopeless`.
 
     The matrix is symmetric, with no negative eigenvalue. Where it is singular, x is the solution
-    of least norm in the metric of the preconditioner's inverse.
+    of least norm in the metric of the preconditioner's inverse. Rounding then leaves a part of the
+    residual in the null space, and steps that chase it diverge, so the best solution is kept. If
+    the matrix is XᵀX for columns with a relative `noise`, eigenvalues below its square are null
+    too.
     """
     backend = backend_of(sides)
 
@@ -42,8 +53,9 @@ def conjugate_gradients(
     x, residual = 0 * sides, sides * 1
     direction = precondition(residual) * 1
     square = dots(residual, direction)
-    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    steps: _Steps = []
     least, running = np.ones_like(square), square > 0
+    best = _Best(x, square, noise)
     while len(steps) < limit:
         # Finding the eigenvalues takes time, so it waits until the last estimate would allow a
         # stop.
@@ -67,11 +79,45 @@ def conjugate_gradients(
         direction *= backend.from_host(turn, sides.dtype)
         direction += pull
         steps.append((length, turn))
+
+        running &= ~best.has_diverged(x, square, steps)
+    x, square = best.unless_better(x, square)
     least, most = _ritz_values(steps, least)
     return Krylov(x, np.sqrt(square), least, most, square <= enough(x, least) ** 2)
 
 
-def _ritz_values(steps: list[tuple[np.ndarray, np.ndarray]], like: np.ndarray) -> np.ndarray:
+class _Best:
+    """The solution with the least residual, once that is near rounding."""
+
+    def __init__(self, x: Array, square: np.ndarray, noise: float) -> None:
+        self.x, self.square, self.noise = x, square + np.inf, noise
+        self.first = self.last = square
+        self.steepest = self.distance = 0 * square
+
+    def has_diverged(self, x: Array, square: np.ndarray, steps: _Steps) -> np.ndarray:
+        """After a step to x, whose residual has this `square`."""
+        backend, length = backend_of(x), steps[-1][0]
+        # Rounding is relative to the sides, and to the norm of the matrix times that of x.
+        self.steepest = np.maximum(self.steepest, (length > 0) / NUMPY.safe_divisor(length))
+        self.distance, self.last = self.distance + length * np.sqrt(self.last), square
+        size = np.sqrt(self.first) + self.steepest * self.distance
+        near = (_NEAR_ROUNDING * epsilon(x.dtype) * size) ** 2
+        better = (square < self.square) & (square <= np.maximum(near, self.noise**2 * self.first))
+        if better.any():
+            self.x = backend.xp.where(backend.from_host(better), x, self.x)
+            self.square = np.where(better, square, self.square)
+        grown, null = square > _GROWTH**2 * self.square, self.square <= near
+        if grown.any() and len(steps) % 16 == 0:
+            null |= _ritz_values(steps, square)[0] < self.noise**2
+        return grown & null
+
+    def unless_better(self, x: Array, square: np.ndarray) -> tuple[Array, np.ndarray]:
+        backend, grown = backend_of(x), square > _GROWTH**2 * self.square
+        kept = backend.xp.where(backend.from_host(grown), self.x, x)
+        return kept, np.where(grown, self.square, square)
+
+
+def _ritz_values(steps: _Steps, like: np.ndarray) -> np.ndarray:
     """The least and the largest, from the Lanczos matrix that the steps imply. 1 before any."""
     from scipy.linalg import eigvalsh_tridiagonal
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..._backends import Array, backend_of, epsilon, tree_map
 from ..._matrix.elementary import either
 from ..._objective.scaled_penalty import ScaledPenalty
-from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS
+from ..._tolerances import KRYLOV_ROUNDS, KRYLOV_STEPS, NOISE_ROUNDINGS
 from .centred import Centred
 from .conjugate import Krylov, conjugate_gradients
 
@@ -100,7 +100,9 @@ def _on_face(
         return np.where(astray, np.inf, np.maximum(allowed, floor))
 
     apply = problem.times if free is None else lambda step: free * problem.times(step)
-    return conjugate_gradients(apply, rest, lambda same: same, enough, KRYLOV_STEPS)
+    # A ridge holds the directions that are null but for the rounding of the data.
+    noise = NOISE_ROUNDINGS * epsilon(problem.rows.totals.dtype) if l2 is None else 0.0
+    return conjugate_gradients(apply, rest, lambda same: same, enough, KRYLOV_STEPS, noise=noise)
 
 
 def _is_close(found: Krylov, x: Array, tolerance: float) -> np.ndarray:
