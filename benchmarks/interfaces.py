@@ -13,7 +13,7 @@ from sklearn import linear_model, metrics
 
 import anylinreg as alr
 
-from .direct import TOL, sklearn_peers
+from .exact import TOL, sklearn_peers
 from .harness import planted
 
 SHAPES = [(150, 4), (7000, 23), (340_000, 71)]

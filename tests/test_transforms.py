@@ -20,6 +20,14 @@ def transforms(xp):
     return xp.module.vmap, xp.module.func.grad, lambda fn: fn
 
 
+@pytest.mark.xp("jax")
+@pytest.mark.parametrize("l2", [0, 0.1])
+def test_a_traced_fit_of_several_targets(xp, l2):
+    X, y = map(xp.stored, problem(30, 3, k=2))
+    coef = transforms(xp)[2](lambda X, y: alr.fit(X, y, l2=l2).coef)(xp(X), xp(y))
+    xp.close(coef, alr.fit(X, y, l2=l2).coef)
+
+
 @pytest.mark.xp("jax", "torch")
 @pytest.mark.jax_by_default("x32")
 def test_a_mapped_fit_is_as_accurate_as_an_eager_one(xp):

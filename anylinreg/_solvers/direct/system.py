@@ -56,6 +56,7 @@ def solve(system: System) -> Estimate:
     coef = system.inverse.coef()  # (XᵀX / n + l2 I)⁻¹ Xᵀy / n
     intercept = best_intercept(system.totals, coef, system.intercept)  # mean(y) - mean(X) @ coef
     needs_refinement, amplification = _check_accuracy(system, coef)
+    amplification = system.backend.xp.broadcast_to(amplification, needs_refinement.shape)
     return Estimate(
         coef, intercept, system.residual, needs_refinement | system.residual_lost, amplification
     )
