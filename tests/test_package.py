@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import anylinreg as alr
 
 
@@ -46,3 +48,14 @@ def test_the_demo_fits_on_each_backend():
 def test_plot_loads_when_it_is_first_used():
     script = "import sys, anylinreg as alr; print('matplotlib' in sys.modules, alr.plot.__name__)"
     assert python("-c", script).split() == ["False", "anylinreg.plot"]
+
+
+@pytest.mark.every_case
+def test_a_first_call_under_jit_is_traced_once():
+    script = """
+import jax, anylinreg as alr
+f = jax.jit(lambda y: print("traced") or alr.r2(y, 2 * y))
+y = jax.numpy.arange(5.0)
+f(y), f(y)
+"""
+    assert python("-c", script).split() == ["traced"]

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
+
+# jax.extend has it too, but importing that makes JAX compile all the caller's functions again.
+from jax._src.core import find_top_trace
 
 from .jax_shards import automatically_traced, explicit_trace
 

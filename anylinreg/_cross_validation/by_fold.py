@@ -19,6 +19,7 @@ from .._solvers.iterative.centred import is_too_wide
 from .._solvers.iterative.solve import solve_iteratively
 from .._solvers.small import small_problem
 from .._solvers.solution import Solution
+from .._tolerances import PATH_FACTORS
 from .folds import errors_by_split, quick_errors, union
 from .iterative import squares_of_split
 from .scores import checked_sparse_rows, held_out_weight
@@ -60,6 +61,8 @@ def ridge_r2(
     """The R² on each test set, (splits, g, k), of ridges whose penalty is `alphas` beside the
     summed loss. None where principal components cannot give it."""
     if is_too_wide(rows) or is_wide(rows) or not alphas.min() > 0:
+        return None
+    if rows.X.is_sparse and len(alphas) <= PATH_FACTORS:  # a fit for each takes less time
         return None
     backend, parts = rows.backend, with_products(compress_parts(rows, splits.parts, square=False))
     stack = parts.compressed
