@@ -131,6 +131,7 @@ def test_any_splits_equal_refits(xp, p, name):
 
 @pytest.mark.xp("jax-cpux32")
 @pytest.mark.parametrize("p", [3, 40], ids=["tall", "wide"])
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_splits_in_time_on_jax(xp, p):
     check_splits(xp, p, "time")
 

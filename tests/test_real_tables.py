@@ -205,6 +205,13 @@ def test_a_sparse_matrix_and_a_window(xp, name):
     case.assert_optimal(alr.fit_rolling(case.X, case.y, n, min_rows=n)[n - 1])
 
 
+@pytest.mark.xp("numpy-cpu-float64")
+@pytest.mark.parametrize("seed", [2, 5, 8, 9])
+def test_huber_stops_where_its_minimum_is_not_unique(xp, seed):
+    order = np.random.default_rng(seed).permutation(MOST_ROWS)
+    huber(Case(xp, *(values[order] for values in design("wagepan", "quadratic"))))
+
+
 def test_a_quadratic_pipeline_on_king_county():
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import PolynomialFeatures, StandardScaler

@@ -24,6 +24,8 @@ SLOW_STEP = 0.4
 """A step above this share of the last is slow: a new Hessian would repay its cost."""
 SLOW_STEPS = 3
 """The slow steps after which a search for delta takes over. Ordinary fits have one or two."""
+CYCLING_STEPS = 30
+"""So many more slow steps are enough to follow a valley whose slope is real."""
 SETTLED_STEP = 0.03
 """After a step below this share of the error in delta, the sign of that error can be trusted."""
 LINE_SEARCH_SLOPE = 0.03
@@ -136,7 +138,9 @@ def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
         delta = xp.where(searching | ~state.running, delta, wanted)
     moved = distance + xp.abs(delta - state.delta)
     goal, noise = _limits(target, line, residual, delta, floor)
-    stalled = (moved >= state.moved) & (moved <= noise)
+    # Where the minimum is not unique, rounding drives long steps between the tiny ones for ever.
+    cycling = (state.patience < -CYCLING_STEPS) & (state.moved <= 30 * goal)
+    stalled = (moved >= state.moved) & ((moved <= noise) | cycling)
     running = state.running & (moved > goal) & ~stalled
     slow = running & (moved > SLOW_STEP * state.moved)
     # In units of delta, so that steps which only shrink along with it count as slow.
