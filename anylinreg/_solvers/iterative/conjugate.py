@@ -122,7 +122,8 @@ def _ritz_values(steps: _Steps, like: np.ndarray) -> np.ndarray:
     from scipy.linalg import eigvalsh_tridiagonal
 
     found = np.ones((2, *like.shape))
-    for j, (lengths, turns) in enumerate(np.reshape(steps, (-1, 2, like.size)).T):
+    by_side: np.ndarray = np.reshape(steps, (-1, 2, like.size)).T
+    for j, (lengths, turns) in enumerate(by_side):
         lengths, turns = lengths[lengths > 0], turns[lengths > 0][:-1]
         if len(lengths) and np.isfinite(turns).all():
             diagonal, beside = (
