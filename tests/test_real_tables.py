@@ -163,6 +163,7 @@ def test_every_entry_point_on_the_hardest(xp, name):
     check(xp, name, ENTRY_POINTS, ["scaled quadratic"])
 
 
+@pytest.mark.jax_by_default("x32")
 @pytest.mark.parametrize("name", ["ceosal2", "openness"])
 def test_the_closed_form_on_every_backend(xp, name):
     check(xp, name, [least_squares], FORMS[1:])

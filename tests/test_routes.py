@@ -106,7 +106,6 @@ SLOW_TO_COMPILE = {
     "wide, faint ridge",
     "close fit",
     "collinear",
-    "windows",
     "fast SVRG",
     "compressed",
     "one ridge through zero",
