@@ -74,6 +74,10 @@ def last_window(X, y):
     return alr.fit_rolling(X, y, None)[39]
 
 
+def ridge_window(X, y):
+    return alr.fit_rolling(X, y, None, l2=0.1)[39]
+
+
 NORMAL, FACTOR, KERNEL = "solver: normal equations", "solver: factor", "solver: kernel"
 ROUTES = {
     "least squares": (plain, fit(), [NORMAL]),
@@ -91,7 +95,8 @@ ROUTES = {
     "wide, faint ridge": (wide_with_repeats, fit(l2=1e-20), [KERNEL, "careful factor"]),
     "wide": (wide, fit(), [FACTOR]),
     "wide and dependent": (wide_with_repeats, fit(), [FACTOR, "null space"]),
-    "windows": (plain, (last_window, {}), ["solver: windows, by normal equations"]),
+    "windows": (plain, (last_window, {}), []),
+    "ridge windows": (plain, (ridge_window, {"l2": 0.1}), ["solver: windows, by normal equations"]),
     "merged windows": (dependent, (last_window, {}), ["merged windows"]),
     "Huber": (plain, fit(l2=0.1, loss=alr.Huber(1e3)), ["solver: Huber"]),
     "Nesterov": (plain, descend(), ["solver: descent", "Nesterov on a factor"]),
@@ -102,6 +107,7 @@ ROUTES = {
 }
 SLOW_TO_COMPILE = {
     "merged windows",
+    "ridge windows",
     "faint ridge",
     "wide, faint ridge",
     "close fit",
@@ -142,6 +148,8 @@ def test_least_squares_by_every_route(xp, name, steps):
     if xp.name == "numpy" and name != "huge":  # so few rows get no further pass
         further = "recentred pass", "weak directions"
         expected = ["QR decomposition" if step in further else step for step in expected]
+    if xp.name == "numpy" and name == "windows":
+        expected = ["solver: windows, by batched Cholesky"]
     assert set(expected) <= set(steps.messages)
     l2, intercept = options.get("l2", 1e-200), options.get("fit_intercept", True)
     tol = max(xp.tol, 1e-8) if "solver" in options else xp.tol

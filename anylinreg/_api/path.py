@@ -15,7 +15,7 @@ from .._fitting.request import Options, Request, read_request
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, RowLabels, read_grid, split_penalties
 from .._model.model import LinearModel
-from .._solvers.choose import solve_path, stacked
+from .._solvers.choose import as_path, solve_path
 
 
 @public
@@ -92,4 +92,4 @@ def _fit_path(request: Request, name: str, grid: np.ndarray, progress: bool) -> 
     require_memory(backend, size, f"A path of {len(grid)} fits", remedy)
     solve = partial(solve_path, name=name, grid=grid, progress=progress)
     solution = backend.call_opaque(solve, request.data, request.objective, gradient="fit_path")
-    return request.with_penalty(name, stacked(grid, request.data)).model(solution)
+    return request.with_penalty(name, as_path(grid, request.data)).model(solution)

@@ -13,7 +13,7 @@ from .._fitting.request import Options, read_request
 from .._inputs.arrays import as_array
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing
-from .._solvers.choose import stacked
+from .._solvers.choose import as_path
 from .._solvers.descent.settings import GradientDescent, require_solver
 
 
@@ -109,7 +109,7 @@ def sweep_learning_rates(
     if rates.ndim != 1 or not (rates.size and np.isfinite(rates).all() and (rates > 0).all()):
         raise ValueError(f"rates must be a list of positive numbers; got {rates}.")
 
-    descent = Descent(request, solver, stacked(rates, request.data))
+    descent = Descent(request, solver, as_path(rates, request.data))
     outcome = descent.run(progress)
     failed, loss = descent.diverged(outcome), backend.to_host(outcome.history.loss)
     assert failed is not None

@@ -5,9 +5,9 @@ import math
 from .._backends import Array, DType, backend_of, epsilon, kernel, read, tiniest
 from .._matrix.elementary import finite_part
 from .._matrix.factoring import Cholesky, cholesky
-from .._matrix.operator import Operator
+from .._matrix.operator import largest
 from .._matrix.precision import snap
-from .._matrix.rows import Arrays, Block, Rows
+from .._matrix.rows import Arrays, Rows
 from .._tolerances import NARROW_COLUMNS, NARROW_WORK, PILOT_RIDGE, SAMPLE_ROWS
 from .attempt import Attempt, Goal
 from .moments import Moments, View, summation_noise, take_moments
@@ -139,20 +139,14 @@ def extreme_view(rows: Rows, usable: Array) -> tuple[View, Array]:
     """A view that scales each column by its largest value, and where one is needed."""
     backend = rows.backend
     xp = backend.xp
-    x_most, y_most = rows.for_products().fold(_largest, xp.maximum)
+    x_most, y_most = rows.for_products().fold(
+        lambda block: tuple(map(largest, block[:2])), xp.maximum
+    )
     most = xp.concat([x_most, y_most], axis=-1)
     faint = xp.any((most > 0) & (most < tiniest(rows.dtype) ** 0.2), axis=-1, keepdims=True)
     extreme = (faint | ~usable) & xp.all(xp.isfinite(most), axis=-1, keepdims=True)
     scales = backend.power_of_two(x_most), backend.power_of_two(y_most)
     return View(xp.zeros_like(x_most), xp.zeros_like(y_most), None, *scales), extreme
-
-
-def _largest(block: Block) -> Arrays:
-    xp = backend_of(block.y).xp
-    return tuple(
-        v.largest() if isinstance(v, Operator) else xp.max(xp.abs(v), axis=-2, keepdims=True)
-        for v in block[:2]
-    )
 
 
 @kernel

@@ -12,7 +12,7 @@ def score_each_row(search: Tuning, rows: Rows, objective: Objective) -> Scores:
     """Of one problem. The errors are the residuals, (g, n, k), on the host."""
     to_host, deleted = rows.backend.to_host, rows.deleted()
     counted = rows.gather(np.flatnonzero(~deleted)) if deleted.any() else rows
-    grid, found, solve, _ = score_grid(search._replace(by_row=True), counted, objective)
+    grid, found, solve, _ = score_grid(search._replace(unpooled=True), counted, objective)
     if not deleted.any():
         return Scores(grid, to_host(found), solve)
     errors, idle = np.empty((len(grid), *rows.y.shape)), rows.gather(np.flatnonzero(deleted))

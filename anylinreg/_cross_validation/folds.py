@@ -1,142 +1,147 @@
-"""K-fold errors from the statistics of the parts of the rows, which are read once.
+"""K-fold cross-validation from the statistics of the parts of the rows, which are read once."""
 
-A ridge is scored from the principal components of each training set. Where those are not accurate
-enough, and for a lasso, each training set is merged from the factors of its parts.
-"""
-
-import math
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import batched, islice, product
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from .._backends import Array, kernel, tree_map
+from .._backends import Array, kernel, surely, tree_map, updated
 from .._compress.compressed import Compressed, merge
 from .._compress.moments import Moments
-from .._compress.pooling import Parts, pooled
+from .._compress.pooling import Parts, pooled, with_products
 from .._fitting.report import warn_if_unconverged
 from .._matrix.elementary import joined
-from .._matrix.precision import Pair
+from .._matrix.factoring import triangular
+from .._matrix.rows import Rows
 from .._model.scoring import compressed_rmse
 from .._objective.penalty import Objective
-from .._solvers.choose import solve_path
-from .._solvers.direct.inverse import invert
+from .._progress import log
+from .._solvers.choose import as_path, solve_path, solve_squared
+from .._solvers.direct.factorize import factorize
+from .._solvers.direct.least_squares import solve_least_squares
 from .._solvers.direct.ridge import Found, by_band
-from .._solvers.direct.spectral import Spectrum, spectrum
+from .._solvers.small import small_problem
 from .._solvers.solution import Solution
 from .._tolerances import SCORING_ERROR
-from .held_out import errors_on, held_out_rows, ridge_errors
-from .splits import Splits, stacked
+from .grids import Grid, automatic_grid, grid_of_moments
+from .held_out import errors_on
+from .spectra import spectral_errors
+from .splits import Splits, stacked, unstacked
 
 BATCHED_FOLD_VALUES = 500_000
 """The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
 
 
-def quick_errors(
-    parts: Parts,
-    splits: Splits,
-    objective: Objective,
-    grid: np.ndarray,
-    bar: Any,
-    scales: np.ndarray | None = None,
-) -> Array | None:
-    """The mean squared error of a ridge on each test set, (..., splits, g, k); or None if that may
-    not be accurate. The grid may be multiplied by `scales`, one for each split."""
-    scales = np.ones(splits.size) if scales is None else scales
-    backend, (*batch, count, m, p) = parts.backend, parts.compressed.factor.shape
-    each = 8 * p * (4 * (p + parts.cross.shape[-1]) + count * m) * math.prod(batch[1:])
-    room = max(1, backend.batch_bytes // each)  # so many training sets at once
-    problems = _spans(batch[0], room // splits.size) if batch else [...]
-    folds = _spans(splits.size, room)
-    penalties = backend.from_host(grid[:, None], backend.widest_float)
-    least = backend.from_host([[grid.min()]], backend.widest_float)
-    objective, tolerance = (
-        objective.with_penalty(l2=penalties),
-        SCORING_ERROR[parts.compressed.single],
-    )
-    doubts: list[bool] = []
+class Folds:
+    """The parts of some rows, compressed along the last leading axis, and their `splits`.
 
-    def score(job: tuple[Any, slice]) -> Array:
-        if any(doubts):
-            return None
-        some = tree_map(lambda stack: stack[job[0], ...], parts) if batch else parts
-        tests = np.arange(splits.size)[job[1]]
-        train = pooled(some, backend.from_host(splits.counts(tests), backend.widest_float))
-        held = tree_map(lambda stack: stack[..., job[1], :, :], some.compressed)
-        scale = backend.from_host(scales[tests, None, None], backend.widest_float)
-        found = spectrum(train, objective, least, scale, tolerance)
-        errors, uncertainty = _score(
-            held, train.moments, found, penalties, intercept=objective.intercept
-        )
-        doubts.append(not backend.to_host(uncertainty).max() <= tolerance)
-        bar.update(len(tests) / len(problems))
-        return errors
+    If the search is `spectral`, for a ridge on tall data, the factors need not be triangular. The
+    `rows` serve only to refine the final fit.
+    """
 
-    with backend.sharing(splits.size * math.prod(parts.cross.shape), p):
-        found = list(backend.map(score, list(product(problems, folds))))
-    if any(doubts):
-        return None
-    return joined([joined(list(row), -3) for row in batched(found, len(folds))], 0)
+    def __init__(self, parts: Compressed, splits: Splits, rows: Rows, spectral: bool) -> None:
+        self.parts, self.splits, self.rows, self.backend = parts, splits, rows, parts.backend
+        self._triangular = not spectral
+        self.spectral = spectral and not surely(self._moments.out_of_range)
 
+    @property
+    def weights(self) -> Array:
+        """Of the test sets, (..., splits, 1, 1)."""
+        return self.parts.weight[..., : self.splits.size, :, :]
 
-def _spans(size: int, step: int) -> list[slice]:
-    step = max(step, 1)
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+    def errors(
+        self, objective: Objective, name: str, grid: np.ndarray, bar: Any, fixed_sum: bool = False
+    ) -> Array:
+        """For each split, fit a grid of the penalty `name` on the training set, and score it on the
+        test set. This gives the mean squared errors, (..., splits, g, k).
+
+        With `fixed_sum`, each training set meets the same `l2 * sum(weights)`, not the same l2.
+        """
+        scales = np.ones(self.splits.size)
+        if fixed_sum:
+            scales = self.splits.growth(self.backend.to_host(self.parts.weight)[:, 0, 0])
+        if self.spectral:
+            found = spectral_errors(self._products, self.splits, objective, grid, scales, bar)
+            if found is not None:
+                log.debug("errors from principal components")
+                return found
+            self.spectral = False
+
+        log.debug("errors from a factor of each training set")
+        errors: list[Array] = []
+        sets = _train_and_test(self._factors, self.splits)
+        while some := list(islice(sets, self._splits_at_once(objective, name))):
+            penalties = grid * scales[len(errors)]
+            errors.append(_errors_of_splits(some, objective, name, penalties))
+            bar.update(len(some))
+        return joined(errors, -3)
+
+    def automatic_grid(self, objective: Objective, name: str) -> Grid:
+        if self.spectral:
+            return grid_of_moments(self._moments, objective)
+        return automatic_grid(self.parts, self.splits.whole, objective, name)
+
+    def cross(self, objective: Objective) -> Array:
+        """The covariance of X with y, over all rows."""
+        return _cross(self._whole, objective)
+
+    def solve(self, objective: Objective) -> Solution:
+        """The fit of all rows."""
+        if self.spectral:
+            return solve_least_squares(self.rows, objective, moments=self._moments)
+        return solve_squared(self._whole, objective, self.rows)
+
+    def _splits_at_once(self, objective: Objective, name: str) -> int:
+        """On a small lasso Python takes most of the time, so several splits share each step."""
+        *batch, _, _, p = self.parts.factor.shape
+        if batch or not (name == "l1" or objective.penalty.kinked):
+            return 1
+        return max(1, BATCHED_FOLD_VALUES // (p * (p + self.parts.targets.shape[-1])))
+
+    @cached_property
+    def _products(self) -> Parts:
+        return with_products(self.parts)
+
+    @cached_property
+    def _moments(self) -> Moments:
+        counts = self.backend.from_host(self.splits.whole[None], self.backend.widest_float)
+        return _of_all_rows(self._products, counts)
+
+    @cached_property
+    def _factors(self) -> list[Compressed]:
+        return unstacked(self.parts if self._triangular else _reduced(self.parts))
+
+    @cached_property
+    def _whole(self) -> Compressed:
+        return union(self._factors, self.splits.whole)
 
 
 @kernel
-def _score(
-    held: Compressed, train: Moments, found: Spectrum, grid: Array, *, intercept: bool
-) -> Pair:
-    """The mean squared errors, and a bound on their relative rounding error."""
-    backend, xp = held.backend, held.backend.xp
-    X, y = held_out_rows(held, train.totals, intercept)
-    ridge, counted = found.ridge, held.weight > 0
-    mse = ridge_errors(X, y, ridge, grid, held.single) + held.leftover**2
-    # Held-out rows may vary along a direction in which the training rows hold only rounding.
-    uncertainty = found.error + backend.column_norms(X @ found.unresolved)
-    # A direction that was dropped as null could still have changed the predictions.
-    misses, change = y - X @ (ridge.basis @ ridge.rotated), X @ found.dropped_coef
-    change = backend.column_dots(change, change - 2 * misses)
-    change = xp.abs(change) / backend.safe_divisor(xp.min(mse, axis=-2, keepdims=True))
-    uncertainty = uncertainty + xp.max(change, axis=-1, keepdims=True)
-    uncertainty = xp.where(train.out_of_range, xp.inf, uncertainty)
-    return xp.where(counted, mse, 0.0), xp.where(counted, uncertainty, 0.0)
+def _of_all_rows(parts: Parts, counts: Array) -> Moments:
+    return tree_map(lambda stack: stack[..., 0, :, :], pooled(parts, counts).moments)
 
 
-def careful_errors(
-    parts: Sequence[Compressed],
-    splits: Splits,
-    objective: Objective,
-    name: str,
-    grid: np.ndarray,
-    bar: Any,
+@kernel
+def _reduced(parts: Compressed) -> Compressed:
+    factor, targets, leftover = triangular(parts.factor, parts.targets, parts.leftover)
+    return updated(parts, factor=factor, targets=targets, leftover=leftover)
+
+
+@kernel
+def _cross(compressed: Compressed, objective: Objective) -> Array:
+    problem = small_problem(compressed, objective)
+    return compressed.backend.inner(problem.X, problem.y)
+
+
+def _errors_of_splits(
+    sets: list[tuple[Compressed, Compressed]], objective: Objective, name: str, grid: np.ndarray
 ) -> Array:
-    """The summed squared errors, (..., g, k)."""
-    errors = 0.0
-    for found, weight in errors_by_split(parts, splits, objective, name, grid):
-        errors = errors + parts[0].backend.xp.where(weight > 0, found * weight, 0.0)
-        bar.update(1)
-    return errors
-
-
-def errors_by_split(
-    parts: Sequence[Compressed], splits: Splits, objective: Objective, name: str, grid: np.ndarray
-) -> Iterator[Pair]:
-    """For each in order, the mean squared error on its test set, (..., g, k), and their weight."""
-    sets, (*batch, _, p) = _train_and_test(parts, splits), parts[0].factor.shape
-    # On a small lasso Python takes most of the time, so several splits share each step.
-    kinked = name == "l1" or objective.penalty.kinked
-    count = max(1, BATCHED_FOLD_VALUES // (p * (p + parts[0].targets.shape[-1])))
-    while some := list(islice(sets, count if kinked and not batch else 1)):
-        if len(some) == 1:
-            yield held_out_errors(*some[0], objective, name, grid), some[0][1].weight
-            continue
-        train, held = (stacked(*each) for each in zip(*some, strict=True))
-        errors = held_out_errors(train, held, objective, name, grid)
-        yield from ((errors[i, ...], held.weight[i, ...]) for i in range(len(some)))
+    if len(sets) == 1:
+        return held_out_errors(*sets[0], objective, name, grid)[..., None, :, :]
+    train, held = (stacked(*each) for each in zip(*sets, strict=True))
+    return held_out_errors(train, held, objective, name, grid)
 
 
 def _train_and_test(
@@ -185,7 +190,12 @@ def _path_errors(held: Compressed, path: Solution) -> Array:
 
 
 def _band_errors(train: Compressed, held: Compressed, count: int, objective: Objective) -> Found:
+    """One factor serves the penalties from the least of the band to its largest."""
     backend, grid = train.backend, objective.penalty.l2
-    _, inverse = invert(train, objective, SCORING_ERROR[train.single])
-    grid = backend.full((count, 1), 0.0, backend.widest_float) if grid is None else grid
+    if grid is None:
+        grid = backend.full((count, 1), 0.0, backend.widest_float)
+    elif count > 1:
+        known = backend.to_host(grid)
+        objective = objective.with_penalty(l2=as_path(np.array([known.min(), known.max()]), train))
+    inverse = factorize(train, objective, error=SCORING_ERROR[train.single]).inverse
     return (errors_on(held, train, inverse, grid, intercept=objective.intercept),), ()

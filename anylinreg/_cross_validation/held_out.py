@@ -19,9 +19,8 @@ def errors_on(
 ) -> Array:
     """The weighted mean squared error, (..., g, k), for a column of penalties."""
     X, y = held_out_rows(held, train, intercept)
-    return (
-        squared_errors(inverse.project(X), y, inverse.ridge, grid, held.single) + held.leftover**2
-    )
+    X = X if inverse.span is None else (X * inverse.span_scale) @ inverse.span
+    return ridge_errors(X, y, inverse.ridge, grid, held.single) + held.leftover**2
 
 
 def held_out_rows(held: Compressed, train: Totals, intercept: bool) -> Pair:
@@ -45,15 +44,15 @@ def scoring_dtype(backend: Backend, single: bool, targets: int) -> DType:
 def ridge_errors(X: Array, y: Array, ridge: RidgeBasis, grid: Array, single: bool) -> Array:
     """Summed over some rows, (..., g, k). Few fits cost less to form than the rows do to rotate."""
     backend, (*batch, m, k), count = ridge.backend, y.shape, grid.shape[0]
-    if 2 * count * k > min(X.shape[-2:]):
-        return squared_errors(X @ ridge.basis, y, ridge, grid, single)
+    if ridge.stiffness is None or 2 * count * k > min(X.shape[-2:]):
+        return _in_basis(X @ ridge.basis, y, ridge, grid, single)
     fits = ridge.rotated[..., None, :] / (1 + ridge.extra(grid.mT))[..., None]
     predictions = X @ (ridge.basis @ backend.xp.reshape(fits, (*batch, -1, count * k)))
     misses = backend.xp.reshape(predictions, (*batch, m, count, k)) - y[..., None, :]
     return backend.xp.sum(misses * misses, axis=-3)
 
 
-def squared_errors(X: Array, y: Array, ridge: RidgeBasis, grid: Array, single: bool) -> Array:
+def _in_basis(X: Array, y: Array, ridge: RidgeBasis, grid: Array, single: bool) -> Array:
     """Summed over rows that are given in the basis of the ridge."""
     backend, (m, r), k = ridge.backend, X.shape[-2:], y.shape[-1]
     unit = backend.power_of_two(backend.column_norms(y)) if single else 1.0

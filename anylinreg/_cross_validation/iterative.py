@@ -7,43 +7,61 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._fitting.report import warn_if_unconverged
-from .._matrix.rows import Rows
+from .._matrix.rows import Block, Rows
 from .._objective.penalty import Objective
-from .._progress import progress_bar
-from .._solvers.iterative.centred import Centred
-from .._solvers.iterative.solve import along_grid, threads_for
+from .._progress import log, progress_bar
+from .._solvers.iterative.centred import Centred, centred_rows
+from .._solvers.iterative.solve import along_grid, solve_iteratively, threads_for
+from .._solvers.solution import Solution
 from .._tolerances import KRYLOV_SCORING_ERROR
 from .grids import Grid
 from .splits import Splits
 
 
-def iterative_errors(
-    rows: Rows, splits: Splits, objective: Objective, name: str, grid: np.ndarray, bar: Any
-) -> Array:
-    """The weighted mean squared error, (g, k), over the test rows of all the splits."""
-    errors: Array = 0.0
-    weight: Array = 0.0
-    for split in range(splits.size):
-        squares, held = squares_of_split(rows, splits, split, objective, name, grid)
-        errors, weight = errors + squares, weight + held
-        bar.update(1)
-    return errors / weight
+class SparseFolds:
+    """It does what `Folds` does, by iteration on the rows."""
 
+    def __init__(self, rows: Rows, splits: Splits, objective: Objective) -> None:
+        backend, self.rows, self.splits = rows.backend, rows, splits
+        self.centred = centred_rows(rows, objective)
+        weights = backend.to_host(rows.for_products().map(Block.weights_or_ones))
+        self.part_weights = np.array([weights[part].sum() for part in splits.parts])
+        self.weights = backend.from_host(self.part_weights[: splits.size, None, None])
 
-def squares_of_split(
-    rows: Rows, splits: Splits, split: int, objective: Objective, name: str, grid: np.ndarray
-) -> tuple[Array, Array]:
-    """The summed squared errors on one test set, (g, k), and its weight."""
-    backend, tolerance = rows.backend, KRYLOV_SCORING_ERROR[rows.single]
-    errors = backend.full((len(grid), rows.sizes[2]), 0.0, backend.widest_float)
-    train = rows.gather(np.sort(splits.train_rows(split)))
-    held = rows.gather(splits.parts[split]).for_products()
-    with threads_for(train), progress_bar(False) as silent:
-        for i, solution in along_grid(train, objective, name, grid, tolerance, silent):
-            warn_if_unconverged(solution)
-            block = held.load((solution.anchor.x[0], solution.anchor.y[0]))
-            errors[i] = block.squares(block.y - block.times(solution.coef))[0]
-    return errors, held.load().weight()
+    def errors(
+        self, objective: Objective, name: str, grid: np.ndarray, bar: Any, fixed_sum: bool = False
+    ) -> Array:
+        log.debug("errors from iteration")
+        scales = self.splits.growth(self.part_weights) if fixed_sum else np.ones(self.splits.size)
+        errors = []
+        for split, scale in enumerate(scales):
+            errors.append(self._errors_of_split(split, objective, name, grid * scale))
+            bar.update(1)
+        return self.rows.backend.xp.stack(errors)
+
+    def automatic_grid(self, objective: Objective, name: str) -> Grid:
+        return sparse_grid(self.centred, objective, name)
+
+    def cross(self, objective: Objective) -> Array:
+        return self.centred.cross
+
+    def solve(self, objective: Objective) -> Solution:
+        return solve_iteratively(self.rows, objective)
+
+    def _errors_of_split(
+        self, split: int, objective: Objective, name: str, grid: np.ndarray
+    ) -> Array:
+        rows, backend = self.rows, self.rows.backend
+        tolerance = KRYLOV_SCORING_ERROR[rows.single]
+        errors = backend.full((len(grid), rows.sizes[2]), 0.0, backend.widest_float)
+        train = rows.gather(np.sort(self.splits.train_rows(split)))
+        held = rows.gather(self.splits.parts[split]).for_products()
+        with threads_for(train), progress_bar(False) as silent:
+            for i, solution in along_grid(train, objective, name, grid, tolerance, silent):
+                warn_if_unconverged(solution)
+                block = held.load((solution.anchor.x[0], solution.anchor.y[0]))
+                errors[i] = block.squares(block.y - block.times(solution.coef))[0]
+        return errors / self.weights[split]
 
 
 def sparse_grid(rows: Centred, objective: Objective, name: str) -> Grid:

@@ -4,6 +4,7 @@ With G = (X Xᵀ + l2)⁻¹, a fit that leaves out the rows R misses them by `G[
 """
 
 import math
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._backends import Array, Record, epsilon, kernel, updated
 from .._compress.wide import unreflect
 from .._matrix.elementary import joined
 from .._matrix.factoring import cholesky
+from .._matrix.precision import Pair
 from .._matrix.rows import Block, Rows
 from .._solvers.direct.kernel_ridge import Kernel
 from .._tolerances import SCORING_ERROR
@@ -57,9 +59,10 @@ def errors_of_splits(
     sets: list[tuple[np.ndarray, int]],
     grid: np.ndarray,
     intercept: bool,
+    fixed_sum: bool,
     bar: Any,
-) -> Array:
-    """The weighted mean squared error, (..., g, k), over the test rows of all the splits."""
+) -> Pair:
+    """The mean squared error on each test set, (..., splits, g, k), and its share of the weight."""
     backend, basis = rows.backend, basis_of(rows, known, intercept=intercept)
     # Halves of the grid keep two threads busy for any number of splits.
     halves = [
@@ -67,24 +70,28 @@ def errors_of_splits(
         for half in np.array_split(grid, min(2, len(grid)))
     ]
 
-    def score(job: tuple[tuple[np.ndarray, int], Array]) -> Array:
+    def score(job: tuple[tuple[np.ndarray, int], Array]) -> Pair:
         (index, tested), half = job
-        found = _one_split(basis, backend.from_host(index), half, tested=tested)
+        found = _one_split(
+            basis, backend.from_host(index), half, tested=tested, fixed_sum=fixed_sum
+        )
         bar.update(1 / len(halves))
         return found
 
     with backend.sharing(len(grid) * math.prod(basis.vectors.shape), 1):
         found = list(backend.map(score, [(split, half) for split in sets for half in halves]))
-    tested = backend.from_host(np.concatenate([index[:count] for index, count in sets]))
-    share = backend.xp.sum(backend.take_rows(basis.shares, tested), axis=-2, keepdims=True)
-    return joined([sum(found[i :: len(halves)]) for i in range(len(halves))], -2) / share
+    errors, shares = zip(*found, strict=True)
+    by_split = [joined(both, -2) for both in batched(errors, len(halves))]
+    return joined(by_split, -3), joined(shares[:: len(halves)], -3)
 
 
 def errors_of_rows(
     rows: Rows, basis: Basis, grid: np.ndarray, fixed_sum: bool, by_row: bool
 ) -> Array:
-    """As `errors_of_splits`, leaving out one row at a time. The other rows meet the same l2; or,
-    with `fixed_sum`, the same l2 * sum(weights). With `by_row`, the residuals, (g, n, k)."""
+    """The mean squared error, (..., g, k), leaving out one row at a time. The other rows meet the
+    same l2; or, with `fixed_sum`, the same l2 * sum(weights).
+
+    With `by_row`, the residuals, (g, n, k)."""
     backend = rows.backend
     kept = backend.from_host([[1.0 if fixed_sum else 1 - 1 / rows.sizes[0]]], backend.widest_float)
     if not fixed_sum and (rows.weights is not None or rows.drop_missing):
@@ -117,10 +124,11 @@ def with_vectors(rows: Rows, known: Kernel, vectors: Array, shares: Array) -> Ba
 
 
 @kernel
-def _one_split(basis: Basis, index: Array, grid: Array, *, tested: int) -> Array:
-    backend = basis.backend
+def _one_split(basis: Basis, index: Array, grid: Array, *, tested: int, fixed_sum: bool) -> Pair:
+    backend, shares = basis.backend, basis.backend.take_rows(basis.shares, index)
     vectors = backend.take_rows(basis.vectors, index)[..., None, :, :]
-    kept = 1 - backend.xp.sum(backend.take_rows(basis.shares, index), axis=-2, keepdims=True)
+    kept = 1.0 if fixed_sum else 1 - backend.xp.sum(shares, axis=-2, keepdims=True)
+    share = backend.xp.sum(shares[..., :tested, :], axis=-2, keepdims=True)
 
     def at(grid: Array) -> Array:
         roots = (basis.values + grid * kept)[..., None, :] ** -0.5
@@ -131,7 +139,8 @@ def _one_split(basis: Basis, index: Array, grid: Array, *, tested: int) -> Array
         return backend.cast(backend.column_dots(misses, misses)[..., 0, :], backend.widest_float)
 
     each = 8 * math.prod(vectors.shape[:-1]) * (vectors.shape[-1] + basis.rotated.shape[-1])
-    return backend.map_rows(at, [grid], max(1, backend.block_bytes // each)) * basis.unit**2
+    squares = backend.map_rows(at, [grid], max(1, backend.block_bytes // each)) * basis.unit**2
+    return (squares / share)[..., None, :, :], share[..., None, :, :]
 
 
 @kernel

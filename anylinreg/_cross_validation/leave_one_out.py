@@ -10,23 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Array, epsilon, kernel, surely, tree_map, updated
-from .._compress.attempt import Goal
 from .._compress.compressed import Compressed
-from .._compress.factor import compress_strictly, out_of_range
+from .._compress.factor import compress_strictly
 from .._compress.moments import Moments
 from .._compress.totals import Totals
 from .._compress.wide import is_wide
 from .._matrix.matrix import Dense
 from .._matrix.rows import Block, Blocking, Rows
 from .._objective.penalty import Objective
-from .._solvers.direct.inverse import Inverse, invert
-from .._solvers.direct.normal import factor_normal_equations
+from .._solvers.direct.factorize import factorize
+from .._solvers.direct.inverse import Inverse
 from .._solvers.direct.ridge import bands_of
 from .._tolerances import NOISE_ROUNDINGS, SCORING_ERROR, ByDtype
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
 SAFE_LEVERAGE = 0.99
-"""Leaving a row out divides rounding by 1 - leverage. Up to here, the normal equations will do."""
+"""Leaving a row out divides rounding by 1 - leverage. Up to here, any factor will do."""
 LIGHT_PENALTY = ByDtype(1e5, 1e2)
 """How stiff a penalty the unpenalised factor can serve, by the widest float."""
 
@@ -50,19 +49,18 @@ def quick_leave_one_out(
     fixed_sum: bool,
     by_row: bool,
 ) -> Array | None:
-    """As `leave_one_out`, from the normal equations; or None if they may not be accurate."""
-    backend, goal = rows.backend, Goal(SCORING_ERROR[rows.single])
+    """As `leave_one_out`, from one factor and no refits; or None if that may not be accurate."""
+    backend, error = rows.backend, SCORING_ERROR[rows.single]
     ends = backend.from_host([[grid.min(), grid.max()]], backend.widest_float)
-    system, failed, _ = factor_normal_equations(moments, objective.with_penalty(l2=ends), goal=goal)
+    with rows.sharing():
+        system = factorize(rows, objective.with_penalty(l2=ends), moments=moments, error=error)
     inverse = system.inverse
-    if surely(failed | system.rank_in_doubt) or surely(
-        out_of_range(rows, moments.out_of_range, moments.totals)
-    ):
+    if surely(~(inverse.error <= error)):
         return None
     how = _Formula(objective.intercept, False, fixed_sum, by_row, snap=False, wary=True)
     with rows.sharing():
         found = _errors(
-            rows, moments.totals, inverse, backend.from_host(grid, backend.widest_float), how=how
+            rows, system.totals, inverse, backend.from_host(grid, backend.widest_float), how=how
         )
     return None if np.isnan(backend.to_host(found)).any() else found
 
@@ -125,7 +123,8 @@ def _factor(compressed: Compressed, objective: Objective, least: float) -> Inver
     """An inverse that serves any penalty from `least` up."""
     backend = compressed.backend
     both = backend.from_host([[[least]], [[2 * least + 1]]], backend.widest_float)
-    return invert(compressed, objective.with_penalty(l2=both), SCORING_ERROR[compressed.single])[1]
+    error = SCORING_ERROR[compressed.single]
+    return factorize(compressed, objective.with_penalty(l2=both), error=error).inverse
 
 
 def _with_unit_targets(rows: Rows, compressed: Compressed) -> Compressed:
@@ -173,7 +172,8 @@ def _block_errors(
     gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
     residual = y - Q @ rotated
     if how.wary:
-        gap = xp.where(gap < 1 - SAFE_LEVERAGE, xp.nan, gap)
+        least = xp.minimum(10 * inverse.error / SCORING_ERROR[totals.single], 1 - SAFE_LEVERAGE)
+        gap = xp.where(gap < least, xp.nan, gap)
     if how.snap:
         through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.widest_float)
         gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)

@@ -3,17 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import Array, backend_of, kernel, surely, tree_map
 from .._compress.attempt import Goal
-from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
-from .._compress.moments import Moments
-from .._compress.pooling import Parts, pooled, with_products
 from .._compress.preconditioning import first_pass
 from .._compress.sources import require_room
 from .._compress.wide import is_wide, keep_rows
@@ -25,31 +22,26 @@ from .._progress import log, progress_bar
 from .._solvers.choose import solve_squared
 from .._solvers.direct.kernel_ridge import decompose, solve_wide
 from .._solvers.direct.least_squares import solve_least_squares
-from .._solvers.iterative.centred import Centred, centred_rows, is_too_wide
+from .._solvers.direct.ridge import bands_of
+from .._solvers.iterative.centred import centred_rows, is_too_wide
 from .._solvers.iterative.solve import solve_iteratively
 from .._solvers.solution import Solution
 from .._tolerances import SCORING_ERROR
-from .folds import careful_errors, quick_errors, union
+from .folds import Folds
 from .grids import (
     Grid,
     automatic_grid,
     column_widths,
-    grid_of_moments,
     lighter_penalties,
     ridge_grid,
 )
-from .iterative import iterative_errors, sparse_grid
+from .iterative import SparseFolds, sparse_grid
 from .kernel import basis_of, errors_of_rows, errors_of_splits, is_accurate, left_out
 from .leave_one_out import leave_one_out, quick_leave_one_out
 from .sparse_kernel import sparse_basis
-from .splits import Splits, compress_parts, unstacked
+from .splits import TOO_FEW, Splits, compress_parts
 
 _MOST_EXTENSIONS = 3
-
-_TOO_FEW = (
-    "Fewer than two folds have usable rows, so none can be held out. Use other folds, or "
-    "shuffle=True."
-)
 
 
 class Tuning(NamedTuple):
@@ -61,10 +53,14 @@ class Tuning(NamedTuple):
     """None leaves one row out at a time, by leverages."""
     progress: bool = False
     fixed_sum: bool = False
-    """For leave-one-out: whether the other rows meet the same l2 * sum(weights), not the same
-    l2."""
-    by_row: bool = False
-    """For leave-one-out of one problem whose rows all count: whether to give the residuals."""
+    """Whether each training set meets the same l2 * sum(weights), and not the same l2."""
+    unpooled: bool = False
+    """For one problem: whether to give the error of each split, (splits, g, k); or for
+    leave-one-out, where all rows must count, the residuals, (g, n, k)."""
+
+    def is_ridge(self, objective: Objective) -> bool:
+        positive = self.grid is None or self.grid.min() > 0
+        return self.name == "l2" and not objective.penalty.kinked and positive
 
 
 class Scores(NamedTuple):
@@ -77,84 +73,99 @@ class Scores(NamedTuple):
     """For an automatic grid of l1: the spread of the narrowest column that it is to let in."""
 
 
-type Scorer = Callable[[Tuning, Rows, Objective], Scores | None]
+type Scorer = Callable[[Tuning], Scores | None]
 
 
 def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+    return extended(search, scorers(search, rows, objective), rows.single)
+
+
+def extended(search: Tuning, methods: list[Scorer], single: bool) -> Scores:
     """An automatic grid grows at its light end, while the errors show that it stops too soon."""
-    backend, found = rows.backend, _score(search, rows, objective)
+
+    def score(search: Tuning) -> Scores:
+        return next(filter(None, (method(search) for method in methods)))
+
+    found = score(search)
     for _ in range(_MOST_EXTENSIONS if search.grid is None else 0):
-        grid, errors = Grid(found.grid, found.width), backend.to_host(found.errors)
-        lighter = lighter_penalties(grid, errors, search.name, rows.single)
+        grid, errors = Grid(found.grid, found.width), backend_of(found.errors).to_host(found.errors)
+        lighter = lighter_penalties(grid, errors, search.name, single)
         if not len(lighter):
             break
-        more = _score(search._replace(grid=lighter), rows, objective)
+        more = score(search._replace(grid=lighter))
         errors = joined([more.errors, found.errors], -2)
         found = Scores(np.append(lighter, found.grid), errors, more.solve, found.width)
     return found
 
 
-def scorers(search: Tuning, rows: Rows, objective: Objective) -> dict[str, Scorer]:
-    """The methods that suit a search, by name and quickest first. Each but the last gives way to
-    the next if it finds that it is not accurate enough."""
-    penalty, grid, folds = objective.penalty, search.grid, search.splits is not None
-    ridge = search.name == "l2" and not penalty.kinked and (grid is None or grid.min() > 0)
-    if folds and is_too_wide(rows):
-        return {"iteration": _by_iteration}
+def scorers(search: Tuning, rows: Rows, objective: Objective) -> list[Scorer]:
+    """The methods that suit a search, quickest first. Each but the last gives None if it finds
+    that it is not accurate enough."""
+    ridge, sparse = search.is_ridge(objective), is_too_wide(rows)
     # The kernel is XXᵀ. Its eigenvectors serve only with strictly fewer rows than columns.
-    wide, tall = rows.sizes[0] < rows.sizes[1], not is_wide(rows)
-    one_grid = grid is not None and not rows.batch
-    methods: list[tuple[bool, str, Scorer]] = [
-        (ridge and is_too_wide(rows), "the sparse kernel", _by_sparse_kernel),
-        (ridge and wide and not penalty.scaled, "the kernel", _by_kernel),
-        (ridge and tall and folds, "principal components", _by_spectra),
-        (ridge and tall and not folds and one_grid, "leverages", _by_normal_leverages),
-        (folds, "a factor of each training set", _by_folds),
-        (not folds, "the leverages of a factor", _by_leverages),
-    ]
-    return {name: method for suits, name, method in methods if suits}
+    by_kernel = ridge and rows.sizes[0] < rows.sizes[1] and not objective.penalty.scaled
+    of_kernel = partial(_by_kernel, rows, objective)
+    if search.splits is not None:
+        folds = cache(partial(read_folds, search, rows, objective))
+        methods: list[tuple[bool, Scorer]] = [
+            (by_kernel and not sparse, of_kernel),
+            (True, lambda search: score_folds(folds(), objective, search)),
+        ]
+    else:
+        methods = [
+            (ridge and sparse, partial(_by_sparse_kernel, rows, objective)),
+            (by_kernel, of_kernel),
+            (
+                ridge and not is_wide(rows) and not rows.batch,
+                partial(_by_leverages, rows, objective),
+            ),
+            (True, partial(_by_leverages_and_refits, rows, objective)),
+        ]
+    return [method for suits, method in methods if suits]
 
 
-def _score(search: Tuning, rows: Rows, objective: Objective) -> Scores:
-    for name, method in scorers(search, rows, objective).items():
-        if method not in (_by_iteration, _by_sparse_kernel):
-            require_room(rows)
-        if (found := method(search, rows, objective)) is not None:
-            log.debug("errors from %s", name)
-            return found
-    raise AssertionError("The last method always gives errors.")
-
-
-def _by_iteration(search: Tuning, rows: Rows, objective: Objective) -> Scores:
-    splits, name = search.splits, search.name
-    assert splits is not None
-    if splits.size == rows.sizes[0]:
-        raise ValueError(
-            f"Leaving out one row at a time needs a factor of X, and {rows.sizes[1]:,} sparse "
-            "columns are too many for one. Use folds=5."
-        )
-    centred = checked_sparse_rows(search.request, rows, splits, objective)
-    grid, width = (
-        sparse_grid(centred, objective, name) if search.grid is None else Grid(search.grid)
-    )
-    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
-        errors = iterative_errors(rows, splits, objective, name, grid, bar)
-    return Scores(grid, errors, partial(solve_iteratively, rows), width)
-
-
-def checked_sparse_rows(
-    request: Request, rows: Rows, splits: Splits, objective: Objective
-) -> Centred:
+def read_folds(search: Tuning, rows: Rows, objective: Objective) -> Folds | SparseFolds:
     """Having checked their values, and that each split has rows to be trained on."""
-    centred = centred_rows(rows, objective)
-    request.require_valid(centred.totals.usable)
-    counted = ~rows.deleted()
-    if not all(counted[splits.train_rows(split)].any() for split in range(splits.size)):
-        raise ValueError(_TOO_FEW)
-    return centred
+    splits, request = search.splits, search.request
+    assert splits is not None
+    if is_too_wide(rows):
+        if splits.size == rows.sizes[0]:
+            raise ValueError(
+                f"Leaving out one row at a time needs a factor of X, and {rows.sizes[1]:,} sparse "
+                "columns are too many for one. Use folds=5."
+            )
+        folds = SparseFolds(rows, splits, objective)
+        request.require_valid(folds.centred.totals.usable)
+        splits.require_rows(folds.part_weights)
+        return folds
+    spectral = search.is_ridge(objective) and not is_wide(rows)
+    parts = compress_parts(rows, splits.parts, square=not spectral)
+    request.require_valid(parts.usable)
+    splits.require_rows(rows.backend.to_host(parts.weight)[..., 0, 0])
+    return Folds(parts, splits, rows, spectral)
 
 
-def _by_sparse_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+def score_folds(folds: Folds | SparseFolds, objective: Objective, search: Tuning) -> Scores:
+    name, grid = search.name, search.grid
+    grid, width = folds.automatic_grid(objective, name) if grid is None else Grid(grid)
+    with progress_bar(search.progress, total=folds.splits.size, unit="fold") as bar:
+        errors = folds.errors(objective, name, grid, bar, search.fixed_sum)
+    return Scores(
+        grid, _pooled(errors, folds.weights, unpooled=search.unpooled), folds.solve, width
+    )
+
+
+@kernel
+def _pooled(errors: Array, weights: Array, *, unpooled: bool) -> Array:
+    """Over all held-out rows, from the error and the weight of each test set. If they stay
+    `unpooled`, one with no weight has NaN."""
+    xp = backend_of(errors).xp
+    if unpooled:
+        return xp.where(weights > 0, errors, xp.nan)
+    return xp.sum(xp.where(weights > 0, errors * weights, 0.0), axis=-3) / xp.sum(weights, axis=-3)
+
+
+def _by_sparse_kernel(rows: Rows, objective: Objective, search: Tuning) -> Scores | None:
     kept = np.flatnonzero(~rows.deleted())
     if not 3 <= len(kept) < rows.sizes[1] or objective.penalty.weights is not None:
         return None
@@ -165,15 +176,17 @@ def _by_sparse_kernel(search: Tuning, rows: Rows, objective: Objective) -> Score
     basis = sparse_basis(counted, centred.totals, objective.intercept, grid.min())
     if basis is None:
         return None
-    errors = errors_of_rows(counted, basis, grid, search.fixed_sum, search.by_row)
+    log.debug("errors from the sparse kernel")
+    errors = errors_of_rows(counted, basis, grid, search.fixed_sum, search.unpooled)
     return Scores(grid, errors, partial(solve_iteratively, rows))
 
 
-def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
+def _by_kernel(rows: Rows, objective: Objective, search: Tuning) -> Scores | None:
     backend, splits, grid, n = rows.backend, search.splits, search.grid, rows.sizes[0]
     sets = splits and left_out(splits, n)
     if (splits and sets is None) or n < 3:
         return None
+    require_room(rows)
     with rows.sharing():
         total = keep_rows(rows)
     search.request.require_valid(total.usable)
@@ -189,102 +202,42 @@ def _by_kernel(search: Tuning, rows: Rows, objective: Objective) -> Scores | Non
     ):
         return None
 
+    log.debug("errors from the kernel")
     solve = partial(solve_wide, total, source=rows, known=known)
     if not sets:
         basis = basis_of(rows, known, intercept=objective.intercept)
-        errors = errors_of_rows(rows, basis, grid, search.fixed_sum, search.by_row)
+        errors = errors_of_rows(rows, basis, grid, search.fixed_sum, search.unpooled)
         return Scores(grid, errors, solve)
     with progress_bar(search.progress, total=len(sets), unit="fold") as bar:
-        return Scores(
-            grid, errors_of_splits(rows, known, sets, grid, objective.intercept, bar), solve
+        found = errors_of_splits(
+            rows, known, sets, grid, objective.intercept, search.fixed_sum, bar
         )
+    return Scores(grid, _pooled(*found, unpooled=search.unpooled), solve)
 
 
-def _by_spectra(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
-    backend, grid, splits = rows.backend, search.grid, search.splits
-    assert splits is not None
-    parts = with_products(compress_parts(rows, splits.parts, square=False))
-    weight = held_out_weight(search.request, splits, parts.compressed)
-    moments = _of_all_rows(parts, backend.from_host(splits.whole[None], backend.widest_float))
-    if surely(moments.out_of_range):
+def _by_leverages(rows: Rows, objective: Objective, search: Tuning) -> Scores | None:
+    grid = search.grid
+    if grid is None or bands_of(grid, rows.backend).any():  # one factor serves only one band
         return None
-    grid = grid_of_moments(moments, objective).values if grid is None else grid
-    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
-        errors = quick_errors(parts, splits, objective, grid, bar)
+    require_room(rows)
+    moments = first_pass(rows, Goal(SCORING_ERROR[rows.single]))
+    if surely(~moments.totals.usable | (moments.totals.count[0] <= rows.sizes[1] + 1)):
+        return None
+    errors = quick_leave_one_out(rows, moments, objective, grid, search.fixed_sum, search.unpooled)
     if errors is None:
         return None
-    errors = _pooled_error(errors, parts.compressed.weight, weight)
+    log.debug("errors from leverages")
+    errors = errors if search.unpooled else errors[:, 0, :]
     return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
 
 
-def _by_folds(search: Tuning, rows: Rows, objective: Objective) -> Scores:
-    name, grid, splits = search.name, search.grid, search.splits
-    assert splits is not None
-    stack = compress_parts(rows, splits.parts)
-    weight = held_out_weight(search.request, splits, stack)
-    grid, width = (
-        automatic_grid(stack, splits.whole, objective, name) if grid is None else Grid(grid)
-    )
-    with progress_bar(search.progress, total=splits.size, unit="fold") as bar:
-        each = unstacked(stack)
-        errors = careful_errors(each, splits, objective, name, grid, bar)
-    solve = partial(solve_squared, union(each, splits.whole), source=rows)
-    return Scores(grid, _divided(errors, weight), solve, width)
-
-
-@kernel
-def _of_all_rows(parts: Parts, counts: Array) -> Moments:
-    return tree_map(lambda stack: stack[..., 0, :, :], pooled(parts, counts).moments)
-
-
-@kernel
-def _pooled_error(errors: Array, weights: Array, total: Array) -> Array:
-    """Over all held-out rows, from the error of each split."""
-    tested = weights[..., : errors.shape[-3], :, :]
-    return backend_of(errors).xp.sum(errors * tested, axis=-3) / total
-
-
-@kernel
-def _divided(errors: Array, weight: Array) -> Array:
-    return errors / weight
-
-
-def held_out_weight(request: Request, splits: Splits, parts: Compressed) -> Array:
-    """Of all test sets together, having checked that each has rows to be trained on."""
-    backend = parts.backend
-    if np.isnan(backend.to_host(parts.y_mean[1])).any():
-        request.raise_bad_values()
-    weights = backend.to_host(parts.weight)[..., 0, 0]
-    held = weights[..., : splits.size]
-    if splits.train is None and ((held > 0).sum(axis=-1) < 2).any():
-        raise ValueError(_TOO_FEW)
-    if splits.train is not None and not (
-        (weights @ splits.train.T > 0).all() and held.any(axis=-1).all()
-    ):
-        raise ValueError(
-            "A training set, or every test set, has no usable rows: each has a missing value "
-            "or zero weight. Use other folds."
-        )
-    return backend.from_host(held.sum(axis=-1)[..., None, None], backend.widest_float)
-
-
-def _by_normal_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores | None:
-    moments, grid = first_pass(rows, Goal(SCORING_ERROR[rows.single])), search.grid
-    assert grid is not None
-    if surely(~moments.totals.usable):
-        return None
-    errors = quick_leave_one_out(rows, moments, objective, grid, search.fixed_sum, search.by_row)
-    if errors is None:
-        return None
-    errors = errors if search.by_row else errors[:, 0, :]
-    return Scores(grid, errors, partial(solve_least_squares, rows, moments=moments))
-
-
-def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
+def _by_leverages_and_refits(rows: Rows, objective: Objective, search: Tuning) -> Scores:
+    log.debug("errors from leverages and refits")
+    require_room(rows)
     backend, total, grid = rows.backend, compress_strictly(rows), search.grid
     search.request.require_valid(total.usable)
     if surely(total.n_rows < 2):
-        raise ValueError(_TOO_FEW)
+        raise ValueError(TOO_FEW)
     if grid is None:
         stack = tree_map(lambda values: values[..., None, :, :], total)
         grid = automatic_grid(stack, np.ones(1), objective, "l2").values
@@ -294,10 +247,10 @@ def _by_leverages(search: Tuning, rows: Rows, objective: Objective) -> Scores:
             objective,
             grid,
             search.fixed_sum,
-            search.by_row,
+            search.unpooled,
         )
         for at in np.ndindex(*rows.batch)
     ]
-    shape = (len(grid), rows.sizes[0], -1) if search.by_row else (*rows.batch, len(grid), -1)
+    shape = (len(grid), rows.sizes[0], -1) if search.unpooled else (*rows.batch, len(grid), -1)
     errors = backend.xp.reshape(backend.xp.stack(errors), shape)
     return Scores(grid, errors, partial(solve_squared, total, source=rows))

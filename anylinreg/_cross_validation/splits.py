@@ -18,6 +18,11 @@ from .._matrix.batches import in_chunks
 from .._matrix.elementary import with_zero_rows
 from .._matrix.rows import Rows
 
+TOO_FEW = (
+    "Fewer than two folds have usable rows, so none can be held out. Use other folds, or "
+    "shuffle=True."
+)
+
 
 class Splitter(Protocol):
     def split(self, X: Any, y: Any) -> Iterable[Any]: ...
@@ -35,6 +40,24 @@ class Splits(NamedTuple):
     def counts(self, splits: np.ndarray) -> np.ndarray:
         """Those rows of `train`."""
         return splits[:, None] != np.arange(self.size) if self.train is None else self.train[splits]
+
+    def growth(self, weights: np.ndarray) -> np.ndarray:
+        """The weight of all rows over that of each training set, from that of each part."""
+        total = self.whole @ weights
+        return total / (total - weights if self.train is None else self.train @ weights)
+
+    def require_rows(self, weights: np.ndarray) -> None:
+        """Refuse splits that leave nothing to train or to test on. `weights` is (..., parts)."""
+        held = weights[..., : self.size]
+        if self.train is None and ((held > 0).sum(axis=-1) < 2).any():
+            raise ValueError(TOO_FEW)
+        if self.train is not None and not (
+            (weights @ self.train.T > 0).all() and held.any(-1).all()
+        ):
+            raise ValueError(
+                "A training set, or every test set, has no usable rows: each has a missing value "
+                "or zero weight. Use other folds."
+            )
 
     def train_rows(self, split: int) -> np.ndarray:
         counts = self.counts(np.array([split]))[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._model.display import in_notebook
+from .._model.display import in_notebook, tabulated
 
 STARS = 0.05, 0.01, 0.001
 """An estimate gets a star for each of these that its p-value is under."""
@@ -87,15 +87,9 @@ class Table:
         return in_notebook("\n".join([*lines, f"<p>{html.escape(_key(_text))}</p>"]))
 
     def _lines(self, style: str, show: Callable[[Cell], str]) -> list[str]:
-        from tabulate import tabulate
-
-        return tabulate(
-            [list(map(show, row)) for row in self._estimates + self._facts],
-            [show(Cell(name)) for name in self._header],
-            tablefmt=style,
-            colalign=["left"] + ["center"] * (len(self._header) - 1),
-            disable_numparse=True,
-        ).split("\n")
+        rows = [list(map(show, row)) for row in self._estimates + self._facts]
+        header = [show(Cell(name)) for name in self._header]
+        return tabulated(rows, style, header, "center").split("\n")
 
 
 def _key(show: Callable[[Cell], str]) -> str:

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, kernel, read, tree_map
 from .._errors import counted
 from .._matrix.elementary import joined
 from .._matrix.frame import Frame
-from .._matrix.operator import Operator, pull
+from .._matrix.operator import elementwise, pull
 from .._matrix.rows import Arrays, Block, Rows
 from .layout import Feature, Layout
 
@@ -105,7 +105,7 @@ def _bad(test: str, block: Block) -> Arrays:
         own = backend_of(values)
         return [own.cast(getattr(own.xp, test)(values), values.dtype)]
 
-    in_X = block.X.each(marks) if isinstance(block.X, Operator) else marks(block.X)
+    in_X = elementwise(block.X, marks)
     return in_X[0], *marks(block.y)
 
 

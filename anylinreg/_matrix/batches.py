@@ -29,9 +29,14 @@ def in_chunks[T](solve: Callable[..., T], rows: Rows, *shared: Any) -> T:
             return tree_map(operator.itemgetter(None), found)
         if chunks <= 1 or backend.is_traced(rows.y.values):  # each would be compiled anew
             return solve(rows, *shared)
-        step = math.ceil(batch[0] / chunks)
-        spans = [slice(start, min(start + step, batch[0])) for start in range(0, batch[0], step)]
-        return joined(list(backend.map(partial(_solve_span, solve, rows, shared), spans)), 0)
+        each = spans(batch[0], math.ceil(batch[0] / chunks))
+        return joined(list(backend.map(partial(_solve_span, solve, rows, shared), each)), 0)
+
+
+def spans(size: int, step: int) -> list[slice]:
+    """Slices of `step` items, or at least one, that cover `size` items."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def unshared(rows: Rows) -> Rows:

@@ -178,3 +178,21 @@ def times(X: Array, coef: Array) -> Array:
 def pull(X: Array, values: Array) -> Array:
     """Xᵀ values, likewise."""
     return X.pull(values) if isinstance(X, Operator) else backend_of(X).inner(values, X).mT
+
+
+def elementwise(X: Array, fn: Callable[..., list[Array]], *rows: Array) -> list[Array]:
+    """The matrices `fn(X, *rows)`, likewise. `fn` must keep 0, and an `Operator` have no centre."""
+    return X.each(fn, *rows) if isinstance(X, Operator) else fn(X, *rows)
+
+
+def largest(X: Array) -> Array:
+    """The largest size in each column, as a row, likewise."""
+    if isinstance(X, Operator):
+        return X.largest()
+    xp = backend_of(X).xp
+    return xp.max(xp.abs(X), axis=-2, keepdims=True)
+
+
+def row_squares(X: Array) -> Array:
+    """The squared length of each row, as a column, likewise."""
+    return X.row_squares() if isinstance(X, Operator) else backend_of(X).column_dots(X.mT, X.mT).mT

@@ -46,23 +46,23 @@ def numbers(values: Any, show: Callable[[Any], str] = "{:.6g}".format) -> str:
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:
     """Cells in columns: the first aligned left, and the others right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )
+    return tabulated(rows, "plain")
 
 
 def html_table(caption: str, rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header."""
+    markup = tabulated(rows[1:], "html", rows[0])
+    return markup.replace("<table>", f"<table><caption>{html.escape(caption)}</caption>", 1)
 
-    def row(cells: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    return (
-        f"<table><caption>{html.escape(caption)}</caption><thead>{row(rows[0], 'th')}</thead>"
-        f"<tbody>{''.join(row(cells, 'td') for cells in rows[1:])}</tbody></table>"
-    )
+def tabulated(
+    rows: Sequence[Sequence[str]], style: str, header: Sequence[str] = (), align: str = "right"
+) -> str:
+    """In one of tabulate's styles. Cells stay as they are written."""
+    from tabulate import tabulate
+
+    alignment = {"colglobalalign": align, "colalign": ("left",)} if rows else {}
+    return str(tabulate(rows, header, style, disable_numparse=True, **alignment))
 
 
 def in_notebook(markup: str) -> str:

@@ -30,6 +30,9 @@ from .solution import Solution
 
 Data = Rows | Compressed
 
+BATCHED_COLUMNS = 32
+"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""
+
 
 class Route(NamedTuple):
     name: str
@@ -92,6 +95,21 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     return route
 
 
+def choose_for_windows(rows: Rows, objective: Objective) -> str:
+    """What solves the running sums of many windows: "batched Cholesky", "normal equations" or
+    "factors", which `solve_squared` then takes."""
+    backend, penalty = rows.backend, objective.penalty
+    one_ridge = not penalty.kinked and (penalty.l2 is None or penalty.l2.shape[-1] == 1)
+    plain = one_ridge and penalty.l2 is None and objective.intercept
+    cheap_calls = backend.on_host and not backend.compiles
+    if plain and cheap_calls and 0 < rows.sizes[1] <= BATCHED_COLUMNS:
+        name = "batched Cholesky"
+    else:
+        name = NORMAL.name if one_ridge and suits_normal_equations(rows, objective) else "factors"
+    log.debug("solver: windows, by %s", name)
+    return name
+
+
 def _iterate_first(solve: Callable[..., Solution], rows: Rows, objective: Objective) -> Solution:
     return try_iteration(rows, objective) or solve(rows, objective)
 
@@ -113,7 +131,7 @@ def solve_path(
 ) -> Solution:
     """The solutions for a grid of the penalty `name`, along a new first axis."""
     rows = data if isinstance(data, Rows) else None
-    objective = objective.with_penalty(**{name: stacked(grid, data)})
+    objective = objective.with_penalty(**{name: as_path(grid, data)})
     if rows is not None and is_too_wide(rows, objective):
         return iterative_path(rows, objective, name, grid, progress)
     worthwhile = is_worth_trying(data, objective, len(grid))
@@ -125,7 +143,7 @@ def solve_path(
     return ridge_path(compressed, objective, rows)
 
 
-def stacked(values: np.ndarray, data: Data) -> Array:
+def as_path(values: np.ndarray, data: Data) -> Array:
     """Settings along a new first axis, to broadcast against the arrays of a problem."""
     stack = values.reshape(-1, *[1] * (len(data.batch) + 2))
     return data.backend.from_host(stack, data.backend.widest_float)

@@ -1,7 +1,7 @@
-"""Least squares for thousands of narrow windows abreast: the last axis runs over the windows.
+"""Least squares for thousands of narrow windows at once: the last axis runs over the windows.
 
 Each step of one Cholesky factorisation then serves them all, in long loops. Only half of each Gram
-matrix is summed, a column at a time. The tests of the result are those of `normal_equations`.
+matrix is summed, a column at a time. The tests of the result are those of `normal.py`.
 """
 
 import math
@@ -17,22 +17,9 @@ from .._matrix.elementary import count_true, root
 from .._matrix.factoring import Cholesky
 from .._matrix.precision import two_sum
 from .._matrix.rows import Arrays, Rows
-from .._objective.penalty import Objective
 from .._solvers.solution import Solution, solution_of
 from .._tolerances import NOISE_ROUNDINGS
 from .sums import Edges, Shared
-
-ABREAST_COLUMNS = 32
-"""Up to so many columns, the factors of hundreds of windows fit in a cache side by side."""
-
-
-def suits_batched(rows: Rows, objective: Objective) -> bool:
-    """For plain least squares, where arrays are written in place and a call costs little."""
-    backend, penalty = rows.backend, objective.penalty
-    plain = objective.intercept and penalty.l2 is None and not penalty.kinked
-    return (
-        plain and 0 < rows.sizes[1] <= ABREAST_COLUMNS and backend.on_host and not backend.compiles
-    )
 
 
 class _Sums:

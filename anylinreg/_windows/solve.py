@@ -13,17 +13,17 @@ from .._compress.attempt import Goal, factor_moments
 from .._compress.moments import Moments
 from .._errors import NO_ROWS, require_memory
 from .._inputs.windows import Windows
+from .._matrix.batches import spans
 from .._matrix.elementary import gather, joined
 from .._matrix.rows import Arrays, Rows
 from .._objective.penalty import Objective
 from .._progress import log, progress_bar
-from .._solvers.choose import solve_squared
-from .._solvers.direct.factorize import suits_normal_equations
+from .._solvers.choose import NORMAL, choose_for_windows, solve_squared
 from .._solvers.direct.normal import factor_normal_equations
 from .._solvers.direct.system import as_solution, solve
 from .._solvers.solution import Solution
 from .._tolerances import WINDOW_ERROR, WINDOW_LEFTOVER_ERROR
-from .batched_cholesky import solve_batched, suits_batched
+from .batched_cholesky import solve_batched
 from .merged import Cores, merge_cores, merge_windows
 from .sums import (
     Shared,
@@ -55,12 +55,14 @@ class _Job(NamedTuple):
     objective: Objective
     """In that order too."""
     strips: Strips
-    normal: bool
-    """Whether the normal equations can solve them."""
-    batched: bool
-    """Whether `solve_batched` can, which is quicker."""
+    method: str
+    """From `choose_for_windows`."""
     statistics: bool
     """Whether to keep the factors."""
+
+    @property
+    def batched(self) -> bool:
+        return self.method == "batched Cholesky"
 
     def step(self, lean: bool) -> int:
         """Strips that are solved at once. A `lean` solver has room for more."""
@@ -86,7 +88,8 @@ def solve_windows(
     counts = stops - starts
     stops = np.maximum(stops, 1)
     starts = np.minimum(starts, stops - 1)  # an empty window borrows a row, and is not attempted
-    job = _plan(rows, objective.of_problems(order), cut_strips(rows, starts, stops), statistics)
+    objective, strips = objective.of_problems(order), cut_strips(rows, starts, stops)
+    job = _Job(rows, objective, strips, choose_for_windows(rows, objective), statistics)
     places = job.strips.places()
     with rows.sharing():
         _require_room(job, f"A fit of {len(order):,} windows", job.strips.windows.size, 0)
@@ -122,21 +125,12 @@ def _without_deleted(rows: Rows, windows: Windows) -> tuple[Rows, np.ndarray, np
     return rows, before[windows.starts], before[windows.stops]
 
 
-def _plan(rows: Rows, objective: Objective, strips: Strips, statistics: bool) -> _Job:
-    penalty, batched = objective.penalty, suits_batched(rows, objective)
-    one_ridge = not penalty.kinked and (penalty.l2 is None or penalty.l2.shape[-1] == 1)
-    normal = one_ridge and suits_normal_equations(rows, objective)
-    log.debug("solver: windows, by %s", "normal equations" if normal or batched else "factors")
-    return _Job(rows, objective, strips, normal, batched, statistics)
-
-
 def _solve_quickly(job: _Job, faint: Array, progress: bool) -> tuple[tuple[Solution, ...], Arrays]:
     """The solutions, and which of them are inaccurate."""
     shared, count = sum_cores(job.rows, job.strips), len(job.strips.windows)
-    step = job.step(job.batched)
-    spans = [slice(s, min(s + step, count)) for s in range(0, count, step)]
+    each = spans(count, job.step(job.batched))
     with progress_bar(progress, total=count, unit="strip") as bar:
-        found = job.rows.backend.map(partial(_solve_strips, job, shared, faint, bar), spans)
+        found = job.rows.backend.map(partial(_solve_strips, job, shared, faint, bar), each)
         solutions, flags = zip(*found, strict=True)
     return solutions, flags
 
@@ -152,7 +146,7 @@ def _solve_strips(
     if job.batched:
         solution, inaccurate = solve_batched(like, edges, shared, faint, goal, job.statistics)
     else:
-        method = _by_normal_equations if job.normal else _by_factor
+        method = _by_normal_equations if job.method == NORMAL.name else _by_factor
         solution, inaccurate = method(
             window_moments(edges, shared, like, faint), objective, goal=goal
         )
@@ -179,9 +173,8 @@ def _solve_carefully(
     log.debug("merged windows")
     _require_room(job, "Fitting ill-conditioned windows", len(windows), job.strips.windows.size)
     cores = merge_cores(job.rows, starts, stops, job.objective.intercept)
-    chunk = job.chunk(lean=False)
-    spans = [slice(s, s + chunk) for s in range(0, len(windows), chunk)]
-    return tuple(job.rows.backend.map(partial(_solve_merged, job, cores, windows), spans))
+    each = spans(len(windows), job.chunk(lean=False))
+    return tuple(job.rows.backend.map(partial(_solve_merged, job, cores, windows), each))
 
 
 def _solve_merged(job: _Job, cores: Cores, windows: np.ndarray, span: slice) -> Solution:

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backends import Array, ArrayLike, Backend
-from .._cross_validation.by_fold import Folds, read_folds
+from .._backends import Array, ArrayLike
+from .._cross_validation.scores import Tuning, read_folds, score_folds
 from .._cross_validation.splits import Splits, read_splits
 from .._fitting.duality import duality_gap
 from .._fitting.request import Options, Request, read_request
@@ -49,10 +49,24 @@ class _PathSearch(Search):
         self, request: Request, splits: Splits, rows: Rows, objective: Objective
     ) -> Solution:
         ratios = self._ratios()
-        folds = read_folds(request, splits, rows, objective)
-        grids = np.array([self._grid(folds.heaviest, ratio) for ratio in ratios])
-        score = partial(_path_errors, rows.backend, folds, objective)
-        errors = np.array(list(map(score, grids, ratios)))
+        search, backend = Tuning(request, "l1", None, splits, unpooled=True), rows.backend
+        folds = read_folds(search, rows, objective)
+        # The least l1 at which every coefficient is zero.
+        slopes = 2 * backend.to_host(folds.cross(objective))
+        heaviest = float((slopes if self.positive else abs(slopes)).max(initial=0))
+        grids = np.array([self._grid(heaviest, ratio) for ratio in ratios])
+
+        def path_errors(alphas: np.ndarray, ratio: float) -> np.ndarray:
+            l1, l2 = penalties(1, ratio)
+            both = objective
+            if l1 and l2:
+                share = backend.from_host([[l1 / l2]], backend.widest_float)
+                both = objective.with_penalty(l1=share, tied=True)
+            path = search._replace(name="l2" if l2 else "l1", grid=(l2 or l1) * alphas)
+            errors = score_folds(folds, both, path).errors
+            return backend.to_host(errors)[..., 0].T
+
+        errors = np.array(list(map(path_errors, grids, ratios)))
         ratio, place = np.unravel_index(np.nanmean(errors, axis=-1).argmin(), grids.shape)
         self.alpha_, self._best_ratio = grids[ratio, place], ratios[ratio]
         self.alphas_ = grids if len(ratios) > 1 and self._count() else grids[0]
@@ -88,19 +102,6 @@ class _PathSearch(Search):
         if largest <= _LEAST_ALPHA:
             return np.full(count, _LEAST_ALPHA)
         return np.geomspace(largest, largest * float(self.eps), count)
-
-
-def _path_errors(
-    backend: Backend, folds: Folds, objective: Objective, alphas: np.ndarray, ratio: float
-) -> np.ndarray:
-    """(n_alphas, n_folds)."""
-    l1, l2 = penalties(1, ratio)
-    if l1 and l2:
-        objective = objective.with_penalty(
-            l1=backend.from_host([[l1 / l2]], backend.widest_float), tied=True
-        )
-    name, unit = ("l2", l2) if l2 else ("l1", l1)
-    return folds.errors(objective, name, unit * alphas)[..., 0].T
 
 
 class LassoCV(_PathSearch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,6 @@ from sklearn.metrics import check_scoring, get_scorer, r2_score
 from .._api.fit import fit
 from .._api.path import fit_path
 from .._backends import Array, ArrayLike, backend_of, is_array
-from .._cross_validation.by_fold import ridge_r2
 from .._cross_validation.by_row import score_each_row
 from .._cross_validation.scores import Tuning, score_grid
 from .._cross_validation.splits import read_splits
@@ -24,6 +24,10 @@ from .._tolerances import PATH_FACTORS
 from ._base import keep_parameters, on_host, read_alpha, require_choice, total_weight
 from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
 from ._search import Search, is_routing
+
+type _Scored = tuple[np.ndarray, Callable[[Objective], Solution]]
+"""A score for each alpha, and perhaps for each target; and what fits all rows."""
+type _Score = Callable[[Tuning, Rows, Objective], _Scored]
 
 
 class RidgeCV(Search):
@@ -82,16 +86,21 @@ class RidgeCV(Search):
         elif weights is not None and (self.cv is None or takes_weights(self._scorer())):
             metadata = {"sample_weight": on_host(weights)}
         if self.cv is None:
-            return self._present(self._leave_one_out(X, y, weights, alphas, metadata))
+            score = partial(self._score_left_out, y, weights, metadata)
+            return self._present(self._tune(X, y, weights, alphas, score))
 
         X = X.tocsr() if hasattr(X, "tocsr") else X
         splits = list(self._splits(X, y, routed))
         if not splits:
             raise ValueError("cv gave no splits. If it is a generator, it may have been used up.")
         plain = self.scoring is None and routed is None  # R², with the weights of the fit
-        scores: Any = self._r2_of_splits(X, y, weights, alphas, splits) if plain else None
-        if scores is None:
-            scores = [self._score_split(X, y, weights, alphas, metadata, *each) for each in splits]
+        if plain and not _is_fitted_one_by_one(X, alphas):
+            variances = _variances(y, weights, splits)
+            if (variances > 0).all():  # else R² is a matter of convention
+                return self._present(
+                    self._tune(X, y, weights, alphas, partial(_r2, variances), splits)
+                )
+        scores = [self._score_split(X, y, weights, alphas, metadata, *each) for each in splits]
         l2 = self._choose(alphas, np.mean(scores, axis=0)) / total_weight(X, weights)
         return self._present(fit(X, y, weights=weights, fit_intercept=self.fit_intercept, l2=l2))
 
@@ -114,30 +123,47 @@ class RidgeCV(Search):
         self.alpha_ = alphas[best] if best.size > 1 else alphas[best].item()
         return self.alpha_
 
-    def _leave_one_out(
-        self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray, metadata: Any
+    def _tune(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        alphas: np.ndarray,
+        score: _Score,
+        pairs: Any = None,
     ) -> LinearModel:
-        options = Options(weights, self.fit_intercept)
-        request = read_request(X, y, options, iterative=True)
+        """Choose from one reading of the rows. With no `pairs`, one row is left out at a time."""
+        request = read_request(X, y, Options(weights, self.fit_intercept), iterative=True)
         rows, backend = request.require_single("RidgeCV"), request.backend
-        # scikit-learn keeps the penalty of the summed loss when it leaves a row out.
-        total = total_weight(X, weights)
-        search = Tuning(request, "l2", alphas / total, None, fixed_sum=True)
+        splits, total = pairs and read_splits(pairs, rows, False, 0, X, y), total_weight(X, weights)
+        # scikit-learn's penalty is on the summed loss, whichever rows are left out.
+        search = Tuning(request, "l2", alphas / total, splits, fixed_sum=True)
 
         def choose(rows: Rows, objective: Objective) -> tuple[Solution, Array]:
-            if self.scoring is None and not self.store_cv_results:
-                _, errors, solve, _ = score_grid(search, rows, objective)
-                scores = -backend.to_host(errors) * (total / X.shape[0])
-                scores = scores if self._by_target(y) else scores.mean(axis=1)
-            else:
-                _, residuals, solve, _ = score_each_row(search, rows, objective)
-                scores = self._score_rows(rows, residuals, on_host(y), weights, metadata)
-            best = self._choose(alphas, scores)
+            scores, solve = score(search, rows, objective)
+            best = self._choose(
+                alphas, scores if scores.ndim == 1 or self._by_target(y) else scores.mean(axis=1)
+            )
             l2 = backend.from_host(np.reshape(best / total, (1, -1)), backend.widest_float)
             return solve(objective.with_penalty(l2=l2)), l2
 
         solution, l2 = backend.call_opaque(choose, rows, request.objective, gradient="RidgeCV")
         return request.with_penalty("l2", l2).model(solution)
+
+    def _score_left_out(
+        self,
+        y: Array,
+        weights: Array | None,
+        metadata: Any,
+        search: Tuning,
+        rows: Rows,
+        objective: Objective,
+    ) -> _Scored:
+        if self.scoring is None and not self.store_cv_results:
+            _, errors, solve, _ = score_grid(search, rows, objective)
+            return -rows.backend.to_host(errors) * (total_weight(y, weights) / y.shape[0]), solve
+        _, residuals, solve, _ = score_each_row(search, rows, objective)
+        return self._score_rows(rows, residuals, on_host(y), weights, metadata), solve
 
     def _score_rows(
         self, rows: Rows, residuals: np.ndarray, y: np.ndarray, weights: Array | None, metadata: Any
@@ -155,16 +181,6 @@ class RidgeCV(Search):
             results = np.moveaxis(results.reshape(shape), 0, -1)
             self.cv_results_ = rows.backend.from_host(results, rows.dtype)
         return scores
-
-    def _r2_of_splits(
-        self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray, splits: list[Any]
-    ) -> np.ndarray | None:
-        """From one reading of the rows, where that is accurate."""
-        request = read_request(X, y, Options(weights, self.fit_intercept), iterative=True)
-        rows = request.require_single("RidgeCV")
-        score = partial(ridge_r2, request, read_splits(splits, rows, False, 0, X, y), alphas)
-        scores = request.backend.call(score, rows, request.objective)
-        return scores if scores is None or self._by_target(y) else scores.mean(axis=-1)
 
     def _score_split(
         self,
@@ -196,11 +212,32 @@ class RidgeCV(Search):
     ) -> list[LinearModel]:
         grid = alphas / total_weight(X, weights)
         options: dict[str, Any] = {"weights": weights, "fit_intercept": self.fit_intercept}
-        # A path factors X without a penalty, which is slow for the dependent columns of dummies.
-        if hasattr(X, "tocsr") and len(grid) <= PATH_FACTORS:
+        if _is_fitted_one_by_one(X, alphas):
             return [fit(X, y, l2=l2, **options) for l2 in grid]
         path = fit_path(X, y, l2=grid, **options)
         return [path[i] for i in range(len(grid))]
+
+
+def _is_fitted_one_by_one(X: Array, alphas: np.ndarray) -> bool:
+    """A few ridges of a sparse X take less time than one decomposition that serves them all."""
+    return hasattr(X, "tocsr") and len(alphas) <= PATH_FACTORS
+
+
+def _variances(y: Array, weights: Array | None, pairs: list[Any]) -> np.ndarray:
+    """Of y in each test set, (splits, 1, k)."""
+    y = on_host(y).astype(np.float64).reshape(len(y), -1)
+    weights = np.ones(len(y)) if weights is None else on_host(weights).astype(np.float64)
+
+    def variance(test: Any) -> np.ndarray:
+        shares, own = weights[test] / (weights[test].sum() or 1), y[test] - y[test][:1]
+        return shares @ (own - shares @ own) ** 2
+
+    return np.array([variance(test) for _, test in pairs])[:, None]
+
+
+def _r2(variances: np.ndarray, search: Tuning, rows: Rows, objective: Objective) -> _Scored:
+    _, errors, solve, _ = score_grid(search._replace(unpooled=True), rows, objective)
+    return np.mean(1 - rows.backend.to_host(errors) / variances, axis=0), solve
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:

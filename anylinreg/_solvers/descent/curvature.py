@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._backends import Array, Record, backend_of, epsilon, updated
 from ..._matrix.elementary import count_true, finite_part, joined, singular_values
-from ..._matrix.operator import Operator
+from ..._matrix.operator import row_squares
 from ..iterative.conjugate import conjugate_gradients
 from .scaled_objective import ScaledObjective
 
@@ -134,7 +134,7 @@ def on_batches(curvature: Curvature, rows: ScaledObjective, size: float) -> Curv
     """A batch is steeper than the whole, by its share of the steepest row."""
     backend = rows.backend
     X = rows.X
-    squares = X.row_squares() if isinstance(X, Operator) else backend.column_dots(X.mT, X.mT).mT
+    squares = row_squares(X)
     squares = squares + float(rows.implicit_ones)
     if rows.weights is not None:
         squares = squares * rows.weights

@@ -46,19 +46,19 @@ def factorize(
 ) -> System:
     """Factor `XᵀX / n + l2 I`. Rows are read once less if their `moments` are known.
 
-    For a `Compressed`, `error` is the relative error allowed in the factor: by default what
-    refinement on the `source` can repair, or without one what is promised of the coefficients.
+    `error` is the relative error allowed in the factor. By default that is what refinement on the
+    rows or the `source` can repair, or without either what is promised of the coefficients.
     """
     if isinstance(data, Compressed):
         error = error or (COEF_ERROR[data.single] if source is None else REFINABLE_ERROR)
         return _of_compressed(data, objective, source, error, polish=False)
-    goal = goal_of(data, objective)
+    goal = goal_of(data, objective) if error is None else Goal(error)
     if not suits_normal_equations(data, objective):
         compressed = compress_rows(data, goal)
-        return _of_compressed(compressed, objective, data, REFINABLE_ERROR, goal.polish)
+        return _of_compressed(compressed, objective, data, error or REFINABLE_ERROR, goal.polish)
 
-    backend, is_ridge = data.backend, objective.penalty.l2 is not None
-    first = goal._replace(factor=_RIDGE_ERROR[data.single]) if is_ridge else goal
+    backend, refinable_ridge = data.backend, objective.penalty.l2 is not None and error is None
+    first = goal._replace(factor=_RIDGE_ERROR[data.single]) if refinable_ridge else goal
     moments = moments or first_pass(data, first)
     system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
     if not maybe(doubtful):
@@ -69,7 +69,7 @@ def factorize(
         system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
     extreme = out_of_range(data, moments.out_of_range, moments.totals)
     moments, inaccurate = updated(moments, out_of_range=extreme), inaccurate | extreme
-    careful = partial(_carefully, goal=goal)
+    careful = partial(_carefully, goal=goal, error=error or REFINABLE_ERROR)
     given = data, moments, objective, system, inaccurate
     return backend.apply_where(inaccurate | system.rank_in_doubt, careful, system, *given)
 
@@ -95,7 +95,13 @@ def goal_of(rows: Rows, objective: Objective) -> Goal:
 
 
 def _carefully(
-    rows: Rows, moments: Moments, objective: Objective, first: System, inaccurate: Array, goal: Goal
+    rows: Rows,
+    moments: Moments,
+    objective: Objective,
+    first: System,
+    inaccurate: Array,
+    goal: Goal,
+    error: float,
 ) -> System:
     """The `first` factor will do if only the rank is in doubt."""
     is_ridge, compressed = objective.penalty.l2 is not None, first.totals
@@ -104,7 +110,7 @@ def _carefully(
         compressed = by_qr(rows, moments.totals, moments.out_of_range) or improved(
             rows, factor_moments(moments, goal=goal), goal
         )
-    system = _of_compressed(compressed, objective, rows, REFINABLE_ERROR, goal.polish)
+    system = _of_compressed(compressed, objective, rows, error, goal.polish)
     return updated(system, totals=only_totals(compressed)) if is_ridge else system
 
 

@@ -18,7 +18,7 @@ from ..._compress.precise_sums import PreciseSums
 from ..._compress.totals import Totals
 from ..._matrix.elementary import joined
 from ..._matrix.matrix import Dense
-from ..._matrix.operator import Operator, pull, times
+from ..._matrix.operator import elementwise, pull, times
 from ..._matrix.precision import (
     Pair,
     accurate_sum,
@@ -170,7 +170,7 @@ def _sums(cut: _Slicing, block: Block) -> Arrays:
         if cut.x_shift is None
         else (_shifted_slices, [cut.x_shift, *cut.x_grids])
     )
-    x_slices = X.each(cutter, *rows) if isinstance(X, Operator) else cutter(X, *rows)
+    x_slices = elementwise(X, cutter, *rows)
     terms = [cut.level, *sliced_product(times, x_slices, *cut.coef)]
     residual, pieces, tails = _residual(y / cut.unit, terms, weights, cut.residual_grids)
     ones = backend.full((*y.shape[:-1], 1), 1.0, y.dtype)

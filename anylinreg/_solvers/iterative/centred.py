@@ -10,6 +10,7 @@ import numpy as np
 from ..._backends import Array, backend_of
 from ..._compress.moments import summation_noise
 from ..._compress.totals import Totals, column_noise, totals_of, weight_sums
+from ..._matrix.batches import spans
 from ..._matrix.operator import Operator
 from ..._matrix.precision import two_sum
 from ..._matrix.rows import Rows
@@ -82,9 +83,8 @@ def centred_rows(rows: Rows, objective: Objective) -> Centred:
     )
     spread = xp.where(column_noise(totals, spread, objective.intercept)[1], 0.0, spread)
     X, y = dataclasses.replace(X, centre=x_mean if centred else None), y - centred * y_mean
-    size = -(-n // backend.map_width())
-    spans = [slice(start, start + size) for start in range(0, n, size)]
-    blocks = [(X[..., span, :], shares[span]) for span in spans] if spans[1:] else [(X, shares)]
+    each = spans(n, -(-n // backend.map_width()))
+    blocks = [(X[..., span, :], shares[span]) for span in each] if each[1:] else [(X, shares)]
     y_size = backend.column_norms(y * xp.sqrt(shares))
     penalty = objective.penalty.resolved(spread, spread == 0)
     return Centred(blocks, X.pull(shares * y), spread, y_size, totals, penalty)
