@@ -24,8 +24,9 @@ from .._solvers.direct.ridge import bands_of
 from .._tolerances import NOISE_ROUNDINGS, SCORING_ERROR, ByDtype
 from .refits import dominant_rows, is_sharp, pinned_by_leverage, refit
 
-SAFE_LEVERAGE = 0.99
-"""Leaving a row out divides rounding by 1 - leverage. Up to here, any factor will do."""
+LEAST_GAP = 1e-6, 1e-2
+"""Leaving a row out divides rounding by 1 - leverage. The best factor will do down to the first of
+these, and any down to the second."""
 LIGHT_PENALTY = ByDtype(1e5, 1e2)
 """How stiff a penalty the unpenalised factor can serve, by the widest float."""
 
@@ -172,7 +173,7 @@ def _block_errors(
     gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
     residual = y - Q @ rotated
     if how.wary:
-        least = xp.minimum(10 * inverse.error / SCORING_ERROR[totals.single], 1 - SAFE_LEVERAGE)
+        least = xp.clip(inverse.error / SCORING_ERROR[totals.single], *LEAST_GAP)
         gap = xp.where(gap < least, xp.nan, gap)
     if how.snap:
         through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.widest_float)

@@ -13,7 +13,7 @@ from functools import partial
 from ..._backends import Array, kernel, leaves, maybe, surely, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
-from ..._compress.factor import by_qr, compress_rows, improved, out_of_range
+from ..._compress.factor import by_qr, compress_rows, improved, out_of_range, strict_goal
 from ..._compress.moments import Moments
 from ..._compress.preconditioning import first_pass
 from ..._compress.totals import only_totals
@@ -52,13 +52,13 @@ def factorize(
     if isinstance(data, Compressed):
         error = error or (COEF_ERROR[data.single] if source is None else REFINABLE_ERROR)
         return _of_compressed(data, objective, source, error, polish=False)
-    goal = goal_of(data, objective) if error is None else Goal(error)
+    goal = goal_of(data, objective) if error is None else strict_goal(data, leftover=False)
     if not suits_normal_equations(data, objective):
         compressed = compress_rows(data, goal)
         return _of_compressed(compressed, objective, data, error or REFINABLE_ERROR, goal.polish)
 
-    backend, refinable_ridge = data.backend, objective.penalty.l2 is not None and error is None
-    first = goal._replace(factor=_RIDGE_ERROR[data.single]) if refinable_ridge else goal
+    backend, is_ridge = data.backend, objective.penalty.l2 is not None
+    first = goal._replace(factor=error or (_RIDGE_ERROR[data.single] if is_ridge else goal.factor))
     moments = moments or first_pass(data, first)
     system, inaccurate, doubtful = factor_normal_equations(moments, objective, goal=first)
     if not maybe(doubtful):
