@@ -7,6 +7,7 @@ import pytest
 from oracle import table
 
 import anylinreg as alr
+from anylinreg._effects import multilevel, schur
 
 pd = pytest.importorskip("pandas")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -60,13 +61,19 @@ def test_the_fit_with_dummies_on_every_backend(xp, names):
 
 
 @pytest.mark.parametrize("kind", ["random", "chain", "apart"])
-@pytest.mark.parametrize("limits", [(0, 0), (9, 0), (9, 9)], ids=["implicit", "formed", "factored"])
-def test_however_the_panel_is_connected(kind, limits, monkeypatch, caplog):
+@pytest.mark.parametrize("route", ["implicit", "formed", "formed in part", "aggregated"])
+def test_however_the_panel_is_connected(kind, route, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "anylinreg")
-    monkeypatch.setattr("anylinreg._effects.levels.LEVELS_CURVATURE", limits)
+    monkeypatch.setattr(schur, "SLOW_CURVATURE", 0)
+    monkeypatch.setattr(schur, "SLOW_STEPS", 10_000 if route == "implicit" else 1)
+    if route == "formed in part":
+        monkeypatch.setattr(schur, "_MOST_FILL", 0)
+        monkeypatch.setattr(schur, "_FEW_LINKS", 7)
+    if route == "aggregated":
+        monkeypatch.setattr(multilevel, "_MOST_NEIGHBOURS", 0)
     data, names = panel(kind, 200, firms=50), ["worker", "firm", "year"]
     model = alr.fit(data.drop(columns="y"), data["y"], absorb=names)
-    assert ("factored levels" in caplog.messages) == (limits[1] > 0)
+    assert ("multilevel preconditioner" in caplog.messages) == (route != "implicit")
     right, full = with_dummies(data, names, data[["a", "b"]], data["y"])
     np.testing.assert_allclose(model.coef, right.coef[:2], rtol=1e-10)
     np.testing.assert_allclose(model.predict(data), right.predict(full), atol=1e-8)

@@ -1,62 +1,57 @@
 """Least squares on the dummies of several categories, from tables of their levels alone.
 
-The category with the most levels has a diagonal block, and is eliminated. Conjugate gradients solve
-for the others. Where that is slow, the levels are poorly connected, and then factor with little
-fill.
+The major category, which has the most levels, has a diagonal block, and is eliminated.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY
-from .._matrix.operator import with_values
-from .._progress import log
-from .._solvers.iterative.conjugate import Krylov, conjugate_gradients
-from .._tolerances import KRYLOV_STEPS
-
-LEVELS_CURVATURE = 0.1, 1e-3
-"""Below the first, conjugate gradients take so many steps that the matrix of the levels is formed;
-below the second, it is factored. Well-connected panels take about ten."""
+from .._backends import NUMPY, Backend
+from .schur import Schur
 
 
 class Levels:
     """The weighted cross-tabulations of some categories. Deleted rows have weight 0."""
 
     def __init__(
-        self, codes: Sequence[np.ndarray], sizes: Sequence[int], weights: np.ndarray
+        self,
+        codes: Sequence[np.ndarray],
+        sizes: Sequence[int],
+        weights: np.ndarray,
+        backend: Backend,
     ) -> None:
-        from scipy import sparse
-
-        self.codes, self.sizes, self._weights = codes, sizes, weights
+        """The tables are made on the host, and the iteration runs on the `backend`."""
+        self.codes, self.sizes, self._weights, self._backend = codes, sizes, weights, backend
         self.totals = [
             np.bincount(code, weights, size) for code, size in zip(codes, sizes, strict=True)
         ]
         self.major = int(np.argmax(sizes))
         self.minors = [i for i in range(len(codes)) if i != self.major]
+        self._shrink = 1 / NUMPY.safe_divisor(self.totals[self.major])[:, None]
         self._tables = [self._table(self.major, i) for i in self.minors]
-        if self.minors:
-            self._links = (
-                sparse.hstack(self._tables, format="csr") if self.minors[1:] else self._tables[0]
-            )
-            blocks = [[None] * len(self.minors) for _ in self.minors]
-            for (a, i), (b, j) in itertools.combinations_with_replacement(
-                enumerate(self.minors), 2
-            ):
-                blocks[a][b] = table = (
-                    sparse.diags_array(self.totals[i]) if i == j else self._table(i, j)
-                )
-                blocks[b][a] = table.T
-            self._among = sparse.block_array(blocks, format="csr")
-            self._components = [_connected(table) for table in self._tables]
-            starts = np.cumsum([0, *(parts.max() + 1 for parts in self._components[:-1])])
-            self._parts = np.concatenate(
-                [parts + start for parts, start in zip(self._components, starts, strict=True)]
-            )
+        self._components = [_connected(table) for table in self._tables]
+
+    @cached_property
+    def _schur(self) -> Schur:
+        from scipy import sparse
+
+        links = sparse.hstack(self._tables, format="csr") if self.minors[1:] else self._tables[0]
+        blocks = [[None] * len(self.minors) for _ in self.minors]
+        for (a, i), (b, j) in itertools.combinations_with_replacement(enumerate(self.minors), 2):
+            table = sparse.diags_array(self.totals[i]) if i == j else self._table(i, j)
+            blocks[a][b], blocks[b][a] = table, table.T
+        starts = np.cumsum([0, *(parts.max() + 1 for parts in self._components[:-1])])
+        parts = np.concatenate(list(map(np.add, self._components, starts)))
+        among, sizes = (
+            sparse.block_array(blocks, format="csr"),
+            [self.sizes[i] for i in self.minors],
+        )
+        return Schur(among, links, self._shrink, sizes, parts, self._backend)
 
     def _table(self, i: int, j: int) -> Any:
         from scipy import sparse
@@ -90,62 +85,15 @@ class Levels:
         `sums` has the weighted sums of those columns by level. It is `enough` to leave that norm
         of each along the dummies.
         """
-        shrink = 1 / NUMPY.safe_divisor(self.totals[self.major])[:, None]
-        major = sums[self.major] * shrink
+        major = sums[self.major] * self._shrink
         if not self.minors:
             return [major], True
-        sides = np.concatenate([sums[i] for i in self.minors]) - self._links.T @ major
-        found = self._solve_minors(sides, shrink, enough)
-        minors = self._normalised(found.x)
+        links = self._schur.links
+        sides = np.concatenate([sums[i] for i in self.minors]) - links.T @ major
+        minors, converged = self._schur.solve(sides, enough)
         effects = np.split(minors, np.cumsum([self.sizes[i] for i in self.minors])[:-1])
-        effects.insert(self.major, major - shrink * (self._links @ minors))
-        return effects, bool(found.done.all())
-
-    def _normalised(self, effects: np.ndarray) -> np.ndarray:
-        """With a mean of 0 for each minor category, in each part that is connected to the major."""
-        parts, totals = self._parts, self._among.diagonal()[:, None]
-        weight = NUMPY.safe_divisor(np.bincount(parts, totals[:, 0]))[:, None]
-        return effects - (NUMPY.sum_by_label(effects, totals, parts, len(weight)) / weight)[parts]
-
-    def _solve_minors(self, sides: np.ndarray, shrink: np.ndarray, enough: np.ndarray) -> Krylov:
-        from scipy import sparse
-        from scipy.sparse.linalg import splu
-
-        links, among, totals = self._links, self._among, self._among.diagonal()[:, None]
-        diagonal = totals - with_values(links, links.data**2).T @ shrink
-        moves = diagonal > 1e-13 * totals  # else the major category holds the whole level
-        inverse = moves / NUMPY.safe_divisor(diagonal)
-
-        def consistent(sums: np.ndarray) -> np.ndarray:
-            """Rounding must give no slope to the directions that no row determines."""
-            return totals * self._normalised(sums / NUMPY.safe_divisor(totals))
-
-        def allowed(_: np.ndarray, least: np.ndarray) -> np.ndarray:
-            return enough * np.sqrt(np.maximum(least, 1e-4))
-
-        def implicitly(x: np.ndarray) -> np.ndarray:
-            return among @ x - links.T @ (shrink * (links @ x))
-
-        run = partial(
-            conjugate_gradients, sides=consistent(sides), enough=allowed, limit=KRYLOV_STEPS
-        )
-        found = run(implicitly, precondition=inverse.__mul__, hopeless=LEVELS_CURVATURE[0])
-        if found.done.all():
-            return found
-        schur = (among - links.T.tocsr() @ (links * shrink).tocsr()).tocsr()
-        found = run(schur.__matmul__, precondition=inverse.__mul__, hopeless=LEVELS_CURVATURE[1])
-        if found.done.all():
-            return found
-        log.debug("factored levels")
-        regular = (schur + sparse.diags_array(1e-10 * NUMPY.safe_divisor(totals[:, 0]))).tocsc()
-        factor = splu(
-            regular, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        )
-
-        def by_factor(residual: np.ndarray) -> np.ndarray:
-            return self._normalised(factor.solve(consistent(residual)))
-
-        return run(schur.__matmul__, precondition=by_factor, limit=100)
+        effects.insert(self.major, major - self._shrink * (links @ minors))
+        return effects, converged
 
     def parameters(self) -> int:
         """How many the effects spend, with the constant. Beyond two categories, at most so many."""
@@ -162,7 +110,7 @@ class Levels:
         if not self.minors:
             return None
         if not self.minors[1:]:  # the two levels must be in one connected group
-            parts, links = 2.0 * self._components[0], self._links
+            parts, links = 2.0 * self._components[0], self._tables[0]
             first = links.indices[np.minimum(links.indptr[:-1], links.nnz - 1)]
             found = [parts]
             found.insert(self.major, -parts[first])
@@ -188,21 +136,6 @@ class Levels:
         unit = max(1e-5, 100 * abs(on_rows(null)[self._weights > 0]).max())
         return [values / unit for values in null]
 
-    def singletons(self) -> np.ndarray:
-        """The rows that are alone in a level, or become so once such rows are gone."""
-        left = counted = self._weights > 0
-        while True:
-            weights = None if left.all() else left
-            lonely = [
-                np.bincount(code, weights, size) == 1
-                for code, size in zip(self.codes, self.sizes, strict=True)
-            ]
-            if not any(map(np.any, lonely)):
-                return counted & ~left
-            left = left & ~np.any(
-                [levels[code] for levels, code in zip(lonely, self.codes, strict=True)], axis=0
-            )
-
 
 def _connected(table: Any) -> np.ndarray:
     """Number the groups of the table's columns that its rows connect."""
@@ -212,6 +145,9 @@ def _connected(table: Any) -> np.ndarray:
     size, lengths = table.shape[1], np.diff(table.indptr)
     if lengths.max() == size:
         return np.zeros(size, int)
-    first = np.repeat(table.indices[np.minimum(table.indptr[:-1], table.nnz - 1)], lengths)
-    edges = sparse.coo_array((np.ones(table.nnz, bool), (first, table.indices)), (size, size))
-    return connected_components(edges, directed=False)[1]
+    # A graph of the columns and then the rows, which shares the table's memory.
+    nodes = sum(table.shape)
+    graph = sparse.csr_array(
+        (table.data, table.indices, np.pad(table.indptr, (size, 0))), (nodes, nodes)
+    )
+    return connected_components(graph, directed=False)[1][:size]

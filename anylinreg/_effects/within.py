@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, epsilon, kernel, updated
+from .._backends import NUMPY, Array, Backend, backend_of, epsilon, kernel, updated
 from .._errors import NO_ROWS, ConvergenceWarning, require_memory, warn
 from .._inputs.absorb import Given
 from .._inputs.labels import Labels, factorize, with_nulls
@@ -18,6 +18,7 @@ from .._matrix.precision import Pair, two_sum
 from .._matrix.rows import Arrays, Block, Rows
 from .._tolerances import LEVELS_ERROR, NOISE_ROUNDINGS, SAMPLE_ROWS
 from .levels import Levels
+from .singletons import singletons
 
 
 class Within(NamedTuple):
@@ -49,9 +50,8 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
         on_host = backend.to_host(weights)[:, 0].astype(np.float64, copy=False)
         if not on_host.any():
             raise ValueError(NO_ROWS)
-        levels = Levels(
-            [each.codes for each in labels], [len(each.values) for each in labels], on_host
-        )
+        codes, counts = [each.codes for each in labels], [len(each.values) for each in labels]
+        levels = Levels(codes, counts, on_host, _solving_backend(backend))
         raw = backend.map(
             lambda each: backend.sum_by_label(Z, weights, each.codes, len(each.values)), labels
         )
@@ -69,9 +69,9 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
                 "near 0.",
                 ConvergenceWarning,
             )
-        singletons = levels.singletons()
+        alone = singletons(codes, counts, on_host > 0)
         y_spread = _spread(
-            Z[:, p:], weights, backend.from_host(~singletons[:, None], backend.widest_float)
+            Z[:, p:], weights, backend.from_host(~alone[:, None], backend.widest_float)
         )
         tables = [backend.from_host(table, backend.widest_float) for table in tables]
         Z, left = _without_effects(Z, weights, mean, tables, labels)
@@ -98,9 +98,12 @@ def demeaned(problem: Problem, given: list[Given]) -> Within:
     if rows.drop_missing:  # the weights now leave those rows out
         residuals = updated(residuals, weights=weights * rows.weight_unit)
     spread = backend.from_host(np.where(spread > stored, spread, 1.0), backend.widest_float)
-    return Within(
-        residuals, labels, levels, tables, two_sum(shift, mean), spread, singletons, y_spread
-    )
+    return Within(residuals, labels, levels, tables, two_sum(shift, mean), spread, alone, y_spread)
+
+
+def _solving_backend(backend: Backend) -> Backend:
+    """That of the data, if it has the sparse products and the float64 that the levels need."""
+    return backend if backend.fits_sparse and backend.widest_float != backend.xp.float32 else NUMPY
 
 
 def _with_labels(rows: Rows, given: list[Given]) -> tuple[Rows, list[Labels]]:

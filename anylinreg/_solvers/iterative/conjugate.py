@@ -11,7 +11,11 @@ _NEAR_ROUNDING, _GROWTH = 1e4, 100.0
 """A residual that has been within so many roundings of zero, and then grows by this factor, has
 begun to diverge."""
 
-type _Steps = list[tuple[np.ndarray, np.ndarray]]
+_STRIDE = 8
+"""A GPU takes so many steps between two looks from the host, each of which makes it wait."""
+
+type Operation = Callable[[Array], Array]
+_Steps = list[tuple[np.ndarray, np.ndarray]]
 """The length of each, and the share of the last direction in the next."""
 
 
@@ -28,9 +32,9 @@ class Krylov(NamedTuple):
 
 
 def conjugate_gradients(
-    apply: Callable[[Array], Array],
+    apply: Operation,
     sides: Array,
-    precondition: Callable[[Array], Array],
+    precondition: Operation,
     enough: Callable[[Array, np.ndarray], np.ndarray],
     limit: int,
     hopeless: float = 0.0,
@@ -46,44 +50,55 @@ def conjugate_gradients(
     too.
     """
     backend = backend_of(sides)
-
-    def dots(a: Array, b: Array) -> np.ndarray:
-        return backend.to_host(backend.column_dots(a, b)).astype(np.float64)
-
-    x, residual = 0 * sides, sides * 1
-    direction = precondition(residual) * 1
-    square = dots(residual, direction)
-    steps: _Steps = []
-    least, running = np.ones_like(square), square > 0
-    best = _Best(x, square, noise)
+    at, steps = _Point(0 * sides, sides * 1, precondition(sides) * 1), _Steps()
+    square = backend.to_host(at.square).astype(np.float64)
+    least, running, best = np.ones_like(square), square > 0, _Best(at.x, square, noise)
     while len(steps) < limit:
-        # Finding the eigenvalues takes time, so it waits until the last estimate would allow a
-        # stop.
-        if (running & (square <= enough(x, least) ** 2)).any():
+        goal = enough(at.x, least) ** 2
+        if (running & (square <= goal)).any():  # the eigenvalues take time, so only now update them
             least = np.where(running, _ritz_values(steps, least)[0], least)
-            running &= square > enough(x, least) ** 2
-        if not running.any() or (
-            hopeless and len(steps) % 8 == 5 and _ritz_values(steps, least)[0].min() < hopeless
-        ):
+            goal = enough(at.x, least) ** 2
+            running &= square > goal
+        due = hopeless and len(steps) % 4 == 0
+        if not running.any() or (due and _ritz_values(steps, least)[0].min() < hopeless):
             break
-        curved = apply(direction)
-        curvature = dots(direction, curved)
-        running &= curvature > 0
-        length = np.where(running, square / NUMPY.safe_divisor(curvature), 0)
-        on_device = backend.from_host(length, sides.dtype)
-        x += on_device * direction
-        residual -= on_device * curved
-        pull = precondition(residual)
-        square, last = dots(residual, pull), square
-        turn = np.where(running, square / NUMPY.safe_divisor(last), 0)
-        direction *= backend.from_host(turn, sides.dtype)
-        direction += pull
-        steps.append((length, turn))
-
-        running &= ~best.has_diverged(x, square, steps)
-    x, square = best.unless_better(x, square)
+        goal = backend.from_host(np.where(running, goal, np.inf), sides.dtype)
+        taken = [
+            at.step(apply, precondition, goal) for _ in range(1 if backend.on_host else _STRIDE)
+        ]
+        seen = backend.to_host(backend.xp.stack(taken)).astype(np.float64)
+        steps += [(length, turn) for length, turn, _ in seen]
+        square = seen[-1, 2]
+        running &= (seen[0, 0] > 0) & ~best.has_diverged(at.x, seen, steps)
+    x, square = best.unless_better(at.x, square)
     least, most = _ritz_values(steps, least)
     return Krylov(x, np.sqrt(square), least, most, square <= enough(x, least) ** 2)
+
+
+class _Point:
+    """The state of the iteration, which never leaves its device."""
+
+    def __init__(self, x: Array, residual: Array, direction: Array) -> None:
+        self.x, self.residual, self.direction = x, residual, direction
+        self.backend = backend_of(x)
+        self.square = self.backend.column_dots(residual, direction)
+
+    def step(self, apply: Operation, precondition: Operation, goal: Array) -> Array:
+        """Returns the step's length, its turn, and the square of the residual after it. A column
+        whose square is within the `goal` stays as it is."""
+        backend, xp, last = self.backend, self.backend.xp, self.square
+        curved = apply(self.direction)
+        curvature = backend.column_dots(self.direction, curved)
+        moves = (last > goal) & (curvature > 0)
+        length = xp.where(moves, last / backend.safe_divisor(curvature), 0.0)
+        self.x += length * self.direction
+        self.residual -= length * curved
+        pull = precondition(self.residual)
+        self.square = backend.column_dots(self.residual, pull)
+        turn = xp.where(moves, self.square / backend.safe_divisor(last), 1.0)
+        self.direction *= turn
+        self.direction += backend.unless_none(~moves, lambda v: xp.where(moves, v, 0.0), pull)
+        return xp.stack([length, turn, self.square])
 
 
 class _Best:
@@ -94,12 +109,13 @@ class _Best:
         self.first = self.last = square
         self.steepest = self.distance = 0 * square
 
-    def has_diverged(self, x: Array, square: np.ndarray, steps: _Steps) -> np.ndarray:
-        """After a step to x, whose residual has this `square`."""
-        backend, length = backend_of(x), steps[-1][0]
-        # Rounding is relative to the sides, and to the norm of the matrix times that of x.
-        self.steepest = np.maximum(self.steepest, (length > 0) / NUMPY.safe_divisor(length))
-        self.distance, self.last = self.distance + length * np.sqrt(self.last), square
+    def has_diverged(self, x: Array, seen: np.ndarray, steps: _Steps) -> np.ndarray:
+        """After some steps to x, of which `seen` has what `_Point.step` returned."""
+        backend = backend_of(x)
+        for length, _, square in seen:
+            # Rounding is relative to the sides, and to the norm of the matrix times that of x.
+            self.steepest = np.maximum(self.steepest, (length > 0) / NUMPY.safe_divisor(length))
+            self.distance, self.last = self.distance + length * np.sqrt(self.last), square
         size = np.sqrt(self.first) + self.steepest * self.distance
         near = (_NEAR_ROUNDING * epsilon(x.dtype) * size) ** 2
         better = (square < self.square) & (square <= np.maximum(near, self.noise**2 * self.first))
