@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..._backends import Array, Record, backend_of, kernel, updated
 from ..._compress.totals import Line
 from ..._matrix.elementary import either
-from .newton import Hessian, Target, advance, factor_hessian
+from .newton import Hessian, Target, advance
 
 INTERIOR_STEPS = 300
 """Most fits take 10 to 30 steps, and heavy tails at an extreme q up to about 100."""
@@ -92,7 +92,7 @@ def _weights(target: Target, state: _State) -> Array:
 
 
 def _iterate(target: Target, floor: Array, gap: Array | None, q: float, state: _State) -> _State:
-    hessian = factor_hessian(target, _weights(target, state))
+    hessian = target.hessian(_weights(target, state))
     return _step(target, state, hessian, floor, gap, q=q)
 
 

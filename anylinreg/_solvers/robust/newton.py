@@ -1,6 +1,7 @@
 """One target of a robust fit, and Newton steps on it under changing weights."""
 
 from dataclasses import field
+from typing import Any
 
 from ..._backends import STATIC, Array, Record, backend_of, epsilon, kernel, updated
 from ..._compress.attempt import Goal
@@ -53,6 +54,10 @@ class Target(Record):
 
     def median(self, values: Array) -> Array:
         return weighted_median(values, self.weights)
+
+    def hessian(self, weights: Array) -> Any:
+        """What takes Newton steps, if the rows have these weights."""
+        return factor_hessian(self, weights)
 
     def floor(self) -> Array:
         """The size of the rounding in a typical residual. Never 0."""

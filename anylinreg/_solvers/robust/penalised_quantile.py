@@ -16,6 +16,7 @@ from ..._objective.penalty import Objective, Penalty
 from ..._objective.scale import typical_size
 from .interior_point import allowed_gap, interior_point
 from .newton import Target
+from .wide_target import WideTarget
 
 _MOST_PULL = 2.0
 """The mean pinball loss pulls on the coefficient of a column of unit spread with less than 1."""
@@ -24,7 +25,8 @@ _MOST_PULL = 2.0
 def require_room_for_penalty(rows: Rows, objective: Objective) -> None:
     (n, p, _), penalty = rows.sizes, objective.penalty
     added = p * ((penalty.l1 is not None) + 2 * (penalty.bounds is not None))
-    size = 8 * math.prod(rows.batch) * (p + 1) * (3 * (n + added) + 20 * p)
+    height = 8 * n if n < p else 3 * (n + added) + 20 * p
+    size = 8 * math.prod(rows.batch) * (p + 1) * height
     purpose = f"Quantile loss with l1 or bounds on {p:,} columns"
     require_memory(rows.backend, size, purpose, "Use fewer columns.")
 
@@ -47,8 +49,8 @@ def _with_penalty_rows(
 ) -> tuple[Target, Array, Array, Array]:
     """On columns of unit spread, the last of which is the intercept's. Also returns the start,
     those spreads, and the gap to stop at."""
-    backend, p = target.backend, target.X.shape[-1]
-    xp, one = backend.xp, backend.xp.ones_like(line[1])
+    backend, (n, p) = target.backend, target.X.shape[-2:]
+    xp, one, ones = backend.xp, backend.xp.ones_like(line[1]), backend.xp.ones_like(target.y)
     varies = target.rounding < 1
     spread = xp.where(varies, backend.column_norms(target.X * xp.sqrt(target.shares)), 1.0)
     penalty, unit = target.penalty.in_units(1 / spread, one), xp.ones_like(spread.mT)
@@ -59,25 +61,41 @@ def _with_penalty_rows(
     for bound, level in zip(penalty.bounds or (), (1, 0), strict=False):
         weight = backend.cast(xp.isfinite(bound), bound.dtype) * (2 * _MOST_PULL)
         added.append((finite_part(bound), weight, level * unit))
-    # The method wants rows of like shares, so a weight goes into the size of its row.
-    ones, share = xp.ones_like(target.y), target.mean(target.shares)
     X = joined([xp.where(varies, target.X / spread, 0.0), ones * float(target.intercept)], -1)
-    rows, identity = [(X, target.y, target.shares, q * ones)], backend.eye(p + 1, X.dtype)[:p, :]
-    for y, weight, level in added:
-        size = weight / share
-        rows.append((identity * size, y * size, share * backend.cast(size > 0, size.dtype), level))
-    X, y, shares, levels = joined(rows, -2)
+    # Each set gets a last row of weight 0, for the intercept.
+    ys, weights, levels = (
+        [joined([v, 0 * one], -2) for v in sets] for sets in zip(*added, strict=True)
+    )
+    # The method wants equal shares that sum to 1, so each weight goes into the size of its row.
+    all_weights = joined([target.shares, *weights], -2)
+    shares = backend.cast(all_weights > 0, X.dtype)
+    count = xp.sum(shares, axis=-2, keepdims=True)
+    X, y = X * (count * target.shares), joined([target.y, *ys], -2) * (count * all_weights)
+    sizes, shares, levels = (
+        [count * w for w in weights],
+        shares / count,
+        joined([q * ones, *levels], -2),
+    )
 
     # A close fit sets the scale of the gap, unless there are so few rows that it means nothing.
-    floor, sizes = target.floor(), typical_size(target.y - target.median(target.y), target.weights)
+    floor, typical = (
+        target.floor(),
+        typical_size(target.y - target.median(target.y), target.weights),
+    )
     misses = target.median(xp.abs(target.residual(line)))
     gap = allowed_gap(
-        target, xp.where(misses > 1000 * floor, xp.minimum(misses, sizes), sizes), floor, q
+        target, xp.where(misses > 1000 * floor, xp.minimum(misses, typical), typical), floor, q
     )
     rounding = xp.full_like(X[..., :1, :], epsilon(X.dtype))
-    longer = Target(
-        y, X, shares, Penalty(), 1 + 0 * rounding, rounding, False, True, target.tolerance, levels
-    )
+    facts = shares, Penalty(), 1 + 0 * rounding, rounding, False, True, target.tolerance, levels
+    longer: Target
+    if n < p:
+        longer = WideTarget(
+            y, X, *facts, sizes=joined(sizes, -1), has_l1=(sizes[0] > 0) & (penalty.l1 is not None)
+        )
+    else:
+        identity = backend.eye(p + 1, X.dtype)
+        longer = Target(y, joined([X, *(identity * size for size in sizes)], -2), *facts)
     return longer, joined([penalty.clipped(line[0] * spread.mT), line[1]], -2), spread, gap
 
 
