@@ -13,6 +13,9 @@ from .._model.model import InferenceStatistics, LinearModel, new_model
 from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 
+_COLLINEAR = 100
+"""From this condition number of the normal equations, it may be why an iteration fell short."""
+
 
 @kernel
 def shape_model(
@@ -146,10 +149,10 @@ def warn_if_unconverged(solution: Solution) -> None:
     if solution.converged is not None and surely(~solution.converged & solution.attempted):
         message = "The solver ran out of iterations, so the fit may not be at the minimum"
         remedy = ""
-        if solution.condition is not None:
+        if (condition := solution.condition or 0) > _COLLINEAR:
             message = (
                 "The iterative solver fell short of its accuracy: the columns are nearly collinear "
-                f"(condition number at least {solution.condition**0.5:.2g} once standardised)"
+                f"(condition number at least {condition**0.5:.2g} once standardised)"
             )
             remedy = " Remove the redundant columns, or use a heavier l2."
         warn(f"{message}; see model.converged.{remedy}", ConvergenceWarning)

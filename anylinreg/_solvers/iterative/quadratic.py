@@ -23,6 +23,14 @@ least curvature that they have seen."""
 _FIRST_COLUMNS = 256
 _ROUND_STEPS, _ROUND_GAIN = 1000, 0.01
 """A round of proximal steps ends after so many, or with this share of its gradient left."""
+_STEADY_STEPS = 25
+"""Or once so many have left the same coefficients free."""
+_HASTY_ROUNDS = 12
+"""Most fits end within so many rounds, in which conjugate gradients stop once they pass a zero or a
+bound. Later they go on, to find the flat directions of collinear columns."""
+_LARGEST_SCALE = 10.0
+"""y has a size of about 1."""
+_LENGTHS = 1.0, 0.25, 0.05, 0.01, 0.001
 
 
 class Quadratic(NamedTuple):
@@ -61,14 +69,13 @@ def minimise_quadratic(problem: Quadratic, x: Array, tolerance: float) -> Minimu
         return Minimum(x + found.x, _is_close(found, x + found.x, tolerance), _condition(found))
 
     x, condition, settled = penalty.clipped(x), 1.0, np.zeros((1, x.shape[-1]), bool)
-    for _ in range(KRYLOV_ROUNDS):
+    for number in range(KRYLOV_ROUNDS):
         gradient = problem.times(x) - problem.target
-        slope, allowed = penalty.gradient_mapping(x, gradient, 1.0), tolerance * _sizes(x)
+        slope, allowed = penalty.gradient_mapping(x, gradient, 1.0), tolerance * _scale(x)
         # With those that are held in their place, the rest have been solved for.
         held = _sizes(backend.xp.where(_is_free(penalty, x), 0.0, slope))
-        converged = (settled & (held <= allowed / condition / 10)) | (
-            _sizes(slope) <= allowed / 1e5
-        )
+        enough = np.maximum(allowed / condition / 10, _rounding(problem, x))
+        converged = (settled & (held <= enough)) | (_sizes(slope) <= allowed / 1e5)
         if converged.all() or not np.isfinite(held).all():
             break
         some, complete = _likely_columns(x, slope, penalty)
@@ -76,13 +83,20 @@ def minimise_quadratic(problem: Quadratic, x: Array, tolerance: float) -> Minimu
         moved, gradient = _proximal_steps(part, x[index], gradient[index])
         settled = np.zeros_like(settled)
         if complete:
-            moved, settled, condition = _finished(part, moved, gradient, tolerance)
+            moved, settled, condition = _finished(
+                part, moved, gradient, tolerance, number < _HASTY_ROUNDS
+            )
         x[index] = moved
     return Minimum(x, converged, condition)
 
 
 def _on_face(
-    problem: Quadratic, x: Array, rest: Array, free: Array | None, tolerance: float
+    problem: Quadratic,
+    x: Array,
+    rest: Array,
+    free: Array | None,
+    tolerance: float,
+    hasty: bool = False,
 ) -> Krylov:
     """The step from x that answers the `rest` of the gradient, with only the `free` entries
     moving."""
@@ -95,8 +109,9 @@ def _on_face(
     floor = 4 * epsilon(x.dtype) * _sizes(problem.target)
 
     def enough(step: Array, least: np.ndarray) -> np.ndarray:
-        allowed = tolerance * _sizes(x + step) * np.maximum(firm, UNSEEN_CURVATURE * least)
-        astray = free is not None and _has_left(problem.penalty, x, x + step)
+        size = _sizes(x + step) if free is None else _scale(x + step)
+        allowed = tolerance * size * np.maximum(firm, UNSEEN_CURVATURE * least)
+        astray = hasty and _has_left(problem.penalty, x, x + step)
         return np.where(astray, np.inf, np.maximum(allowed, floor))
 
     apply = problem.times if free is None else lambda step: free * problem.times(step)
@@ -109,21 +124,58 @@ def _is_close(found: Krylov, x: Array, tolerance: float) -> np.ndarray:
     return found.left <= tolerance * _sizes(x) * found.least
 
 
+def _scale(x: Array) -> np.ndarray:
+    """With l1 or bounds, what errors are measured against. The huge coefficients of collinear
+    columns cancel in the fit, and must not excuse errors in the others."""
+    return np.minimum(_sizes(x), _LARGEST_SCALE)
+
+
+def _rounding(problem: Quadratic, x: Array) -> np.ndarray:
+    """Of the gradient."""
+    return 4 * epsilon(x.dtype) * (_sizes(problem.target) + _sizes(x))
+
+
 def _condition(found: Krylov) -> float:
     return float((found.most / found.least).max())
 
 
 def _finished(
-    problem: Quadratic, x: Array, gradient: Array, tolerance: float
+    problem: Quadratic, x: Array, gradient: Array, tolerance: float, hasty: bool
 ) -> tuple[Array, np.ndarray, float]:
-    """Solve for the coefficients that are not held. That fails if one of them should be."""
+    """Solve for the coefficients that are not held. If one should be, that is only a step."""
     backend, penalty = backend_of(x), problem.penalty
     free = backend.cast(_is_free(penalty, x), x.dtype)
     rest = -gradient if penalty.l1 is None else -gradient - penalty.l1 * backend.xp.sign(x)
-    found = _on_face(problem, x, free * rest, free, tolerance)
-    stayed = ~_has_left(penalty, x, x + found.x)
-    moved = backend.xp.where(backend.from_host(stayed), x + found.x, x)
+    found = _on_face(problem, x, free * rest, free, tolerance, hasty)
+    stayed, moved = ~_has_left(penalty, x, x + found.x), x + found.x
+    if not stayed.all():
+        moved = backend.xp.where(
+            backend.from_host(stayed), moved, _line_search(problem, x, gradient, found.x)
+        )
     return moved, stayed & _is_close(found, moved, tolerance), _condition(found)
+
+
+def _line_search(problem: Quadratic, x: Array, gradient: Array, step: Array) -> Array:
+    """The best of some points along a step that passes zeros or bounds.
+
+    Stopping each coefficient at zero is usually best. But of two nearly collinear columns, one
+    cannot stop while the other goes on, so the points that pass zero are tried too.
+    """
+    backend, penalty = backend_of(x), problem.penalty
+    xp, best, least = backend.xp, x, 0 * x[:1]
+    for length in _LENGTHS:
+        passing = penalty.clipped(x + length * step)
+        stopping = (
+            [] if penalty.l1 is None else [xp.where(x * passing * penalty.l1 < 0, 0.0, passing)]
+        )
+        for trial in (passing, *stopping):
+            change = backend.column_dots(trial - x, gradient + problem.times(trial - x) / 2)
+            if penalty.l1 is not None:
+                change += xp.sum(penalty.l1 * (abs(trial) - abs(x)), axis=0, keepdims=True)
+            best, least = either(change < least, (trial, change), (best, least))
+        if not backend.any(least == 0):
+            break
+    return best
 
 
 def _is_free(penalty: ScaledPenalty, x: Array) -> Array:
@@ -159,7 +211,8 @@ def _proximal_steps(problem: Quadratic, start: Array, slope: Array) -> tuple[Arr
     xp, one = backend.xp, backend.xp.ones_like(start[:1])
     x, gradient, ahead, ahead_gradient, age, steepest = start, slope, start, slope, 0 * one, 2 * one
     goal = _ROUND_GAIN * _sizes(penalty.gradient_mapping(start, slope, 1.0))
-    for _ in range(_ROUND_STEPS):
+    free = _is_free(penalty, start)
+    for number in range(1, _ROUND_STEPS):
         new = penalty.prox(ahead - ahead_gradient / steepest, 1 / steepest)
         new_gradient, step = slope + problem.times(new - start), new - ahead
         length = backend.column_dots(step, step)
@@ -168,6 +221,10 @@ def _proximal_steps(problem: Quadratic, start: Array, slope: Array) -> tuple[Arr
         )
         if (_sizes(step * steepest) <= goal).all():
             return new, new_gradient
+        if number % _STEADY_STEPS == 0:
+            free, before = _is_free(penalty, x), free
+            if not backend.any(free != before):
+                break
         steep = met > steepest
         age = xp.where(steep | (backend.column_dots(step, new - x) < 0), 0.0, age + 1)
         steepest = xp.where(steep, 1.5 * met, steepest)
