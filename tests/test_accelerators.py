@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 import types
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -13,6 +14,7 @@ from oracle import conditioned, exact, normwise, problem
 
 import anylinreg as alr
 from anylinreg._backends import backend_for
+from anylinreg._solvers.iterative.conjugate import conjugate_gradients
 
 torch = pytest.importorskip("torch")
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
@@ -222,3 +224,23 @@ def test_the_report_on_a_gpu(xp, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="Some checks failed"):
         command.check_gpus(share=0.001)
     assert "FAILED: RuntimeError: no kernel" in capsys.readouterr().out
+
+
+def test_a_huber_descent_with_l1_seldom_waits(xp):
+    X, y = gaussian(500, 8)
+    solver = alr.GradientDescent(max_epochs=400, tol=1e-30)
+    with warnings.catch_warnings(action="ignore", category=alr.ConvergenceWarning):
+        work = Recorded(lambda: alr.fit(X, y, l1=0.1, loss=alr.Huber(1.0), solver=solver))
+    assert work.reads < 20 + work.result.history.n_epochs / 8
+
+
+def test_conjugate_gradients_seldom_wait(xp):
+    scale, products = torch.linspace(1, 1e3, 500, dtype=torch.float64)[:, None], []
+
+    def times(x):
+        products.append(x)
+        return scale * x
+
+    work = Recorded(lambda: conjugate_gradients(times, scale**0, lambda r: r, lambda *_: 1e-9, 999))
+    torch.testing.assert_close(work.result.x, 1 / scale)
+    assert work.reads <= 2 + len(products) / 8

@@ -102,7 +102,16 @@ def _run(
             stretches.append(seen if done == size else _first(seen[0], seen, count=done))
             bar.update(done - (count == 0))
             count += done
+            if plan.stop.confirms_later:
+                state = _confirmed(plan, state)
     return state, tuple(stretches), count - 1
+
+
+def _confirmed(plan: Plan, state: DescentState) -> DescentState:
+    direction = plan.scaled.penalty.gradient_mapping(state.point, state.gradient, plan.rate)
+    status = plan.stop.confirmed(state.status, state.point, direction)
+    running = status.running & (status.epoch < plan.stop.max_epochs)
+    return updated(state, status=updated(status, running=running))
 
 
 @kernel

@@ -83,14 +83,7 @@ class Stop(Record):
     ) -> Status:
         """Converged means close to the minimum, or as close as rounding lets the steps get."""
         backend, eps = self.backend, epsilon(point.dtype)
-        xp, standard = backend.xp, gradient
-        if criterion.centre is not None:
-            standard = gradient - criterion.centre * gradient[..., -1:, :]
-        coef = (point / criterion.scale)[..., : -1 if criterion.intercept else None, :]
-        slope, allowed = (
-            _norm(standard * criterion.scale),
-            criterion.tol * criterion.curvature * _norm(coef),
-        )
+        xp, (slope, allowed) = backend.xp, _slopes(criterion, point, gradient)
         rounding = eps * _norm(point) + self.floor * xp.max(criterion.rate, axis=-2, keepdims=True)
         step = _norm(gradient * criterion.rate)
         still = backend.cast(step <= 8 * rounding, point.dtype)
@@ -103,14 +96,34 @@ class Stop(Record):
             return close & (near | (share >= FLAT_LOSS))
 
         close = status.running & _is_close(criterion, status, slope, allowed)
-        close = close if bend is None else backend.when(close, at_true_curvature, close)
+        close = close if bend is None else backend.unless_none(close, at_true_curvature, close)
         converged = status.converged | close
         status = updated(status, converged=converged, running=status.running & ~converged)
-        if criterion.standard is None:
+        return status if self.confirms_later else self.confirmed(status, point, gradient)
+
+    @property
+    def confirms_later(self) -> bool:
+        """Whether that is left until the descent has stopped, as a GPU would wait at each epoch."""
+        return not (
+            self.backend.on_host or self.backend.compiles or self.backend.is_traced(self.floor)
+        )
+
+    def confirmed(self, status: Status, point: Array, gradient: Array) -> Status:
+        """When all have stopped: with l1, those that only seemed to converge run again."""
+        criterion, backend = self.criterion, self.backend
+        if criterion is None or criterion.standard is None:
             return status
-        ending = ~xp.any(status.running) | (status.epoch >= self.max_epochs)
-        check = partial(_confirm, criterion, (point != 0) | (gradient != 0), slope, allowed)
-        return backend.when(ending & converged, check, status)
+        ending = ~backend.xp.any(status.running) | (status.epoch >= self.max_epochs)
+        check = partial(_confirm, criterion, point, gradient)
+        return backend.when(ending & status.converged, check, status)
+
+
+def _slopes(criterion: StoppingRule, point: Array, gradient: Array) -> tuple[Array, Array]:
+    """The size of the gradient on standardised columns, and the size that is small enough."""
+    if criterion.centre is not None:
+        gradient = gradient - criterion.centre * gradient[..., -1:, :]
+    coef = (point / criterion.scale)[..., : -1 if criterion.intercept else None, :]
+    return _norm(gradient * criterion.scale), criterion.tol * criterion.curvature * _norm(coef)
 
 
 def _is_close(criterion: StoppingRule, status: Status, slope: Array, allowed: Array) -> Array:
@@ -119,12 +132,11 @@ def _is_close(criterion: StoppingRule, status: Status, slope: Array, allowed: Ar
     return (slope * status.flatness <= allowed) | (status.stalled > patience)
 
 
-def _confirm(
-    criterion: StoppingRule, in_play: Array, slope: Array, allowed: Array, status: Status
-) -> Status:
+def _confirm(criterion: StoppingRule, point: Array, gradient: Array, status: Status) -> Status:
     """With l1, the bound holds only if the columns in play are as curved as was hoped."""
     assert criterion.standard is not None
-    backend = criterion.backend
+    backend, (slope, allowed) = criterion.backend, _slopes(criterion, point, gradient)
+    in_play = (point != 0) | (gradient != 0)
     least = backend.cast(flattest_in_play(criterion.standard, in_play), slope.dtype)
     status = updated(
         status, flatness=backend.xp.maximum(criterion.curvature / least, status.flatness)
