@@ -75,9 +75,8 @@ MAX_REFINEMENTS = 4
 # Sparse matrices
 
 
-DIRECT_COLUMNS, DIRECT_DUMMIES = 4096, 16_384
-"""Up to so many columns, a sparse X is factored; and the dummies of a frame that has no penalty,
-for which standard errors may be wanted."""
+DIRECT_COLUMNS = 4096
+"""Up to so many columns, a sparse X is factored."""
 LEAST_STEPS, PATH_FACTORS = 60, 4
 """Iteration comes before a factor only if that takes the time of so many steps, which is about
 what a ridge needs. A path costs so many factors."""

@@ -20,7 +20,7 @@ from .._backends import (
     record,
 )
 from .._cross_validation.scores import Tuning, score_grid
-from .._cross_validation.splits import Splitter, read_splits
+from .._cross_validation.splits import Splitter, is_leave_one_out, read_splits
 from .._errors import warn
 from .._fitting.request import Options, read_request
 from .._inputs.by_feature import Bounds, ByFeature
@@ -145,11 +145,13 @@ def fit_cv(
     request.require_values("fit_cv")
     backend, n = rows.backend, rows.sizes[0]
 
-    leave_one = isinstance(folds, str) and folds == "loo"
+    leave_one = (isinstance(folds, str) and folds == "loo") or is_leave_one_out(folds)
     # The shortcut by leverages is exact only for a ridge with no l1, bounds or scale_penalty.
     penalty, splits = request.objective.penalty, None
-    if not (leave_one and name == "l2" and not penalty.kinked and not penalty.scaled):
+    by_leverages = name == "l2" and not penalty.kinked and not penalty.scaled
+    if not (leave_one and by_leverages):
         splits = read_splits(n if leave_one else folds, rows, shuffle, seed, X, y)
+        splits = None if by_leverages and splits.leaves_one_out else splits
     solve = partial(_search, Tuning(request, name, grid, splits, progress), per_target)
     solution, best, values, errors = backend.call_opaque(
         solve, rows, request.objective, gradient="fit_cv"

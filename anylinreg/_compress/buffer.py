@@ -113,4 +113,8 @@ def _capacity(rows: Rows) -> int:
     """Enough rows that their Gram matrix costs more than factoring and merging it."""
     n, p, _ = rows.sizes
     row_bytes = 8 * rows.values // n
-    return max(_BYTES // row_bytes, min(32 * p, 8 * _BYTES // row_bytes), 2 * p)
+    return max(
+        _BYTES // row_bytes,
+        min(32 * p, 8 * _BYTES // row_bytes),
+        min(2 * p, 32 * _BYTES // row_bytes),
+    )

@@ -18,17 +18,17 @@ from .compressed import Compressed
 from .factor import compress_strictly
 
 
-def require_room(rows: Rows) -> None:
-    """Refuse a problem whose factor would not fit in memory."""
-    n, p, k = rows.sizes
+def require_room(rows: Rows, count: int | None = None) -> None:
+    """Refuse a problem whose factor would not fit in memory, or that of `count` such rows."""
+    n, p, k = count or rows.sizes[0], *rows.sizes[1:]
     size = 8 * min(n, p) * (p + k) * (6 + 2 * math.prod(rows.batch))
     if size >= UNCHECKED_BYTES:  # the words alone would show in the time of a small fit
         backend, remedy = rows.backend, "Use fewer columns, targets or problems at a time."
         if rows.X.is_sparse:
             backend = NUMPY  # its Gram matrix is formed on the host
             remedy = (
-                "At this size, use squared loss or descent in fit, or fit_path or fit_cv, which "
-                "need no factor. Pass a category of many levels as absorb=."
+                "Pass a category of many levels to fit as absorb=. Or do without a factor: squared "
+                "loss and descent in fit need none, nor do fit_path and fit_cv."
             )
         require_memory(backend, size, f"Factoring {n:,} rows of {p:,} columns", remedy)
 

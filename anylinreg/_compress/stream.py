@@ -9,13 +9,13 @@ from .._inputs.problem import Problem, read_problem
 from .._matrix.rows import Rows
 from .buffer import Buffer, Bundle, is_large
 from .compressed import Compressed, merge, merge_width
-from .sources import compress_problem
+from .sources import compress_problem, require_room
 
 
 class Accumulator:
     def __init__(self, missing: str) -> None:
         self._missing = missing
-        self._count = 0
+        self._count = self._rows = 0
         self._first: tuple[Layout, tuple[int, ...], Array] | None = None
         self._buffer: Buffer | None = None
         self._bundle = Bundle()
@@ -50,6 +50,10 @@ class Accumulator:
             raise type(error)(f"In chunk {number}: {error}") from None
         if rows is None:
             return
+        # The factor is dense, and grows to p × p. Small sparse chunks would fill memory slowly.
+        self._rows += rows.sizes[0]
+        if self._rows - rows.sizes[0] < rows.sizes[1]:
+            require_room(rows, rows.sizes[1] if rows.X.is_sparse else self._rows)
         if self._buffer is not None and not self._buffer.accepts(rows):
             self.flush()
         if is_large(rows):

@@ -1,5 +1,6 @@
 """Read `folds`, and cut the rows into parts from which every training set can be put together."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -36,6 +37,10 @@ class Splits(NamedTuple):
     """(size, parts): how often each training set has each part. None for all parts but its own."""
     whole: np.ndarray
     """(parts,): 1 for the parts that make up all rows."""
+
+    @property
+    def leaves_one_out(self) -> bool:
+        return self.train is None and all(len(part) == 1 for part in self.parts)
 
     def counts(self, splits: np.ndarray) -> np.ndarray:
         """Those rows of `train`."""
@@ -80,6 +85,8 @@ def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any
             )
         dealt = np.random.default_rng(seed).permutation(n) if shuffle else np.arange(n)
         return _partition([np.sort(fold) for fold in np.array_split(dealt, int(folds))])
+    if is_leave_one_out(folds):
+        return _partition(list(np.arange(n)[:, None]))
     if hasattr(folds, "split") and not is_array(folds):
         if is_array(X) and (rows.backend is not NUMPY or rows.batch):  # it may know only NumPy
             X, y = (
@@ -87,13 +94,23 @@ def read_splits(folds: Any, rows: Rows, shuffle: bool, seed: int, X: Any, y: Any
                 None if rows.batch else rows.backend.to_host(y if is_array(y) else rows.y.values),
             )
         folds = folds.split(*((y, None) if isinstance(X, str) else (X, y)))
-    folds = list(folds) if isinstance(folds, Iterator) else folds
-    if isinstance(folds, list | tuple) and all(map(_is_pair, folds)):
+    if isinstance(folds, Iterator):
+        first = list(itertools.islice(folds, 1))
+        folds = itertools.chain(first, folds) if all(map(_is_pair, first)) else [*first, *folds]
+    if isinstance(folds, Iterator) or (
+        isinstance(folds, list | tuple) and all(map(_is_pair, folds))
+    ):
         return _from_pairs([_read_pair(i, pair, n) for i, pair in enumerate(folds)], n)
     labels = factorize(folds, "folds", rows, pandas_index(X, y))
     require_clean_text(folds, labels, "folds", rows, by_name=False)
     order, sizes = labels.members()
     return _partition(np.split(order, np.cumsum(sizes)[:-1]))
+
+
+def is_leave_one_out(folds: Any) -> bool:
+    """Whether it is scikit-learn's splitter, which would take quadratic time to list its splits."""
+    kind = type(folds)
+    return kind.__name__ == "LeaveOneOut" and kind.__module__.startswith("sklearn.")
 
 
 def _partition(folds: list[np.ndarray]) -> Splits:
@@ -104,7 +121,8 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2 and not np.isscalar(item[0])
 
 
-def _read_pair(number: int, pair: Any, n: int) -> list[np.ndarray]:
+def _read_pair(number: int, pair: Any, n: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """The training rows, or None for all the others; and the test rows."""
     found = []
     for name, given in zip(("training", "test"), pair, strict=True):
         index = backend_of(given).to_host(given) if is_array(given) else np.asarray(given)
@@ -120,19 +138,20 @@ def _read_pair(number: int, pair: Any, n: int) -> list[np.ndarray]:
                 f"The {name} rows of split {number} of folds must be positions from 0 to {n - 1}, "
                 f"or a mask of the {n} rows; got {index}."
             )
-        found.append(np.sort(index.astype(np.intp) % n))
-    return found
+        found.append(index.astype(np.intp) % n if index.min() < 0 else index.astype(np.intp))
+    complete = (np.bincount(np.concatenate(found), minlength=n) == 1).all()
+    return None if complete else np.sort(found[0]), np.sort(found[1])
 
 
-def _from_pairs(pairs: list[list[np.ndarray]], n: int) -> Splits:
+def _from_pairs(pairs: list[tuple[np.ndarray | None, np.ndarray]], n: int) -> Splits:
     """Rows that are in the same training sets form a part, unless that makes too many."""
     if not pairs:
         raise ValueError("folds gave no splits. If it is a generator, it may have been used up.")
-    trains, tests = (list(sets) for sets in zip(*pairs, strict=True))
-    count, codes = len(tests), np.zeros(n, np.intp)
+    tests, count, codes = [test for _, test in pairs], len(pairs), np.zeros(n, np.intp)
     disjoint = (np.bincount(np.concatenate(tests), minlength=n) == 1).all()
-    if disjoint and all(np.array_equal(np.sort(np.r_[a, b]), np.arange(n)) for a, b in pairs):
+    if disjoint and all(train is None for train, _ in pairs):
         return _partition(tests)
+    trains = [np.delete(np.arange(n), test) if train is None else train for train, test in pairs]
     for train in trains:
         codes = np.unique(
             codes * (len(train) + 1) + np.bincount(train, minlength=n), return_inverse=True

@@ -10,7 +10,7 @@ from .._fitting.request import Options, Request, read_request
 from .._inputs.absorb import Given, split_absorbed
 from .._inputs.formulas.parsing import Factor, parse
 from .._inputs.formulas.variables import read_variables
-from .._inputs.frames import column_names_of, labels_in, named_column
+from .._inputs.frames import column_names_of, labels_in, named_column, wrapped
 from .._inputs.labels import require_clean_text
 from .._inputs.options import require_flag
 from .._inputs.problem import Problem, names_in
@@ -92,7 +92,7 @@ def with_effects(model: LinearModel, removed: Removed) -> LinearModel:
 def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
     """The columns that a formula absorbs, as it writes them."""
     columns = column_names_of(frame)
-    names = parse(formula, columns).absorbed if columns else ()
+    names = parse(formula, columns, rows=len(wrapped(frame))).absorbed if columns else ()
     unknown = [
         Factor(name, name.startswith("C(")) for name in names if named_column(name, columns) is None
     ]

@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, ArrayLike, backend_of, is_array, public, read
+from .._backends import NUMPY, ArrayLike, backend_of, is_array, public, read, updated
+from .._compress.sources import require_room
 from .._effects.within import Within, demeaned
+from .._fitting.request import Request
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize
 from .._inputs.options import RowLabels
 from .._inputs.problem import Problem, named_columns
 from .._model.effects import given_again
 from .._model.model import LinearModel
+from .._objective.penalty import Objective
+from .._solvers.direct.least_squares import solve_least_squares
 from .by_group import errors_by_group
 from .clusters import Clusters, read_clusters
 from .counts import require_whole_weights
@@ -103,7 +107,7 @@ def infer(
     array([0.05, 0.05, 0.05])
     """
     model = model._with_statistics() if isinstance(model, LinearModel) else model
-    require_errors(model)
+    require_errors(model, has_rows=X is not None)
     if X is not None:
         named = {"weights": weights, "clusters": clusters, "groups": groups}
         X, (weights, clusters, groups, times, units) = named_columns(
@@ -127,6 +131,8 @@ def infer(
         else:
             index, coef = pandas_index(X, y), model._line[0]
             problem, effects = _read_rows(model, X, y, weights, absorb, groups is not None)
+            if model._loss._quadratic and model._statistics is None:
+                model = _factored(model, problem)
             if counts:
                 require_whole_weights(problem.rows)
             sets = read_clusters(clusters, problem.rows, index)
@@ -177,6 +183,15 @@ def _read_rows(
         return problem, None
     effects = backend.call(demeaned, problem, given)
     return problem._replace(rows=effects.rows), effects
+
+
+def _factored(model: LinearModel, problem: Problem) -> LinearModel:
+    """With the factor of sparse rows that the fit solved by iteration."""
+    (rows, layout), objective = problem, Objective(intercept=model._fit_intercept)
+    require_room(rows)
+    solution = rows.backend.call(solve_least_squares, rows, objective)
+    request = Request(rows, layout, objective, model._missing, {})
+    return updated(model, _statistics=request.model(solution)._statistics)
 
 
 def _classical(model: LinearModel, cov: str, counts: bool) -> tuple[Whitening, Errors]:

@@ -15,7 +15,7 @@ KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "cluster")
 _SERIAL = "HAC", "DK"
 
 
-def require_errors(model: LinearModel) -> None:
+def require_errors(model: LinearModel, has_rows: bool) -> None:
     """Refuse a model for which no errors would hold."""
     if not isinstance(model, LinearModel):
         raise TypeError(
@@ -41,15 +41,27 @@ def require_errors(model: LinearModel) -> None:
         reason = "its descent did not converge. Refit with the default solver"
     elif not model._loss._quadratic and _stopped_short(model):
         reason = "its solver did not converge. See model.converged, and pass the fits that did"
-    elif model._loss._quadratic and model._statistics is None:
+    elif model._loss._quadratic and model._statistics is None and not _was_iterated(model):
         reason = (
             "it keeps no factor of X. That is so for models built by hand, paths, data with more "
-            f"columns than rows, sparse data of over {DIRECT_COLUMNS:,} columns, and very many "
-            "groups or windows. Fit the rows in question with fit, and absorb= a large category"
+            "columns than rows, and very many groups or windows. Fit the rows in question with "
+            "fit, and absorb= a large category"
+        )
+    elif model._loss._quadratic and model._statistics is None and not has_rows:
+        reason = (
+            f"a fit of over {DIRECT_COLUMNS:,} sparse columns keeps no factor of X. Pass the rows, "
+            "as in infer(model, X, y) or infer(model, frame); or absorb= a large category, which "
+            "is far quicker"
         )
     else:
         return
     raise ValueError(f"This model has no standard errors: {reason}.")
+
+
+def _was_iterated(model: LinearModel) -> bool:
+    """Whether it is one fit of tall data, with too many sparse columns to factor."""
+    p, n = model._line[0].shape[-2], read(model.n_rows) if model.n_rows is not None else None
+    return not model._batch and model.rank is None and n is not None and DIRECT_COLUMNS < p < n
 
 
 def _stopped_short(model: LinearModel) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Array, Backend
 from .._errors import listed
-from .._matrix.frame import Frame, Part, frame
+from .._matrix.frame import Frame, Part, SparseColumn, frame
 from .._matrix.precision import difference
 from .arrays import as_array
 from .columns import Column, Table, recode
@@ -44,7 +44,10 @@ def used_rows(
         if y is not None:
             used &= ~np.isnan(y).any(axis=1)
         for _, values, levels, *_ in table.columns:
-            used &= ~np.isnan(values) if levels is None else values >= 0
+            if isinstance(values, SparseColumn):
+                used[values.rows[np.isnan(values.values)]] = False
+            else:
+                used &= ~np.isnan(values) if levels is None else values >= 0
     return used
 
 

@@ -70,7 +70,7 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = HUBER
     elif kind is Quantile:
         route = QUANTILE
-    elif isinstance(data, Rows) and sparse and is_too_wide(data, objective):
+    elif isinstance(data, Rows) and sparse and is_too_wide(data):
         route = ITERATIVE
     elif kinked and p:
         route = LASSO
@@ -132,7 +132,7 @@ def solve_path(
     """The solutions for a grid of the penalty `name`, along a new first axis."""
     rows = data if isinstance(data, Rows) else None
     objective = objective.with_penalty(**{name: as_path(grid, data)})
-    if rows is not None and is_too_wide(rows, objective):
+    if rows is not None and is_too_wide(rows):
         return iterative_path(rows, objective, name, grid, progress)
     worthwhile = is_worth_trying(data, objective, len(grid))
     if rows and worthwhile and (found := try_iteration(rows, objective, (name, grid))):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends import Array, ArrayLike
 from .._cross_validation.scores import Tuning, read_folds, score_folds
-from .._cross_validation.splits import Splits, read_splits
+from .._cross_validation.splits import Splits, is_leave_one_out, read_splits
 from .._fitting.duality import duality_gap
 from .._fitting.request import Options, Request, read_request
 from .._matrix.rows import Rows
@@ -36,7 +36,14 @@ class _PathSearch(Search):
         rows = request.require_single(name)
         request.require_values(name)
         counted = isinstance(cv, numbers.Integral) and 2 <= int(cv) <= X.shape[0]
-        splits = read_splits(cv if counted else self._splits(X, y, routed), rows, False, 0, X, y)
+        splits = read_splits(
+            cv if counted or is_leave_one_out(cv) else self._splits(X, y, routed),
+            rows,
+            False,
+            0,
+            X,
+            y,
+        )
         solution = request.backend.call_opaque(
             partial(self._choose, request, splits), rows, request.objective, gradient=name
         )

@@ -2,11 +2,9 @@
 interactions are sparse, so no dummy is formed."""
 
 import contextlib
-import functools
 import itertools
 import math
-import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +19,7 @@ from ..nonfinite import FILL_OR_DROP, empty_column, row_name
 from .factors import Context, evaluate
 from .learnt import Learnt
 from .parsing import Factor, Parsed, parse, require_meaningful
+from .room import require_few_cells, require_room_for_columns
 from .variables import Variable, read_variables
 
 
@@ -78,9 +77,9 @@ def read_formula(
         column = without_dropped_levels(column, excused or {})
         values[factor] = [with_levels(column, tuple(learnt.levels[factor.text]), rows)]
 
-    X = Table(_features(parsed, values, len(rows)), False, index, len(rows))
+    X = Table(_features(parsed, values, len(rows), fitting), False, index, len(rows))
     y = [
-        _blanked(_product(each, len(rows)), rows)
+        _blanked(_product(each), rows)
         for term in parsed.targets * targets
         for each in itertools.product(*map(values.__getitem__, term))
     ]
@@ -99,7 +98,7 @@ def _parsed(
         )
     if isinstance(formula, str):
         dotted = [str(name) for name in columns if name not in reserved]
-        parsed = parse(formula, dotted)
+        parsed = parse(formula, dotted, rows=len(wrapped(frame)))
         require_meaningful(formula, parsed, columns)
         if parsed.has_dot and len(set(dotted)) < len(dotted):
             twice = next(name for name in dotted if dotted.count(name) > 1)
@@ -149,8 +148,13 @@ def _levels_in(column: Column, rows: np.ndarray) -> list[Any]:
     return [(column.levels or ())[i] for i in np.flatnonzero(seen)]
 
 
-def _features(parsed: Parsed, values: dict[Factor, list[Column]], n: int) -> list[Column]:
+def _features(
+    parsed: Parsed, values: dict[Factor, list[Column]], n: int, fitting: bool
+) -> list[Column]:
     """Each term adds what the earlier ones do not span."""
+    numeric = [term for term in parsed.features if all(values[f][0].levels is None for f in term)]
+    made = sum(math.prod(len(values[f]) for f in term) for term in numeric if term[1:])
+    require_room_for_columns("The formula", made * fitting, n)
     spanned = {(frozenset[Factor](), frozenset[Factor]())} if parsed.intercept else set()
     columns = []
     for term in parsed.features:
@@ -167,17 +171,14 @@ def _features(parsed: Parsed, values: dict[Factor, list[Column]], n: int) -> lis
             columns += values[term[0]]
             continue
         for coding in _merged([dict.fromkeys(subset, 1) for subset in new]):
-            choices = (
-                values[f]
-                if f in numbers
-                else [
-                    (values[f][0], code)
-                    for code in range(coding[f], len(values[f][0].levels or ()))
-                ]
-                for f in term
-                if f in numbers or f in coding
-            )
-            columns += [_product(each, n) for each in itertools.product(*choices)]
+            factors = [factor for factor in term if factor in numbers or factor in coding]
+            if not coding:
+                columns += map(_product, itertools.product(*map(values.__getitem__, factors)))
+                continue
+            if fitting:
+                cells = math.prod(len(values[f][0].levels or ()) for f in coding)
+                require_few_cells([str(f) for f in factors if f in coding], cells, n)
+            columns += _interaction([(values[f], coding.get(f)) for f in factors])
     return columns
 
 
@@ -197,24 +198,39 @@ def _merged(codings: list[dict[Factor, int]]) -> list[dict[Factor, int]]:
     return codings
 
 
-def _product(parts: Sequence[Any], n: int) -> Column:
-    """Of columns of numbers, and of dummies, which are each a category and a code."""
-    numbers = [part for part in parts if isinstance(part, Column)]
-    dummies = [part for part in parts if not isinstance(part, Column)]
-    if len(numbers) == len(parts) == 1:
-        return numbers[0]
-    name = ":".join(
-        str(p.name) if isinstance(p, Column) else f"{p[0].name}[{p[0].levels[p[1]]}]" for p in parts
+def _product(parts: Sequence[Column]) -> Column:
+    """Of columns of numbers."""
+    if len(parts) == 1:
+        return parts[0]
+    name = ":".join(str(part.name) for part in parts)
+    return Column(name, math.prod((np.asarray(part.values, float) for part in parts), start=1.0))
+
+
+def _interaction(factors: list[tuple[list[Column], int | None]]) -> Iterator[Column]:
+    """Of columns of numbers, and of categories, each with the first level that has a dummy."""
+    categories = [columns[0] for columns, first in factors if first is not None]
+    sizes, n = [len(each.levels or ()) for each in categories], len(categories[0].values)
+    null = np.any([each.values < 0 for each in categories], axis=0)
+    cells = np.ravel_multi_index(
+        [each.values for each in categories], [max(s, 1) for s in sizes], "clip"
     )
-    if not dummies:
-        return Column(
-            name, math.prod((np.asarray(part.values, float) for part in numbers), start=np.ones(n))
-        )
-    null = functools.reduce(operator.or_, (column.values < 0 for column, _ in dummies))
-    rows = np.flatnonzero(
-        functools.reduce(operator.and_, (column.values == code for column, code in dummies)) | null
+    cells[null] = -1
+    order = np.argsort(cells, kind="stable")
+    ends = np.cumsum(np.bincount(cells + 1, minlength=math.prod(sizes) + 1))
+    nulls = order[: ends[0]]  # they show in the first column alone
+    choices = (
+        [(str(column.name), column) for column in columns]
+        if first is None
+        else [
+            (f"{columns[0].name}[{level}]", code)
+            for code, level in enumerate(columns[0].levels or ())
+        ][first:]
+        for columns, first in factors
     )
-    values = math.prod(
-        (part.values[rows] for part in numbers), start=np.where(null[rows], math.nan, 1.0)
-    )
-    return Column(name, SparseColumn(rows, values, n))
+    for choice in itertools.product(*choices):
+        names, parts = zip(*choice, strict=True)
+        cell = np.ravel_multi_index([part for part in parts if isinstance(part, int)], sizes)
+        rows, nulls = np.sort(np.append(order[ends[cell] : ends[cell + 1]], nulls)), nulls[:0]
+        numbers = (part.values[rows] for part in parts if isinstance(part, Column))
+        values = math.prod(numbers, start=np.where(null[rows], math.nan, 1.0))
+        yield Column(":".join(names), SparseColumn(rows, values, n))

@@ -56,6 +56,8 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
     run = functools.partial(_run, factor.text, own, context)
     try:
         found = run(slice(None) if rows.all() else np.flatnonzero(rows))
+    except MemoryError:
+        raise
     except Exception as error:
         _refuse_numbers_as_text(columns, rows)
         raise ValueError(f"The formula's {factor.text} failed: {_cause(error)}") from error

@@ -11,6 +11,7 @@ import numpy as np
 from ..._errors import counted
 from .learnt import Learnt
 from .ranks import as_categorical, clip, first_ranked, for_pandas, ranked_like
+from .room import require_room_for_columns
 
 _TRANSFORMS = (
     "np", "log", "log10", "log2", "exp", "exp2", "I", "center", "scale", "standardize", "poly",
@@ -165,7 +166,9 @@ def call(
 ) -> Any:
     """Call a function of a formula. A stateful one reads its state by `text`, or else fills it."""
     if _is_stateful(function):
-        return _call_stateful(learnt.transforms.setdefault(text, {}), function, *args, **options)
+        return _call_stateful(
+            text, learnt.transforms.setdefault(text, {}), function, *args, **options
+        )
     if learnt.version > 2:
         _note_sum(learnt, getattr(function, "__name__", ""), args)
         args = _arguments(function, args)
@@ -197,13 +200,21 @@ def _arguments(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any
 
 
 def _call_stateful(
-    state: dict[str, Any], function: Callable[..., Any], column: Any, /, *args: Any, **options: Any
+    text: str,
+    state: dict[str, Any],
+    function: Callable[..., Any],
+    column: Any,
+    /,
+    *args: Any,
+    **options: Any,
 ) -> Any:
     """Long integers are measured from one of them first, if that leaves the result as it is."""
     if _kind(column) in "Mm":
         raise TypeError("it holds dates or times. Convert them to numbers, such as days")
     column, names = as_operand(column), list(inspect.signature(function).parameters)[1:]
     options = dict(zip(names, args, strict=False)) | options
+    sizes = options.get("df") or 0, options.get("degree") or 0, np.size(options.get("knots", ()))
+    require_room_for_columns(f"The formula's {text}", int(max(sizes)), len(column))
     moves = options.get("center", True) is True and not options.get("raw")
     if not state and moves and _are_objects_of_numbers(column):
         state["origin"] = int(column[len(column) // 2])

@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .code import read_code
+from .room import require_room_for_columns
 
 
 class Factor(NamedTuple):
@@ -39,18 +41,20 @@ class Parsed(NamedTuple):
 
 
 def parse(
-    text: str, columns: Sequence[Hashable] = (), saved: Sequence[str] | None = None
+    text: str, columns: Sequence[Hashable] = (), saved: Sequence[str] | None = None, rows: int = 0
 ) -> Parsed:
     """`columns` are those that a dot may stand for, unless the targets or the effects read them.
 
     A formula that was `saved` keeps its meaning, so a dot stands for those columns in any case.
+    One with too many terms for so many `rows` is refused before they are listed.
     """
     dotted = tuple(map(str, columns)) if "." in text else ()
-    return _parse(text, dotted, None if saved is None else tuple(saved))
+    least = 2 ** rows.bit_length() // 2  # so that like numbers of rows share a cached result
+    return _parse(text, dotted, None if saved is None else tuple(saved), least)
 
 
 @functools.lru_cache
-def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None) -> Parsed:
+def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None, rows: int) -> Parsed:
     try:
         from formulaic import Formula
         from formulaic.errors import FormulaicError
@@ -79,7 +83,7 @@ def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None) -
         dotted = [stand_in(Factor(name, False)) for name in columns if name not in taken]
         formula = Formula.from_spec(
             " ".join(map(stand_in, tokens)),
-            parser=_parser(removed),
+            parser=_parser(removed, rows),
             context={"__formulaic_variables_available__": dotted},
         )
     except (FormulaicError, SyntaxError) as error:
@@ -145,25 +149,39 @@ def _tokens(text: str) -> list[Factor | str]:
     ]
 
 
-def _parser(removed: list[Any]) -> Any:
+def _parser(removed: list[Any], rows: int) -> Any:
     """One that lists in `removed` each term that a minus sign does not find."""
     from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
     from formulaic.parser.types import Operator
 
-    def recording(minus: Any) -> Any:
+    def watched(sign: Any) -> Any:
         def to_terms(*sides: Any) -> Any:
-            removed.extend(term for term in sides[-1] if len(sides) == 1 or term not in sides[0])
-            return minus.to_terms(*sides)
+            if sign.symbol == "-":
+                removed.extend(t for t in sides[-1] if len(sides) == 1 or t not in sides[0])
+            else:
+                require_room_for_columns("The formula", _count_terms(sign.symbol, *sides), rows)
+            return sign.to_terms(*sides)
 
-        grammar = "arity", "precedence", "associativity", "fixity"
-        return Operator("-", **{key: getattr(minus, key) for key in grammar}, to_terms=to_terms)
+        grammar = {
+            key: getattr(sign, key) for key in ("arity", "precedence", "associativity", "fixity")
+        }
+        return Operator(sign.symbol, **grammar, to_terms=to_terms)
 
     class Resolver(DefaultOperatorResolver):  # type: ignore[misc]
         @property
         def operators(self) -> list[Any]:
-            return [recording(each) if each.symbol == "-" else each for each in super().operators]
+            signs = "-", "*", ":", "**", "^"
+            return [watched(each) if each.symbol in signs else each for each in super().operators]
 
     return DefaultFormulaParser(operator_resolver=Resolver())
+
+
+def _count_terms(sign: str, left: Any, right: Any) -> int:
+    """About how many an interaction or a power makes."""
+    if sign in ("*", ":"):
+        return len(left) * len(right) // (2 if left == right else 1)
+    power = str(next(iter(right), ""))
+    return sum(math.comb(len(left), k + 1) for k in range(int(power) if power.isdigit() else 0))
 
 
 def _refuse_powers(tokens: list[Factor | str]) -> None:

@@ -57,7 +57,7 @@ class Plan(Record):
 
 
 def summarize(data: Rows | Compressed, objective: Objective) -> DataSummary:
-    if isinstance(data, Rows) and is_too_wide(data, objective):
+    if isinstance(data, Rows) and is_too_wide(data):
         rows = centred_rows(data, objective)
         sizes = (
             rows.y_size,

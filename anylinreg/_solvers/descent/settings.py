@@ -144,7 +144,7 @@ def resolve(solver: GradientDescent, data: Rows | Compressed, objective: Objecti
         n, p, _ = data.sizes
         batch_size = batch_size if batch_size and batch_size < n else None
         brief = epochs is not None and epochs < p / COLUMNS_PER_EPOCH
-        on_rows = on_rows or is_too_wide(data, objective)
+        on_rows = on_rows or is_too_wide(data)
         on_rows = on_rows or (brief and tol == 0 and not automatic)
     if epochs is None:
         cheap = automatic and not on_rows

@@ -15,15 +15,12 @@ from ..._matrix.operator import Operator
 from ..._matrix.precision import two_sum
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective, Penalty
-from ..._tolerances import DIRECT_COLUMNS, DIRECT_DUMMIES, SAMPLE_ROWS
+from ..._tolerances import DIRECT_COLUMNS, SAMPLE_ROWS
 
 
-def is_too_wide(rows: Rows, objective: Objective | None = None) -> bool:
-    """Whether X is sparse, with too many columns to be factored. The dummies of a frame may be more
-    if the `objective` has no penalty, as standard errors may then be wanted."""
-    plain = objective is not None and objective.penalty.l2 is None and not objective.penalty.kinked
-    most = DIRECT_DUMMIES if plain and isinstance(rows.X.rounding, tuple) else DIRECT_COLUMNS
-    return rows.X.is_sparse and rows.X.shape[1] > most
+def is_too_wide(rows: Rows) -> bool:
+    """Whether X is sparse, with too many columns to be factored."""
+    return rows.X.is_sparse and rows.X.shape[1] > DIRECT_COLUMNS
 
 
 class Centred(NamedTuple):

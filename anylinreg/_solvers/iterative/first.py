@@ -43,7 +43,7 @@ class _Allowance:
 
 def is_worth_trying(data: Rows | Compressed, objective: Objective, fits: int = 1) -> bool:
     """Only where the penalty holds every coefficient, so that the model needs no rank."""
-    if not (isinstance(data, Rows) and data.X.is_sparse) or is_too_wide(data, objective):
+    if not (isinstance(data, Rows) and data.X.is_sparse) or is_too_wide(data):
         return False
     penalty = objective.penalty
     affordable = _steps_for_a_factor(data, fits) >= LEAST_STEPS * fits

@@ -74,7 +74,7 @@ def _wide_hessian(target: WideTarget, weights: Array) -> _WideHessian:
     squares = backend.safe_divisor(backend.column_dots(A, A).mT)
     loosest = xp.argsort((diagonal / squares).mT, axis=-1, stable=False)[..., : n + 1]
     pick = backend.cast(backend.arange(p)[:, None] == loosest, A.dtype)
-    floor = xp.where(target.has_l1, _FLOOR_ROUNDINGS * eps, eps**_FLOOR_POWER) * squares
+    floor = xp.where(target.has_l1, _FLOOR_ROUNDINGS * eps * squares, eps**_FLOOR_POWER * squares)
     give = (1 - xp.sum(pick, axis=-1, keepdims=True)) / xp.maximum(diagonal, floor)
     own = (pick.mT @ xp.maximum(diagonal, eps**1.5 * squares)) ** 0.5
 
