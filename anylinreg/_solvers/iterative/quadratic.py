@@ -25,9 +25,9 @@ _ROUND_STEPS, _ROUND_GAIN = 1000, 0.01
 """A round of proximal steps ends after so many, or with this share of its gradient left."""
 _STEADY_STEPS = 25
 """Or once so many have left the same coefficients free."""
-_HASTY_ROUNDS = 12
-"""Most fits end within so many rounds, in which conjugate gradients stop once they pass a zero or a
-bound. Later they go on, to find the flat directions of collinear columns."""
+_THOROUGH_EVERY = 8
+"""In most rounds, conjugate gradients stop once they pass a zero or a bound. In one of so many they
+go on, to find the flat directions of collinear columns."""
 _LARGEST_SCALE = 10.0
 """y has a size of about 1."""
 _LENGTHS = 1.0, 0.25, 0.05, 0.01, 0.001
@@ -83,9 +83,8 @@ def minimise_quadratic(problem: Quadratic, x: Array, tolerance: float) -> Minimu
         moved, gradient = _proximal_steps(part, x[index], gradient[index])
         settled = np.zeros_like(settled)
         if complete:
-            moved, settled, condition = _finished(
-                part, moved, gradient, tolerance, number < _HASTY_ROUNDS
-            )
+            hasty = (number + 1) % _THOROUGH_EVERY > 0
+            moved, settled, condition = _finished(part, moved, gradient, tolerance, hasty)
         x[index] = moved
     return Minimum(x, converged, condition)
 
@@ -100,7 +99,7 @@ def _on_face(
 ) -> Krylov:
     """The step from x that answers the `rest` of the gradient, with only the `free` entries
     moving."""
-    backend, l2 = backend_of(x), problem.penalty.l2
+    backend, l1, l2 = backend_of(x), problem.penalty.l1, problem.penalty.l2
     firm = (
         0.0
         if l2 is None
@@ -112,6 +111,8 @@ def _on_face(
         size = _sizes(x + step) if free is None else _scale(x + step)
         allowed = tolerance * size * np.maximum(firm, UNSEEN_CURVATURE * least)
         astray = hasty and _has_left(problem.penalty, x, x + step)
+        if l1 is not None:  # with more free columns than rows, the steps grow without end
+            astray |= backend.to_host(backend.xp.sum(l1 * abs(x + step), axis=0)) > _LARGEST_SCALE
         return np.where(astray, np.inf, np.maximum(allowed, floor))
 
     apply = problem.times if free is None else lambda step: free * problem.times(step)
@@ -159,11 +160,13 @@ def _line_search(problem: Quadratic, x: Array, gradient: Array, step: Array) -> 
     """The best of some points along a step that passes zeros or bounds.
 
     Stopping each coefficient at zero is usually best. But of two nearly collinear columns, one
-    cannot stop while the other goes on, so the points that pass zero are tried too.
+    cannot stop while the other goes on, so the points that pass zero are tried too. The last try is
+    the first zero on the way, which is always a gain.
     """
     backend, penalty = backend_of(x), problem.penalty
     xp, best, least = backend.xp, x, 0 * x[:1]
-    for length in _LENGTHS:
+    to_zero = xp.where(x * step < 0, abs(x) / backend.safe_divisor(abs(step)), 1.0)
+    for length in (*_LENGTHS, xp.min(to_zero, axis=0, keepdims=True) * (1 + 1e-6)):
         passing = penalty.clipped(x + length * step)
         stopping = (
             [] if penalty.l1 is None else [xp.where(x * passing * penalty.l1 < 0, 0.0, passing)]
