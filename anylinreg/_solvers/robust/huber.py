@@ -140,7 +140,8 @@ def _step(target: Target, state: _State, floor: Array) -> tuple[_State, Array]:
     goal, noise = _limits(target, line, residual, delta, floor)
     # Where the minimum is not unique, rounding drives long steps between the tiny ones for ever.
     cycling = (state.patience < -CYCLING_STEPS) & (state.moved <= 30 * goal)
-    stalled = (moved >= state.moved) & ((moved <= noise) | cycling)
+    # Steps also stop shrinking once a row has crossed delta, until the Hessian is renewed.
+    stalled = (moved >= state.moved) & (((moved <= noise) & state.slow) | cycling)
     running = state.running & (moved > goal) & ~stalled
     slow = running & (moved > SLOW_STEP * state.moved)
     # In units of delta, so that steps which only shrink along with it count as slow.
