@@ -4,17 +4,17 @@ import importlib as _importlib
 import types as _types
 
 from . import data
+from ._api.anova import anova
 from ._api.compress import compress, compress_stream
 from ._api.cross_validate import CrossValidation, fit_cv
 from ._api.fit import fit
 from ._api.groups import fit_groups
+from ._api.infer import infer
 from ._api.path import fit_path
 from ._api.rolling import fit_rolling
 from ._api.sweep import Sweep, sweep_learning_rates
 from ._compress.compressed import Compressed
 from ._errors import ConvergenceWarning, DivergenceError, RankWarning
-from ._inference.anova import anova
-from ._inference.infer import infer
 from ._inference.inference import Inference
 from ._inference.table import table
 from ._model.metrics import mae, mse, r2, rmse

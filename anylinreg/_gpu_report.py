@@ -14,10 +14,10 @@ from ._api.compress import compress_stream
 from ._api.cross_validate import fit_cv
 from ._api.fit import fit
 from ._api.groups import fit_groups
+from ._api.infer import infer
 from ._api.path import fit_path
 from ._api.rolling import fit_rolling
 from ._backends import NUMPY, Array, Backend
-from ._inference.infer import infer
 from ._model.display import text_table
 from ._objective.losses import Huber, Quantile
 from ._solvers.descent.settings import GradientDescent

@@ -34,6 +34,18 @@ def exact(X, y, weights=None, *, intercept=True, l2=0.0, metric=None):
     return coef.astype(float), float(mean[p] - mean[:p] @ coef)
 
 
+def exact_two_stage(X, y, endogenous, Z):
+    """The coefficients of two-stage least squares with an intercept."""
+    p, columns = X.shape[1], rational(np.column_stack([X, Z, y]))
+    centred = _integers(columns - columns.sum(axis=0) / len(y))[0]
+    moments = centred.T @ centred
+    given = [j for j in range(len(moments) - 1) if j not in endogenous]
+    first = [_solve(moments[np.ix_(given, [*given, j])]) for j in range(p)]
+    return _solve(_integers(np.array(first) @ moments[np.ix_(given, [*range(p), -1])])[0]).astype(
+        float
+    )
+
+
 def _integers(fractions):
     """Whole numbers, and their common denominator."""
     unit = math.lcm(*(value.denominator for value in fractions.flat))

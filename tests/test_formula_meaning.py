@@ -234,7 +234,6 @@ def test_a_dot_leaves_out_what_the_target_reads(left):
         ("I(p^2)", r"Write \*\*"),
         ("log(z, 10)", r"log\(x\) / log\(10\)"),
         ("np.maximum(x, z, a)", "takes 2 arguments"),
-        ("x | g^k", r"follow the bar; got g\^k.*ngroup"),
         ("k.astype('category')", r"C\(year\)"),
         ("I(g.cat.codes)", "only an ordered category"),
         ("g.str.upper().isin(['A'])", r"I\(...\) around chained"),

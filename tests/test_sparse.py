@@ -247,7 +247,7 @@ def test_descent_needs_no_factor(as_sparse, iterative, options):
 def test_falling_short_is_said_with_its_cause(iterative, monkeypatch, capsys):
     monkeypatch.setattr("anylinreg._solvers.iterative.quadratic.KRYLOV_STEPS", 3)
     X, y = design()
-    with pytest.warns(alr.ConvergenceWarning, match="nearly collinear.*heavier l2"):
+    with pytest.warns(alr.ConvergenceWarning, match="ran out of iterations"):
         assert not alr.fit(sparse.csr_array(X), y, progress=True).converged
     assert "product" in capsys.readouterr().err
 
@@ -279,7 +279,7 @@ def test_a_ridge_on_50_000_levels_just_works():
     sums = np.bincount(frame["user"].cat.codes, residual)[1:]
     np.testing.assert_allclose(sums / len(y), 1e-7 * model.coef[1:], atol=1e-13)
     for refused in (lambda: alr.compress(frame, y), lambda: alr.fit(frame, y, loss=alr.Huber())):
-        with pytest.raises(MemoryError, match="need no factor"):
+        with pytest.raises(MemoryError, match="do without a factor"):
             refused()
 
 

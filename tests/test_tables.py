@@ -259,3 +259,36 @@ def test_references_that_differ_are_shown():
     fits = ("y ~ x + g", data), ("y ~ x + g", data[data["g"] != "a"]), ("y ~ g - 1", data)
     assert ["reference", "of", "g", "a", "b", "none"] in lines_of(*fits)
     assert "reference" not in str(lines_of(*fits, keep="x") + lines_of(fits[0], fits[0]))
+
+
+def test_options_of_a_table():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.normal(size=50), "b": rng.normal(size=50), "g": list("pq") * 25})
+    data["y"] = 0.4 * data.a + rng.normal(size=50)
+    results = [alr.infer("y ~ a", data), alr.infer("y ~ a + b + g", data)]
+    options = {"labels": {"a": "Cost in $ & <b>", "g": "Group", "y": "Sales"}, "digits": 2}
+    options |= {"rows": {"Controls_1": ["no", "yes"]}, "caption": r"50% \of <i>"}
+    found = alr.table(results, drop=["intercept", "b"], stars=(0.5, 1e-9), **options)
+    lines = [line.split() for line in str(found).splitlines()]
+    assert lines[0] == ["50%", r"\of", "<i>"]
+    assert [
+        *["Cost", "in", "$", "&", "<b>"],
+        *(f"{r['a'].estimate:.2f}*" for r in results),
+    ] in lines
+    assert ["Controls_1", "no", "yes"] in lines
+    assert ["target", "Sales", "Sales"] in lines
+    assert {"intercept", "b", "Group[q]"} & {line[0] for line in lines} == {"Group[q]"}
+    assert str(found).endswith("* p < 0.5, ** p < 1e-09")
+    assert r"\caption{50\% \textbackslash{}of \textless{}i\textgreater{}}" in found.to_latex()
+    assert r"Cost in \$ \& \textless{}b" in found.to_latex()
+    assert r"Cost in \$ \& \<b\>" in found.to_markdown()
+    assert not any(tag in found._repr_html_() for tag in ("<b>", "<i>"))
+    assert "*" not in str(alr.table(results, stars=None))
+    for wrong, message in [
+        ({"rows": {"x": ["a"]}}, "2 columns"),
+        ({"stars": (5, 1)}, "between 0 and 1"),
+        ({"digits": -1}, "whole number"),
+        ({"drop": "c"}, "drop"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            alr.table(results, **wrong)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
-from .._backends import NUMPY, ArrayLike, leaves, public
+from .._backends import NUMPY, ArrayLike, leaves, public, surely
 from .._compress.compressed import Compressed
-from .._effects.absorb import has_effects, remove_effects, with_effects
+from .._effects.absorb import Removed, has_effects, remove_effects, with_effects
+from .._fitting.aliasing import drops_aliased, warn_of_aliased, without_aliased
 from .._fitting.collapse import warn_if_collapsed
 from .._fitting.descent import fit_by_descent
 from .._fitting.request import Options, Request, read_request
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, RowLabels
+from .._instruments.read import has_instruments, read_instrumented
+from .._instruments.solve import fit_instrumented
 from .._model.model import LinearModel
 from .._objective.losses import Huber, Loss, Quantile, Squared
 from .._solvers.choose import ITERATIVE, choose
@@ -32,6 +37,8 @@ def fit(
     bounds: Bounds | None = None,
     missing: Missing = "raise",
     absorb: RowLabels | None = None,
+    endogenous: Hashable | Iterable[Hashable] | None = None,
+    instruments: ArrayLike | Iterable[Hashable] | None = None,
     loss: Loss = Squared(),
     solver: GradientDescent | None = None,
     progress: bool = False,
@@ -75,6 +82,11 @@ def fit(
     absorb : name, labels, or a list of those, optional
         Categories whose fixed effects are fitted without dummies. Each is a label for each row, or
         the name of a column of X, which is then not used as a feature. See `model.effects`.
+    endogenous : name, position or list of those, optional
+        For two-stage least squares: the columns of X that are correlated with the noise. In a
+        formula, write `"y ~ x | educ ~ near"` instead.
+    instruments : array or frame of shape (n,) or (n, m), or names, optional
+        The excluded instruments for those. Columns of X that it names are not used as features.
     loss : Loss, default Squared()
         `Squared()`, `Huber()`, `Quantile()`, or a `Loss` of your own, which descent fits.
     solver : GradientDescent, optional
@@ -101,7 +113,7 @@ def fit(
     -----
     RankWarning
         If the columns are dependent and there is no penalty. The closed form then gives the
-        coefficients of least norm.
+        coefficients of least norm. A formula drops each column that the earlier ones explain.
     ConvergenceWarning
         If an iterative solver stops short of the minimum, or Huber's scale collapses.
 
@@ -115,32 +127,55 @@ def fit(
     options = Options(
         weights, fit_intercept, l1, l2, scale_penalty, penalty_weights, bounds, missing, loss
     )
+    request, effects = read_fit(X, y, options, absorb, endogenous, instruments, solver is not None)
+    model = fit_request(request, settings, progress)
+    return model if effects is None else with_effects(model, effects)
+
+
+def read_fit(
+    X: Any,
+    y: Any,
+    options: Options,
+    absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
+    descend: bool = False,
+    reserved: Sequence[Hashable] = (),
+) -> tuple[Request, Removed | None]:
+    """The problem to solve, and any effects that were removed to get it."""
+    read: Callable[..., Request] = read_request
+    if has_instruments(X, y, endogenous, instruments):
+        if descend:
+            raise ValueError("Instruments need the closed form. Leave solver out.")
+        read = partial(read_instrumented, endogenous, instruments)
     if has_effects(X, y, absorb):
-        request, effects = remove_effects(X, y, absorb, options)
-        return with_effects(fit_request(request, settings, progress), effects)
-    share = solver is None and type(loss) is Squared
-    iterative = solver is not None or type(loss) not in (Huber, Quantile)
-    request = read_request(X, y, options, share=share, iterative=iterative)
-    return fit_request(request, settings, progress)
+        return remove_effects(X, y, absorb, options, read, reserved)
+    share = not descend and type(options.loss) is Squared
+    iterative = descend or type(options.loss) not in (Huber, Quantile)
+    return read(X, y, options, share=share, iterative=iterative, reserved=reserved), None
 
 
 def fit_request(
     request: Request, settings: GradientDescent | None = None, progress: bool = False
 ) -> LinearModel:
-    data, objective = request.data, request.objective
+    data, objective, backend = request.data, request.objective, request.backend
+    if request.roles is not None:
+        return fit_instrumented(request)
     if not objective.loss._quadratic:
         request.require_rows(f"{objective.loss._name} loss")
-    backend = data.backend
     watched = backend is not NUMPY and any(map(backend.is_watched, leaves((data, objective))))
-    route = choose(data, objective, settings is not None, watched)
+    route, drops = choose(data, objective, settings is not None, watched), drops_aliased(request)
     if route.solve is None:
+        request = without_aliased(request) if drops else request
+        warn_of_aliased(request)
         return fit_by_descent(request, settings or GradientDescent(), progress)
-    solve = (
-        partial(route.solve, progress=True)
-        if progress and route.name == ITERATIVE.name
-        else route.solve
-    )
+    solve = partial(route.solve, progress=True) if progress and route is ITERATIVE else route.solve
     solution = backend.call_opaque(solve, data, objective, gradient=route.gradient)
+    if drops and solution.rank is not None and surely(solution.rank < request.sizes[0]):
+        request = without_aliased(request, solution.statistics)
+        if request.aliased:
+            solution = backend.call_opaque(solve, request.data, objective, gradient=route.gradient)
+            warn_of_aliased(request)
     model = request.model(solution)
     if solution.tuned_loss is not None:
         warn_if_collapsed(request, model, descended=False)

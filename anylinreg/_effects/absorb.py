@@ -1,5 +1,6 @@
 """A fit with `absorb`: of the residuals on the categories, with their effects put back after."""
 
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from .._backends import leaves, no_gradient, tree_map, updated
 from .._fitting.request import Options, Request, read_request
-from .._inputs.absorb import Given, split_absorbed
+from .._inputs.absorb import Given, in_frame, split_absorbed
 from .._inputs.formulas.parsing import Factor, parse
 from .._inputs.formulas.variables import read_variables
-from .._inputs.frames import column_names_of, labels_in, named_column, wrapped
+from .._inputs.frames import column_names_of, named_column, parts_of_effect, wrapped
 from .._inputs.labels import require_clean_text
 from .._inputs.options import require_flag
 from .._inputs.problem import Problem, names_in
@@ -33,20 +34,25 @@ def has_effects(X: Any, y: Any, absorb: Any) -> bool:
     return absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
 
 
-def remove_effects(X: Any, y: Any, absorb: Any, options: Options) -> tuple[Request, Removed]:
+def remove_effects(
+    X: Any,
+    y: Any,
+    absorb: Any,
+    options: Options,
+    read: Callable[..., Request] = read_request,
+    reserved: Sequence[Hashable] = (),
+) -> tuple[Request, Removed]:
     """The problem in the residuals of X and y on the categories. By the Frisch-Waugh-Lovell
-    theorem, it has the coefficients of the fit with dummies."""
+    theorem, it has the coefficients of the fit with dummies. `read` is for the rest of the call."""
     if isinstance(X, str):
-        columns = column_names_of(y)
-        given = [Given(named_column(c, columns), labels_in(y, c), True) for c in after_bar(X, y)]
+        given = [in_frame(y, effect) for effect in after_bar(X, y)]
         given += [] if absorb is None else split_absorbed(y, absorb, drop=False)[1]
     else:
         X, given = split_absorbed(X, absorb)
     intercept = require_flag(options.fit_intercept, "fit_intercept")
     options = options._replace(fit_intercept=True)  # the effects hold the constant either way
-    request = read_request(
-        X, y, options, iterative=True, absorbs=True, reserved=names_in(y, absorb)
-    )
+    reserved = [*reserved, *names_in(y, absorb)]
+    request = read(X, y, options, iterative=True, absorbs=True, reserved=reserved)
     rows, backend = request.require_single("absorb"), request.backend
     request.require_values("absorb")
     if not request.objective.loss._quadratic:
@@ -94,17 +100,20 @@ def after_bar(formula: str, frame: Any) -> tuple[str, ...]:
     columns = column_names_of(frame)
     names = parse(formula, columns, rows=len(wrapped(frame))).absorbed if columns else ()
     unknown = [
-        Factor(name, name.startswith("C(")) for name in names if named_column(name, columns) is None
+        Factor(str(part), str(part).startswith("C("))
+        for name in names
+        for part in parts_of_effect(name, columns)
+        if named_column(part, columns) is None
     ]
     read_variables(frame, unknown)  # raises for the first of them
     return names
 
 
 def _with_effects(model: LinearModel, found: Within, intercept: bool) -> LinearModel:
-    backend, layout, p = found.rows.backend, model._layout, found.rows.sizes[1]
+    backend, layout, (p, k) = found.rows.backend, model._layout, model._line[0].shape[-2:]
     coef, (high, low) = backend.cast(model._line[0], backend.widest_float), found.means
-    x, y = (high[:, :p], low[:, :p]), (high[:, p:], low[:, p:])
-    effects = [table[:, p:] - table[:, :p] @ coef for table in found.tables]
+    x, y = (high[:, :p], low[:, :p]), (high[:, -k:], low[:, -k:])  # instruments may stand between
+    effects = [table[:, -k:] - table[:, :p] @ coef for table in found.tables]
     level = (y[0] - x[0] @ coef) + (y[1] - x[1] @ coef)
     if not intercept:
         effects[found.levels.major], level = effects[found.levels.major] + level, 0 * level
@@ -112,7 +121,7 @@ def _with_effects(model: LinearModel, found: Within, intercept: bool) -> LinearM
     anchor = tree_map(partial(with_batch, model._batch), Anchor(found.y_spread, x, y))
     history = model.history
     if history is not None and history.coef is not None:
-        levels = high[:, p:] - x[0] @ backend.cast(
+        levels = high[:, -k:] - x[0] @ backend.cast(
             layout.canonical_coef(history.coef), backend.widest_float
         )
         history = updated(

@@ -93,7 +93,12 @@ def _statistics(solution: Solution, intercept: bool, layout: Layout) -> Inferenc
 
 
 def check_rank(
-    solution: Solution, intercept: bool, layout: Layout, unit: str, absorbed: bool
+    solution: Solution,
+    intercept: bool,
+    layout: Layout,
+    unit: str,
+    absorbed: bool,
+    aliased: tuple[int, ...],
 ) -> None:
     """Raise if there are no rows at all, and warn once if some coefficients are undetermined."""
     backend, p = solution.backend, solution.coef.shape[-2]
@@ -103,7 +108,7 @@ def check_rank(
     if not n_rows.any():
         raise ValueError(NO_ROWS)
     rank = None if solution.involved is None else backend.to_host(solution.rank)
-    failed = n_rows == 0 if rank is None else rank < p
+    failed = n_rows == 0 if rank is None else rank < p - len(aliased)
     if unit == "window":  # those with too few rows are NaN by design
         failed &= backend.to_host(solution.attempted)
     if not failed.any():
@@ -119,7 +124,11 @@ def check_rank(
         return
     names, idle = layout.feature_names or range(p), "constant" if intercept else "zero"
     idle = "explained by the absorbed effects" if absorbed else idle
-    involved = [names[j] for j in np.flatnonzero(backend.to_host(solution.involved)[first])]
+    involved = [
+        names[j]
+        for j in np.flatnonzero(backend.to_host(solution.involved)[first])
+        if j not in aliased
+    ]
     if count - intercept < p:
         cause = f"{counted(count, 'row')} cannot determine columns {listed(involved)}"
     elif len(involved) == 1:

@@ -17,6 +17,7 @@ from .._inputs.options import read_strength, require_flag
 from .._inputs.problem import read_problem
 from .._matrix.batches import unshared
 from .._matrix.rows import Rows
+from .._model.instruments import Roles
 from .._model.model import LinearModel
 from .._objective.losses import Squared
 from .._objective.penalty import Objective, Penalty
@@ -54,6 +55,10 @@ class Request(NamedTuple):
     """The objective that the model reports, if it is not the one that the solver gets."""
     absorbed: bool = False
     """Whether `data` is what is left after the effects of some categories."""
+    aliased: tuple[int, ...] = ()
+    """The columns that were dropped as collinear. `data` has zeros there."""
+    roles: Roles | None = None
+    """If set, the columns of `data` end with excluded instruments."""
 
     @property
     def backend(self) -> Backend:
@@ -110,7 +115,9 @@ class Request(NamedTuple):
         model, amiss = data.backend.call(shape, solution, objective)
         if maybe(amiss):
             self.require_valid(solution.valid)
-            check_rank(solution, self.objective.intercept, self.layout, unit, self.absorbed)
+            check_rank(
+                solution, self.objective.intercept, self.layout, unit, self.absorbed, self.aliased
+            )
             solved = per_problem(solution.valid & solution.attempted)
             if solution.converged is None and surely(
                 solved & data.backend.xp.logical_not(model.converged)
@@ -128,7 +135,7 @@ class Request(NamedTuple):
         if self.missing == "drop" and isinstance(data, Rows) and unit == "problem":
             kept: Array = model.n_rows
             model = updated(model, _dropped=data.sizes[0] - kept)
-        return updated(model, _missing=self.missing, **self.plain_penalties)
+        return updated(model, _missing=self.missing, _aliased=self.aliased, **self.plain_penalties)
 
     def require_rows(self, name: str) -> Rows:
         if not isinstance(self.data, Rows):
@@ -185,6 +192,7 @@ def read_request(
     share: bool = False,
     iterative: bool = False,
     absorbs: bool = False,
+    instrumented: bool = False,
     reserved: Sequence[Hashable] = (),
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
@@ -211,6 +219,11 @@ def read_request(
         intercept = intercept and layout.formula.intercept
         if not (p or intercept or layout.formula.absorbed):
             raise ValueError("The formula has neither a feature nor an intercept. Add a term.")
+        if layout.formula.instruments and not instrumented:
+            raise ValueError(
+                "A formula with instruments works only in fit and infer. Pass it there, with the "
+                "frame."
+            )
         if layout.formula.absorbed and not absorbs:
             raise ValueError(
                 "Only fit and fit_path absorb the categories after a formula's bar, and they need "

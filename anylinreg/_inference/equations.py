@@ -22,10 +22,7 @@ Token = tuple[str, str]
 
 def read_equations(text: str, meanings: Meanings, size: int) -> np.ndarray:
     """A row for each equation: the factors of the `size` parameters, and then the value."""
-    named: Meanings = {}
-    for name, groups in meanings.items():
-        named.setdefault(str(name), set()).update(groups)
-    tokens = _tokens(text, [str(name) for name in named if name])
+    named, tokens = _read(text, meanings)
     if unknown := [word for kind, word in tokens if kind == "unknown"]:
         raise ValueError(
             f"test takes names from {listed(list(meanings), 30)}; got {unknown[0]!r} in {text!r}."
@@ -43,6 +40,28 @@ def read_equations(text: str, meanings: Meanings, size: int) -> np.ndarray:
         linear = [_linear(side, sorted(set(places.values())), size, text) for side in sides]
         rows += [left - right for left, right in itertools.pairwise(linear)]
     return np.array(rows)
+
+
+def read_combination(text: str, meanings: Meanings, size: int) -> tuple[np.ndarray, float]:
+    """The factors of the `size` parameters in text such as "a + 2 * b", and its constant."""
+    tokens = _read(text, meanings)[1]
+    unknown = [
+        word for kind, word in tokens if kind == "unknown" or (kind == "operator" and word in "=,")
+    ]
+    if unknown or "name" not in dict(tokens):
+        raise KeyError(
+            f"No parameter is called {(unknown or [text])[0]!r}. Pick from "
+            f"{listed(list(meanings), 30)}, or combine those, as in 'a + 2 * b'."
+        )
+    (row,) = read_equations(f"{text} = 0", meanings, size)
+    return row[:-1], -row[-1]
+
+
+def _read(text: str, meanings: Meanings) -> tuple[Meanings, list[Token]]:
+    named: Meanings = {}
+    for name, groups in meanings.items():
+        named.setdefault(str(name), set()).update(groups)
+    return named, _tokens(text, [str(name) for name in named if name])
 
 
 def _tokens(text: str, names: list[str]) -> list[Token]:

@@ -8,9 +8,6 @@ from typing import NamedTuple
 
 from .._model.display import in_notebook, tabulated
 
-STARS = 0.05, 0.01, 0.001
-"""An estimate gets a star for each of these that its p-value is under."""
-
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -41,6 +38,10 @@ class Table:
     _header: list[str]
     _estimates: list[list[Cell]]
     _facts: list[list[Cell]]
+    _levels: list[float]
+    """An estimate gets a star for each of these that its p-value is under."""
+    _caption: str | None
+    _notes: list[str]
 
     def to_markdown(self) -> str:
         """The table in the Markdown of GitHub, Jupyter and Pandoc.
@@ -55,10 +56,12 @@ class Table:
         >>> print(alr.table([line]).to_markdown().splitlines()[2])
         | intercept |  0.7000   |
         """
-        return "\n".join([*self._lines("pipe", _markdown), "", _key(_markdown)])
+        caption = [f"Table: {_markdown(Cell(self._caption))}", ""] if self._caption else []
+        return "\n".join([*caption, *self._lines("pipe", _markdown), "", *self._foot(_markdown)])
 
     def to_latex(self) -> str:
-        """The table as a LaTeX `tabular`, which needs no package.
+        """The table as a LaTeX `tabular`, which needs no package. With a caption, it is in a
+        `table`.
 
         Returns
         -------
@@ -72,29 +75,42 @@ class Table:
         """
         *lines, rule, end = self._lines("latex_raw", _latex)
         lines.insert(-len(self._facts), rule)
-        key = rf"\multicolumn{{{len(self._header)}}}{{l}}{{\footnotesize {_key(_latex)}}} \\"
-        return "\n".join([*lines, rule, key, end])
+        span = rf"\multicolumn{{{len(self._header)}}}{{l}}"
+        lines += [
+            rule,
+            *(rf"{span}{{\footnotesize {line}}} \\" for line in self._foot(_latex)),
+            end,
+        ]
+        if self._caption:
+            caption = rf"\caption{{{_latex(Cell(self._caption))}}}"
+            lines = [r"\begin{table}", r"\centering", caption, *lines, r"\end{table}"]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         lines = self._lines("simple", _text)
         lines.insert(-len(self._facts), lines[1])
-        return "\n".join([*map(str.rstrip, lines), _key(_text)])
+        return "\n".join(
+            [*filter(None, [self._caption]), *map(str.rstrip, lines), *self._foot(_text)]
+        )
 
     def _repr_html_(self) -> str:
         lines = self._lines("html", _text)  # tabulate escapes this format itself
         first_fact = -len(self._facts) - 2
         lines[first_fact] = lines[first_fact].replace("<tr>", '<tr style="border-top: 1px solid">')
-        return in_notebook("\n".join([*lines, f"<p>{html.escape(_key(_text))}</p>"]))
+        if self._caption:
+            lines[0] += f"<caption>{html.escape(self._caption)}</caption>"
+        return in_notebook(
+            "\n".join([*lines, f"<p>{html.escape(' '.join(self._foot(_text)))}</p>"])
+        )
+
+    def _foot(self, show: Callable[[Cell], str]) -> list[str]:
+        key = (show(Cell("", n)) + show(Cell(f" p < {p}")) for n, p in enumerate(self._levels, 1))
+        return [f"Standard errors in parentheses. {', '.join(key)}".rstrip(), *self._notes]
 
     def _lines(self, style: str, show: Callable[[Cell], str]) -> list[str]:
         rows = [list(map(show, row)) for row in self._estimates + self._facts]
         header = [show(Cell(name)) for name in self._header]
         return tabulated(rows, style, header, "center").split("\n")
-
-
-def _key(show: Callable[[Cell], str]) -> str:
-    levels = (show(Cell("", n)) + show(Cell(f" p < {p}")) for n, p in enumerate(STARS, 1))
-    return f"Standard errors in parentheses. {', '.join(levels)}"
 
 
 def _text(cell: Cell) -> str:

@@ -31,12 +31,27 @@ class WaldTest(NamedTuple):
         )
 
 
+class ChiSquaredTest(NamedTuple):
+    """A χ² test, with its p-value and its degrees of freedom."""
+
+    statistic: Array
+    p: Array
+    df: int
+
+    def __repr__(self) -> str:
+        return (
+            f"ChiSquaredTest(statistic={numbers(self.statistic)}, p={numbers(self.p, p_value)}, "
+            f"df={self.df})"
+        )
+
+
 def read_hypothesis(
-    names: Any, values: Any, meanings: Meanings, size: int
+    names: Any, values: Any, meanings: Meanings, size: int, dropped: set[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """R of shape (m, size) and q of shape (m, 1), with no row that the others imply."""
+    """R of shape (m, size) and q of shape (m, 1), with no row that the others imply. Names pass
+    over the parameters that were `dropped`, unless they have no others."""
     if values is None:
-        rows = _from_names(names, meanings, size)
+        rows = _from_names(names, meanings, size, dropped)
     else:
         rows = _from_matrix(names, values, size)
     if not np.isfinite(rows).all():
@@ -47,7 +62,7 @@ def read_hypothesis(
     return rows[:, :-1], rows[:, -1:]
 
 
-def _from_names(names: Any, meanings: Meanings, size: int) -> np.ndarray:
+def _from_names(names: Any, meanings: Meanings, size: int, dropped: set[int]) -> np.ndarray:
     """Rows of R beside q, for names and equations."""
     if hasattr(names, "items"):
         raise TypeError(
@@ -60,7 +75,8 @@ def _from_names(names: Any, meanings: Meanings, size: int) -> np.ndarray:
             f"test takes names from {listed(list(meanings), 30)}; got {wanted}. A matrix needs "
             "its values too: test(R, 0)."
         )
-    zero = sorted({i for n in wanted if n in meanings for i in positions(n, meanings)})
+    named = {i for n in wanted if n in meanings for i in positions(n, meanings)}
+    zero = sorted(named - dropped or named)
     equations = [read_equations(text, meanings, size) for text in wanted if text not in meanings]
     return np.concatenate([np.equal.outer(zero, np.arange(size + 1)), *equations], dtype=float)
 

@@ -10,11 +10,12 @@ import numpy as np
 from .._backends import NUMPY, Array, ArrayLike, backend_of, tree_map
 from .._errors import listed
 from .._inputs.arrays import as_array
-from .._inputs.layout import per_problem, scalar_if_0d
+from .._inputs.layout import parts_of, per_problem, scalar_if_0d
 from .._model.display import numbers, p_value
 from .._model.model import LinearModel
+from .equations import read_combination
 from .errors import Errors
-from .hypotheses import WaldTest, read_hypothesis
+from .hypotheses import ChiSquaredTest, WaldTest, read_hypothesis
 from .influence import Whitened, cooks_distance
 from .lazy import lazy
 from .names import Meanings, is_name, meanings_of, positions
@@ -43,9 +44,14 @@ class Inference:
     """Standard errors, tests and intervals of a fit: the result of `infer`. Print it for a table.
 
     `result[name]` is one parameter, with its `estimate`, `stderr`, `t`, `p` and `conf_int`.
+    `result["a + 2 * b"]` gives the same for a linear combination.
 
     Attributes
     ----------
+    model : LinearModel
+        The fit.
+    n_rows : array of shape (...)
+        The rows that count. Those that an effect of their own fits exactly do not.
     names : tuple
         The q parameters, with the intercept first if it was fitted.
     params, stderr, t, p : arrays of shape (..., q) or (..., q, k)
@@ -62,7 +68,14 @@ class Inference:
     vif : array of shape (..., p)
         The variance inflation factors.
     leverage, cooks : arrays of shape (..., n), or None
-        For each row, if `infer` was given the rows and no effects were absorbed.
+        For each row, if `infer` was given the rows and there are no effects or instruments.
+    first_stage : dict of WaldTest, or None
+        With instruments: for each endogenous column, the test that the excluded instruments have
+        no part in its first stage, with this result's kind of errors.
+    wu_hausman : WaldTest or None
+        With instruments: the classical test that those columns are in fact exogenous.
+    sargan : ChiSquaredTest or None
+        With more instruments than endogenous columns: the classical test that they all agree.
 
     Examples
     --------
@@ -82,7 +95,10 @@ class Inference:
         rows: Whitened | None,
     ) -> None:
         self.cov, self._meat, self._known, self._df, self._floor = errors[:5]
-        self._errors = errors
+        self._errors, self.model = errors, model
+        self.first_stage: dict[Hashable, WaldTest] | None = None
+        self.wu_hausman: WaldTest | None = None
+        self.sargan: ChiSquaredTest | None = None
         self.level, self._model, self._whitening = level, model, whitening
         self._rows = rows if whitening.absorbed is None else None
         coef, intercept = self._line = tuple(map(_on_host, model._line))
@@ -125,6 +141,12 @@ class Inference:
     def df_resid(self) -> Array:
         """The residual degrees of freedom: the rows, minus the independent parameters."""
         count = self._whitening.df_resid.astype(np.int64)
+        return per_problem(backend_of(self._model.coef).from_host(count))
+
+    @lazy
+    def n_rows(self) -> Array:
+        """The rows that count, which the table prints."""
+        count = self._whitening.counted.astype(np.int64)
         return per_problem(backend_of(self._model.coef).from_host(count))
 
     @lazy
@@ -228,17 +250,55 @@ class Inference:
     def _meanings(self) -> Meanings:
         return meanings_of(self.names, self._model._layout, self._whitening.intercept)
 
+    @lazy
+    def _keyed(self) -> dict[str, Hashable]:
+        return {self._key(name): name for name in self.names}
+
+    def _key(self, name: Hashable) -> str:
+        """What the names of one parameter have in common: in a formula, x:z is z:x."""
+        return ":".join(sorted(parts_of(name))) if self._model.formula else str(name)
+
+    @lazy
+    def _dropped(self) -> dict[int, str]:
+        """The parameters of the columns that a formula dropped, each with a word for why."""
+        model, first = self._model, int(self._whitening.intercept)
+        references = model._layout.reference_columns() if model._aliased else ()
+        return {first + j: "reference" if j in references else "collinear" for j in model._aliased}
+
     def __getitem__(self, name: Hashable) -> Parameter:
+        if isinstance(name, str) and name not in self._meanings:
+            return self._combination(*read_combination(name, self._meanings, len(self.names)))
         if not is_name(name, self._meanings):
             raise KeyError(f"No parameter is called {name!r}. Pick from {listed(self.names, 30)}.")
         found = positions(name, self._meanings)
         if len(found) != 1:
             dummies = listed([self.names[i] for i in found])
-            raise KeyError(f"{name!r} has {len(found)} dummies. Pick one of [{dummies}].")
+            raise KeyError(
+                f"{name!r} has {len(found)} dummies or columns. Pick one of [{dummies}]."
+            )
         at = (..., found[0], *[slice(None)] * self._model._layout.target_axis)
         columns = self.params, self.stderr, self.t, self.p
         estimate, stderr, t, p = (scalar_if_0d(column[at]) for column in columns)
         return Parameter(estimate, stderr, t, p, self.conf_int[(*at, slice(None))])
+
+    def _combination(self, factors: np.ndarray, constant: float) -> Parameter:
+        from scipy import special
+
+        picks, whitening = np.flatnonzero(factors), self._whitening
+        row = factors[None, picks]
+        with np.errstate(all="ignore"):
+            estimate, z = (
+                row @ self._params[..., picks, :] + constant,
+                row @ whitening.root[..., picks, :],
+            )
+            known = self._known[..., picks, :].all(axis=-2, keepdims=True)
+            stderr = np.where(known, self._spread(z, self._variances_along(z)), np.nan)
+            t = np.where(whitening.exact, np.nan, estimate / stderr)
+            figures = estimate, stderr, t, 2 * special.stdtr(self._df, -abs(t))
+            band = self._band(estimate, stderr, z)
+        estimate, stderr, t, p = map(self._per_target, figures)
+        ends = band[..., 0, :, :] if self._model._layout.target_axis else band[..., 0, :]
+        return Parameter(estimate, stderr, t, p, ends)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.names)
@@ -251,7 +311,7 @@ class Inference:
         Parameters
         ----------
         names : name, str, list of those, or array of shape (m, q)
-            A name tests that its parameter is zero. The name of a category tests all its dummies.
+            A name tests that its parameter is zero. That of a category or a term tests all its own.
             Other text is read as equations, such as "wt = hp, qsec = 1", which needs formulaic.
             With `values`, this is the matrix R of `R @ params = values`.
         values : float or array of shape (m,), optional
@@ -278,7 +338,7 @@ class Inference:
         >>> print(result.test([[0, 1, 0, 0]], [2]).p > 0.05)
         True
         """
-        R, q = read_hypothesis(names, values, self._meanings, len(self.names))
+        R, q = read_hypothesis(names, values, self._meanings, len(self.names), set(self._dropped))
         picks, count = np.flatnonzero(R.any(axis=0)), len(R)
         R = R[:, picks]
         with np.errstate(all="ignore"):
@@ -342,7 +402,7 @@ class Inference:
             )
         X, has_rows = model._read(X, on_host=True)
         model._broadcast(tuple(X.shape[:-2]))
-        X = tree_map(lambda values: backend_of(values).to_host(values), X.dense())
+        X = tree_map(lambda values: backend_of(values).to_host(values), model._as_fitted(X.dense()))
         with np.errstate(all="ignore"):
             centred = X.load(whitening.mean, NUMPY.widest_float) - whitening.mean_low
             z = whiten(centred, whitening.basis, whitening.intercept)

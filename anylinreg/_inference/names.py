@@ -1,6 +1,5 @@
 """Which parameters a name stands for."""
 
-import re
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -8,33 +7,25 @@ import numpy as np
 
 from .._errors import listed
 from .._inputs.formulas.learnt import Learnt
-from .._inputs.layout import Layout
+from .._inputs.layout import Layout, as_typed, parts_of
 
 Meanings = dict[Hashable, set[tuple[int, ...]]]
 """For each name, the positions of its parameters. An ambiguous name has several such groups."""
 
 
 def meanings_of(names: tuple[Hashable, ...], layout: Layout, intercept: bool) -> Meanings:
-    """The name of a category stands for all its dummies."""
+    """The name of a category or a term stands for all its columns."""
     meanings: Meanings = {}
     for i, name in enumerate(names):
         meanings.setdefault(name, set()).add((i,))
-    start = int(intercept)
-    for feature in layout.features or ():
-        stop = start + len(feature.names)
-        meanings.setdefault(feature.name, set()).add(tuple(range(start, stop)))
-        start = stop
+    for name, columns in layout.groups():
+        meanings.setdefault(name, set()).add(tuple(intercept + j for j in columns))
     if layout.formula is None:
         return meanings
     text = layout.formula.text
-    meanings |= {_as_typed(str(name), text): at for name, at in meanings.items()}
+    meanings |= {as_typed(str(name), text): at for name, at in meanings.items()}
     turned = {":".join(parts_of(name)[::-1]): at for name, at in meanings.items()}
     return meanings | {name: at for name, at in turned.items() if name not in meanings}
-
-
-def parts_of(name: Hashable) -> list[str]:
-    """The factors of an interaction. A colon within the brackets of a level does not part them."""
-    return re.split(r":(?![^\[]*\])", str(name))
 
 
 def references_of(layout: Layout) -> dict[Hashable, Hashable]:
@@ -48,16 +39,6 @@ def references_of(layout: Layout) -> dict[Hashable, Hashable]:
         if feature.levels:
             found[feature.name] = feature.levels[0] if feature.has_reference else "none"
     return found
-
-
-def _as_typed(name: str, formula: str) -> str:
-    """formulaic spaces code in its own way: `I(x**2)` is called `I(x ** 2)`."""
-
-    def typed(code: re.Match[str]) -> str:
-        found = re.search(r"\s*".join(map(re.escape, code[0].replace(" ", ""))), formula)
-        return (found or code)[0]
-
-    return re.sub(r"[\w.]+\(.*?\)(?=$|[:\[])", typed, name)
 
 
 def is_name(name: object, known: Collection[Hashable]) -> bool:
@@ -80,10 +61,10 @@ def positions(name: Hashable, meanings: Meanings) -> tuple[int, ...]:
     return next(iter(meanings[name]))
 
 
-def read_keep(keep: Any, known: Collection[Hashable]) -> list[Hashable]:
-    """The names that `keep=` asks for."""
+def read_keep(keep: Any, known: Collection[Hashable], option: str = "keep") -> list[Hashable]:
+    """The names that an option asks for."""
     wanted = as_list(keep, known)
     unknown = [name for name in wanted if not is_name(name, known)]
     if unknown or not wanted:
-        raise ValueError(f"keep takes names from {listed(list(known), 30)}; got {unknown}.")
+        raise ValueError(f"{option} takes names from {listed(list(known), 30)}; got {unknown}.")
     return wanted

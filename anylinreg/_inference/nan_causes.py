@@ -78,9 +78,10 @@ def why_nan(inference: Any, at: tuple[int, ...], lacks_f: bool) -> list[str]:
         return ["NaN: this fit has no solution, as it has too few usable rows."]
     identified, known = column(whitening.identified), column(errors.known)
     reasons = []
-    if not identified.all():
+    undetermined = ~identified & ~np.isin(np.arange(len(identified)), list(inference._dropped))
+    if undetermined.any():
         effects = ", given the effects" if whitening.absorbed else ""
-        reasons.append(f"NaN for {names(~identified)}: collinear or constant{effects}.")
+        reasons.append(f"NaN for {names(undetermined)}: collinear or constant{effects}.")
     if not column(whitening.df_resid).any():
         return [*reasons, "NaN: there are no more rows than parameters, so no noise is seen."]
     if column(whitening.exact).any():

@@ -19,7 +19,7 @@ def require_errors(model: LinearModel, has_rows: bool) -> None:
     """Refuse a model for which no errors would hold."""
     if not isinstance(model, LinearModel):
         raise TypeError(
-            f"infer takes the LinearModel that fit returns; got {type(model).__name__}."
+            f"infer takes a formula, or the LinearModel of a fit; got {type(model).__name__}."
         )
     backend = backend_of(model.coef)
     if isinstance(model._loss, Custom):
@@ -77,7 +77,9 @@ def require_options(cov: str, clusters: Any, lags: int | None, level: float) -> 
     if not (isinstance(level, numbers.Real) and 0 < level < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     if (clusters is None) == (cov == "cluster"):
-        raise ValueError('clusters and cov="cluster" go together: pass both or neither.')
+        raise ValueError(
+            'clusters and cov="cluster" go together. Pass clusters, and leave cov out.'
+        )
     if lags is not None and not (
         cov in _SERIAL and isinstance(lags, numbers.Integral) and lags >= 0
     ):
@@ -107,6 +109,8 @@ def require_suitable(model: LinearModel, cov: str, counts: bool, grouped: bool) 
             f"cov={cov!r} is for least squares. The default errors of a {loss._name} fit already "
             'allow unequal variances: leave cov out, or use cov="cluster" for correlated rows.'
         )
+    if model._instruments is not None and cov in ("HC2", "HC3"):
+        raise ValueError(f'{cov} needs leverages, which instruments lack. Use "HC1" or "cluster".')
     if model._categories and cov in ("HC2", "HC3"):
         raise ValueError(
             f'{cov} needs the leverage of the absorbed effects. Use "HC1" or "cluster".'

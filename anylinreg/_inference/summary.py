@@ -3,7 +3,7 @@
 import html
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,12 @@ import numpy as np
 from .._backends import backend_of
 from .._errors import counted
 from .._model.display import html_table, in_notebook, label, origin_labels, p_value, text_table
+from .hypotheses import WaldTest
 from .nan_causes import why_nan
 
 _MOST_TABLES, _MOST_LINES, _FIRST_DUMMIES = 6, 40, 3
+WEAK_F = 10
+"""Staiger and Stock's (1997) rule of thumb for the F of a first stage."""
 _FIGURES = "sigma", "r2", "adj_r2", "within_r2", "f", "f_p", "aic", "bic"
 
 
@@ -51,6 +54,14 @@ class TargetFit(NamedTuple):
         return None if lags is None else int(self.entry(lags))
 
     @property
+    def first_stage(self) -> dict[Hashable, WaldTest]:
+        tests, to_host = self.inference.first_stage or {}, backend_of(self.inference.params).to_host
+        return {
+            name: test._replace(f=to_host(test.f)[()], p=to_host(test.p)[()])
+            for name, test in tests.items()
+        }
+
+    @property
     def is_centred(self) -> bool:
         whitening = self.inference._whitening
         return bool(whitening.absorbed or self.entry(whitening.has_constant))
@@ -69,10 +80,10 @@ def fits_of(inference: Any) -> Iterator[TargetFit]:
         yield TargetFit(inference, at, {name: values[at] for name, values in arrays.items()}, known)
 
 
-def clusters_of(inference: Any) -> str:
+def clusters_of(inference: Any, rename: Callable[[Hashable], str] = label) -> str:
     """Such as "firm (50 clusters)". It is empty without clusters."""
     sets = [
-        f"{count:,} clusters" if name is None else f"{label(name)} ({count:,} clusters)"
+        f"{count:,} clusters" if name is None else f"{rename(name)} ({count:,} clusters)"
         for name, count in inference._errors.clusters
     ]
     return " and ".join(sets)
@@ -157,7 +168,10 @@ def _cells(fit: TargetFit) -> list[list[str]]:
         for i in run:
             estimate, stderr, t, p, low, high = (column[i] for column in fit.columns.values())
             values = f"{estimate:.6g}", f"{stderr:.4g}", f"{t:.2f}", p_value(p)
-            cells.append([label(fit.inference.names[i]), *values, f"{low:.5g}", f"{high:.5g}"])
+            shown = [*values, f"{low:.5g}", f"{high:.5g}"]
+            if i in fit.inference._dropped:
+                shown = [fit.inference._dropped[i], *[""] * 5]
+            cells.append([label(fit.inference.names[i]), *shown])
         if hidden:
             cells.append([f"... {hidden:,} more", *[""] * 6])
     return cells
@@ -191,9 +205,29 @@ def _footer(fit: TargetFit) -> str:
         singletons = counted(whitening.absorbed.singletons, "singleton")
         within = line(within_r2="within R² {:.4f}; ")
         lines.append(f"{within}absorbed {absorbed}; {singletons} left out")
+    lines += _instrument_lines(fit)
     if any(hidden for _, hidden in _runs(inference)):
         lines.append(f"to_dict() has all {len(inference.names):,} parameters")
     return "\n".join(filter(None, lines + why_nan(inference, fit.at, "f" not in figures)))
+
+
+def _instrument_lines(fit: TargetFit) -> list[str]:
+    inference, to_host = fit.inference, backend_of(fit.inference.params).to_host
+    lines = [
+        f"first stage of {label(name)}: F {test.f:.4g} (p {p_value(test.p)})"
+        + f", below {WEAK_F}: the instruments are weak" * bool(test.f < WEAK_F)
+        for name, test in fit.first_stage.items()
+    ]
+    tests = {"Wu-Hausman F": inference.wu_hausman, "Sargan χ²": inference.sargan}
+    own = {
+        name: [to_host(v).ravel()[fit.at[-1]] for v in test[:2]]
+        for name, test in tests.items()
+        if test
+    }
+    return [
+        *lines,
+        ", ".join(f"{name} {value:.4g} (p {p_value(p)})" for name, (value, p) in own.items()),
+    ]
 
 
 def _first(inference: Any) -> Iterator[TargetFit]:

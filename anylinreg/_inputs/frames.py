@@ -46,6 +46,17 @@ def named_column(name: Hashable, columns: Sequence[Hashable]) -> Hashable:
     return text if text in columns else next((c for c in columns if str(c) == text), None)
 
 
+def columns_in(effect: Hashable, columns: Sequence[Hashable]) -> list[Hashable]:
+    """The column that an effect names, or those that `state^year` combines; or none."""
+    found = [named_column(part, columns) for part in parts_of_effect(effect, columns)]
+    return [] if None in found else found
+
+
+def parts_of_effect(effect: Hashable, columns: Sequence[Hashable]) -> list[Hashable]:
+    whole = not isinstance(effect, str) or named_column(effect, columns) is not None
+    return [effect] if whole else list(str(effect).split("^"))
+
+
 def labels_in(frame: Any, name: Hashable) -> Any:
     """The column that an option names. `C(firm)` declares that its text is clean."""
     import narwhals as nw

@@ -1,5 +1,6 @@
 """What the caller's data looked like, so that results can look the same."""
 
+import itertools
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -42,6 +43,8 @@ class Formula:
     absorbed: tuple[str, ...]
     trusted: bool = field(default=True, compare=False)
     """False if it came from a file. It is Python code."""
+    instruments: bool = False
+    """Whether its columns end with the excluded instruments. Those of a model do not."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Layout:
         return self.feature_names or _made_up("x", p, self.feature_axis)
 
     def places(self, p: int) -> dict[Hashable, list[int]]:
-        """The columns that each name stands for. That of a category has all its dummies, and
+        """The columns that each name stands for. That of a category or a term has all its own, and
         columns without names also go by their position."""
         if self.features is None:
             return {
@@ -79,11 +82,28 @@ class Layout:
         found: dict[Hashable, list[int]] = {
             name: [j] for j, name in enumerate(self.column_labels(p))
         }
-        start = 0
-        for feature in self.features:
-            found[feature.name] = list(range(start, start + len(feature.names)))
-            start += len(feature.names)
-        return found
+        return found | dict(self.groups())
+
+    def groups(self) -> list[tuple[Hashable, list[int]]]:
+        """The columns of each feature; and of each term of a formula, also as that was typed."""
+        spans = [(feature.name, [j, j + 1]) for j, feature in enumerate(self.features or ())]
+        if self.formula is not None:
+            terms = Learnt.from_json(self.formula.learnt).terms
+            terms |= {as_typed(term, self.formula.text): span for term, span in terms.items()}
+            spans += terms.items()
+        starts = self.starts()
+        return [(name, list(range(starts[start], starts[stop]))) for name, (start, stop) in spans]
+
+    def reference_columns(self) -> list[int]:
+        """Those of a level that the formula names as a reference, which an interaction may keep."""
+        named = {} if self.formula is None else Learnt.from_json(self.formula.learnt).references
+        dummies = {f"{factor}[{level}]" for factor, levels in named.items() for level in levels}
+        names = (self.feature_names or ()) if dummies else ()
+        return [j for j, name in enumerate(names) if not dummies.isdisjoint(parts_of(name))]
+
+    def starts(self) -> list[int]:
+        """The first column of each feature, and then the number of columns."""
+        return [0, *itertools.accumulate(len(feature.names) for feature in self.features or ())]
 
     def target_labels(self, k: int) -> tuple[Hashable, ...]:
         return self.target_names or _made_up("y", k, self.target_axis)
@@ -148,6 +168,21 @@ class Layout:
     def canonical_per_target(self, values: Array) -> Array:
         """Undo `per_target`."""
         return values[..., None, :] if self.target_axis else values[..., None, None]
+
+
+def parts_of(name: Hashable) -> list[str]:
+    """The factors of an interaction. A colon within the brackets of a level does not part them."""
+    return re.split(r":(?![^\[]*\])", str(name))
+
+
+def as_typed(name: str, formula: str) -> str:
+    """formulaic spaces code in its own way: `I(x**2)` is called `I(x ** 2)`."""
+
+    def typed(code: re.Match[str]) -> str:
+        found = re.search(r"\s*".join(map(re.escape, code[0].replace(" ", ""))), formula)
+        return (found or code)[0]
+
+    return re.sub(r"[\w.]+\(.*?\)(?=$|[:\[])", typed, name)
 
 
 def _respelled(name: Hashable) -> Hashable:

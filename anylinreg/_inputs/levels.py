@@ -97,7 +97,7 @@ def spelling(level: Hashable) -> str:
     if interval := _INTERVAL.fullmatch(text):
         low, high = (spelling(end.removesuffix(".0")) for end in interval.group(2, 3))
         return f"{interval[1]}{low}, {high}{interval[4]}"
-    return text
+    return re.sub(r"(?<=\d)\.0(?=[,)])", "", text) if text.startswith("(") else text
 
 
 def _date_in_utc(date: str, fraction: str, sign: str, hours: str, minutes: str) -> str | None:

@@ -31,11 +31,12 @@ class SparseColumn:
         return column
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        if not isinstance(index, slice) or index.step not in (None, 1):
+        if not isinstance(index, slice) or (index.step or 1) < 0:
             return np.asarray(self)[index]
-        start, stop, _ = index.indices(self.length)
-        own = slice(*np.searchsorted(self.rows, [start, stop]))
-        return np.asarray(SparseColumn(self.rows[own] - start, self.values[own], stop - start))
+        wanted = range(self.length)[index]
+        own = slice(*np.searchsorted(self.rows, [wanted.start, wanted.stop]))
+        places, off = np.divmod(self.rows[own] - wanted.start, wanted.step)
+        return np.asarray(SparseColumn(places[off == 0], self.values[own][off == 0], len(wanted)))
 
 
 class Part(NamedTuple):
@@ -68,6 +69,8 @@ class Frame(Record):
     """An empty block, with the dtype and the facts that all blocks share."""
     built: Dense | None = field(default=None, metadata=STATIC)
     """All the rows."""
+    zeros: np.ndarray | None = field(default=None, metadata=STATIC)
+    """Flags the columns that are read as 0."""
     is_sparse: ClassVar[bool] = False
 
     @property
@@ -109,6 +112,9 @@ class Frame(Record):
     def pick(self, rows: Array) -> Dense:
         return self._build(self.rows.start + self.rows.step * rows)
 
+    def without(self, columns: np.ndarray) -> "Frame":
+        return updated(self, zeros=columns if self.zeros is None else columns | self.zeros)
+
     def as_array(self, dtype: DType) -> None:
         return None
 
@@ -141,11 +147,15 @@ class Frame(Record):
         return Sparse(matrix, frame(numbers) if numbers else None, places, self.like, self.index)
 
     def _build(self, rows: slice | np.ndarray) -> Dense:
+        block = self._of_parts(rows)
+        return block if self.zeros is None else block.without(self.zeros)
+
+    def _of_parts(self, rows: slice | np.ndarray) -> Dense:
         """In Fortran order."""
         if self.built is not None:
             return updated(self.built, values=self.built.values[rows])
         pieces = [
-            values[None, rows] if levels is None else _dummies(values[rows], levels)
+            values[rows][None] if levels is None else _dummies(values[rows], levels)
             for values, levels, _ in self.parts
         ]
         if len(pieces) == 1:

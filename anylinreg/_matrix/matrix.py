@@ -6,6 +6,8 @@ import operator
 from dataclasses import field
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from .._backends import STATIC, Array, DType, Record, backend_of, epsilon, read, updated
 from .._tolerances import SAMPLE_ROWS
 from .precision import Pair, difference, two_sum
@@ -56,6 +58,9 @@ class Matrix(Protocol):
     def pick(self, rows: Array) -> "Matrix":
         """A copy of the rows at some indices."""
 
+    def without(self, columns: np.ndarray) -> "Matrix":
+        """With 0 in the flagged columns, but for missing values."""
+
     def as_array(self, dtype: DType) -> Array | None:
         """The caller's own array, if it has this dtype and can be used as it is."""
 
@@ -85,6 +90,11 @@ class Dense(Record):
 
     def pick(self, rows: Array) -> "Dense":
         return updated(self, values=self.backend.take_rows(self.values, rows))
+
+    def without(self, columns: np.ndarray) -> "Dense":
+        values = self.values * self.backend.from_host(~columns, self.dtype)
+        base = self.base and tuple(np.multiply(self.base, ~columns).tolist())
+        return updated(self, values=values, base=base)
 
     def as_array(self, dtype: DType) -> Array | None:
         return self.values if self.values.dtype == dtype and not self.base else None

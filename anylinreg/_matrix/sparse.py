@@ -75,6 +75,11 @@ class Sparse(Record):
             values[:, self.places] = filled
         return updated(self.like, values=self.backend.from_host(values, self.dtype))
 
+    def without(self, columns: np.ndarray) -> "Sparse":
+        entries = with_values(self.entries, self.entries.data * ~columns[self.entries.indices])
+        filled = self.filled and self.filled.without(columns[self.places])
+        return updated(self, entries=entries, filled=filled, like=self.like.without(columns))
+
     def as_array(self, dtype: DType) -> None:
         return None
 

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of
 from .._errors import RankWarning, counted, listed, warn
 from .._inputs.absorb import Given, split_absorbed
 from .._inputs.categories import unseen_levels
-from .._inputs.frames import column_names_of
+from .._inputs.frames import column_names_of, columns_in
 from .._inputs.labels import with_nulls
 from .._inputs.levels import as_levels, positions
 from .._inputs.nonfinite import row_name
@@ -57,7 +57,8 @@ def given_again(model: Any, X: Any, absorb: Any) -> tuple[Any, list[Given]]:
         if missing := [
             c.name
             for c in categories
-            if not (c.in_frame or isinstance(c.name, str)) or c.name not in column_names_of(X)
+            if not (c.in_frame or isinstance(c.name, str))
+            or not columns_in(c.name, column_names_of(X))
         ]:
             raise ValueError(
                 f"This model has effects for {listed(missing)}. Pass those labels of the rows as "

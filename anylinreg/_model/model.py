@@ -42,6 +42,7 @@ from .._objective.losses import AnyLoss, Custom, Loss, Squared
 from .anchor import Anchor, is_far
 from .display import describe_model, model_html
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
+from .instruments import Instruments
 from .origin import Origin, own_entries
 from .prediction import predict, predict_each, residuals, residuals_each
 from .scoring import score_compressed, score_rows
@@ -58,6 +59,8 @@ class InferenceStatistics:
     """If set, the rest is of what the effects left of X and y."""
     y_spread: Array | None = None
     """(1, k): then, that of y itself."""
+    instruments: Instruments | None = None
+    """If set, `compressed` is of the second stage, and `residual` is that of X itself."""
 
 
 @record
@@ -153,6 +156,8 @@ class LinearModel:
     _layout: Layout = field(default=Layout(), metadata=STATIC)
     _fit_intercept: bool = field(default=True, metadata=STATIC)
     _missing: str = field(default="raise", metadata=STATIC)
+    _aliased: tuple[int, ...] = field(default=(), metadata=STATIC)
+    """The columns of a formula that were dropped as collinear."""
 
     def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> None:
         home = home_of(coef, intercept)
@@ -218,6 +223,14 @@ class LinearModel:
     def _line(self) -> Line:
         layout = self._layout
         return layout.canonical_coef(self.coef), layout.canonical_per_target(self.intercept)
+
+    @property
+    def _instruments(self) -> Instruments | None:
+        return None if self._statistics is None else self._statistics.instruments
+
+    def _as_fitted(self, X: Matrix) -> Matrix:
+        """With zeros in the columns that were dropped as collinear."""
+        return X.without(np.isin(np.arange(X.shape[-1]), self._aliased)) if self._aliased else X
 
     def _needed_anchor(self) -> Anchor | None:
         """The anchor, unless the data lay so near the origin that it would only cost time."""
@@ -434,8 +447,12 @@ class LinearModel:
             lambda v: target.cast(move(v), target.widest_float),
             (residual, self._statistics.y_spread),
         )
+        instruments = self._statistics.instruments
+        instruments = instruments and updated(
+            instruments, compressed=instruments.compressed.to(xp, device)
+        )
         statistics = InferenceStatistics(
-            compressed.to(xp, device), small[0], self._statistics.absorbed, small[1]
+            compressed.to(xp, device), small[0], self._statistics.absorbed, small[1], instruments
         )
         return updated(moved, _statistics=statistics)
 

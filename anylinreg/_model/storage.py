@@ -22,6 +22,7 @@ from .._inputs.options import require_flag
 from .._objective.losses import Huber, Quantile, Squared
 from .anchor import Anchor
 from .effects import Absorbed, Category
+from .instruments import Instruments, Roles
 from .model import History, InferenceStatistics, LinearModel, new_model
 from .origin import Origin
 
@@ -77,8 +78,7 @@ def save(obj: LinearModel | Compressed, path: str | os.PathLike[str]) -> None:
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
     arrays = {name: v for name, v in values.items() if v is not None and name not in numbers}
     header |= {"format": "anylinreg", "version": VERSION}
-    header["layout"] = dataclasses.asdict(layout)
-    header["layout"]["dropped_levels"] = list(layout.dropped_levels.items())
+    header["layout"] = _plain_layout(layout)
     header |= {"numbers": numbers, "entries": [*arrays]}
     text = json.dumps(header, default=_plain_name)
 
@@ -196,6 +196,10 @@ def _require_shapes(values: dict[str, Any], shapes: dict[str, tuple[int, ...]]) 
             raise ValueError(f"{name} has shape {np.shape(values[name])}, not {shape}")
 
 
+def _plain_layout(layout: Layout) -> dict[str, Any]:
+    return dataclasses.asdict(layout) | {"dropped_levels": list(layout.dropped_levels.items())}
+
+
 def _plain_name(name: object) -> object:
     if isinstance(name, np.integer | np.floating | np.bool_):
         return name.item()
@@ -236,6 +240,12 @@ def _model_entries(model: LinearModel) -> tuple[dict[str, Any], dict[str, Any]]:
         header, values = _compressed_entries(model._statistics.compressed)
         values |= {"residual": model._statistics.residual, "y_spread": model._statistics.y_spread}
         header["absorbed"] = model._statistics.absorbed
+    if (instruments := model._instruments) is not None:
+        facts, arrays = _compressed_entries(instruments.compressed)
+        layout = _plain_layout(instruments.compressed.layout)
+        header["instruments"] = facts | {"layout": layout, "roles": instruments.roles}
+        values |= {f"instruments.{name}": array for name, array in arrays.items()}
+    header["aliased"] = model._aliased
     header["categories"] = [{"name": c.name, "in_frame": c.in_frame} for c in model._categories]
     for i, (category, effects) in enumerate(zip(model._categories, model._effects, strict=True)):
         values |= {
@@ -292,7 +302,7 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
     fields["_effects"] = tuple(values[f"effects.{i}.values"] for i, _ in stored)
     shapes = [(*coef.shape[:-2], len(c.labels), coef.shape[-1]) for c in fields["_categories"]]
     _require_shapes(values, {f"effects.{i}.values": shape for i, shape in enumerate(shapes)})
-    fields["_dropped"] = values.get("dropped")
+    fields["_dropped"], fields["_aliased"] = values.get("dropped"), tuple(header.get("aliased", ()))
     if origin := header.get("origin"):
         labels = tuple(np.asarray(values[f"origin.{i}"]) for i in range(len(origin["names"])))
         fields["_origin"] = Origin(origin["unit"], _tuples(origin["names"]), labels)
@@ -305,7 +315,11 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
         compressed = _read_compressed(header, values)
         absorbed = header.get("absorbed") and Absorbed(*header["absorbed"])
         fields["_statistics"] = InferenceStatistics(
-            compressed, values["residual"], absorbed, absorbed and values["y_spread"]
+            compressed,
+            values["residual"],
+            absorbed,
+            absorbed and values["y_spread"],
+            _read_instruments(header, values),
         )
         if header["fit_intercept"]:  # the line passes through the means
             spread = NUMPY.column_norms(compressed.targets)
@@ -314,6 +328,15 @@ def _read_model(header: dict[str, Any], values: dict[str, Any]) -> LinearModel:
         x, y, spread = (values[name] for name in _ANCHOR)
         fields["_anchor"] = Anchor(spread, (x[0], x[1]), (y[0], y[1]))
     return new_model(values["coef"], values["intercept"], layout, **fields)
+
+
+def _read_instruments(header: dict[str, Any], values: dict[str, Any]) -> Instruments | None:
+    if (stored := header.get("instruments")) is None:
+        return None
+    if formula := stored["layout"]["formula"]:
+        formula["trusted"] = header["layout"]["formula"]["trusted"]
+    arrays = {name: values[f"instruments.{name}"] for name in (*_STATISTICS, *_PAIRS)}
+    return Instruments(_read_compressed(stored, arrays), Roles(*_tuples(stored["roles"])))
 
 
 def _read_category(stored: dict[str, Any], values: dict[str, Any], key: str) -> Category:
@@ -363,6 +386,7 @@ def _read_layout(stored: dict[str, Any]) -> Layout:
         given["intercept"],
         tuple(given["absorbed"]),
         given["trusted"],
+        given.get("instruments", False),
     )
     return Layout(
         stored["feature_axis"],

@@ -15,7 +15,8 @@ ax : matplotlib.axes.Axes, optional
 
 from ._descent import descent_path, learning_rates, loss_curves
 from ._diagnostics import diagnostics, leverage, qq, residuals
-from ._fits import band, coefficients, fitted_line
+from ._estimates import coefficients, event_study
+from ._fits import band, fitted_line
 from ._penalties import cross_validation, penalty_path
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "cross_validation",
     "descent_path",
     "diagnostics",
+    "event_study",
     "fitted_line",
     "learning_rates",
     "leverage",

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from .._api.infer import infer
 from .._backends import ArrayLike
-from .._inference.infer import infer
 from .._inputs.frames import pandas_index
 from .._model.display import label
 from .._model.model import LinearModel

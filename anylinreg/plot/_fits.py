@@ -1,11 +1,9 @@
-"""Pictures of a fit: its line, its bands and its coefficients."""
+"""Pictures of a fit: its line and its bands."""
 
 import itertools
-from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -16,8 +14,6 @@ from matplotlib.typing import ColorType
 
 from .._backends import ArrayLike
 from .._inference.inference import Inference
-from .._inference.names import positions, read_keep
-from .._model.display import label
 from .._model.model import LinearModel
 from ._canvas import (
     GREY,
@@ -147,63 +143,6 @@ def band(
     look |= given
     _FITS[ax.fill_between(grid, *ends.T, **look)] = fit, look["facecolor"]
     update_legend(ax)
-    return ax
-
-
-def coefficients(
-    inference: Inference,
-    ax: Axes | None = None,
-    *,
-    keep: Hashable | Iterable[Hashable] | None = None,
-) -> Axes:
-    """Draw each coefficient with its confidence interval.
-
-    One that the data do not identify is marked "collinear", and has no dot.
-
-    Parameters
-    ----------
-    inference : Inference
-        The result of `infer`. Its `level` is the intervals' coverage.
-    ax : Axes, optional
-        See `anylinreg.plot`.
-    keep : name or list of names, optional
-        The parameters to draw, in this order. The name of a category stands for all its dummies.
-        By default, all but the intercept are drawn.
-
-    Returns
-    -------
-    Axes
-        The Axes drawn on.
-
-    Raises
-    ------
-    ValueError
-        If the model has several problems or targets, or lacks a name in `keep`.
-
-    Examples
-    --------
-    >>> X, y, _ = alr.data.simulate(50, 3)
-    >>> ax = alr.plot.coefficients(alr.infer(alr.fit(X, y)), keep=["x2", "x0"])
-    """
-    rows = list(range(int(inference._whitening.intercept), len(inference.names)))
-    if keep is not None:
-        meanings = inference._meanings
-        kept = (i for name in read_keep(keep, meanings) for i in positions(name, meanings))
-        rows = list(dict.fromkeys(kept))
-    values = single(inference.params, 1)[rows]
-    low, high = on_host(inference.conf_int).reshape(-1, 2)[rows].T
-    if ax is None:
-        ax = plt.subplots(figsize=(6.4, 1.2 + 0.25 * len(values)), layout="constrained")[1]
-    labelled_axes(ax, f"coefficient, with {100 * inference.level:.4g}% interval", "")
-    places = -np.arange(len(values))
-    ax.set_ylim(0.4 - len(values), 0.6)
-    ax.axvline(0, color=GREY, linewidth=1)
-    ax.hlines(places, low, high)
-    identified = inference._whitening.identified.ravel()[rows]
-    ax.plot(values[identified], places[identified], "o", markersize=4)
-    for place in places[~identified]:  # its estimate is one of many that fit as well
-        ax.annotate(" collinear", (0, place), color=GREY, va="center", fontsize="small")
-    ax.set_yticks(places, [label(inference.names[i]) for i in rows], parse_math=False)
     return ax
 
 

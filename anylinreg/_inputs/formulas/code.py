@@ -27,6 +27,8 @@ class Code(NamedTuple):
     """The text of each thing that it calls."""
     only_calls: bool
     """Whether it has nothing but calls, arithmetic and comparisons, and so no indexing."""
+    arguments: dict[int | str | None, str]
+    """If it is a call: the text of each argument, by its position or keyword."""
     compiled: CodeType
     """It gets each name from `__read__(name)`, or within `C` from `__category__(name)`. It passes
     each operation, call and attribute through `__operate__(name, *operands)`, `__call__(text,
@@ -52,8 +54,12 @@ def read_code(text: str) -> Code:
         and not rewriter.text_of(node).startswith(("np.", "contr."))
         for node in nodes
     )
+    given: list[tuple[int | str | None, ast.expr]] = []
+    if isinstance(call := tree.body, ast.Call):
+        given = [*enumerate(call.args), *((each.arg, each.value) for each in call.keywords)]
+    arguments = {key: rewriter.text_of(node) for key, node in given}
     compiled = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    return Code(text, tuple(rewriter.names), functions, only_calls, compiled)
+    return Code(text, tuple(rewriter.names), functions, only_calls, arguments, compiled)
 
 
 class _Rewriter(ast.NodeTransformer):

@@ -1,25 +1,32 @@
-"""The tables of X and y that a formula makes of a frame. Categories stay codes, and their
-interactions are sparse, so no dummy is formed."""
+"""The tables of X and y that a formula makes of a frame."""
 
 import contextlib
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._errors import counted
-from ..._matrix.frame import SparseColumn
 from ..categories import dropped_levels, with_levels, without_dropped_levels
 from ..columns import Column, Table
-from ..frames import column_names_of, named_column, pandas_index, wrapped
+from ..frames import column_names_of, columns_in, pandas_index, wrapped
 from ..layout import DroppedLevels, Formula
 from ..nonfinite import FILL_OR_DROP, empty_column, row_name
 from .factors import Context, evaluate
+from .indicators import read_indicators
 from .learnt import Learnt
-from .parsing import Factor, Parsed, parse, require_meaningful
-from .room import require_few_cells, require_room_for_columns
+from .parsing import Factor, Parsed, Term, parse, require_meaningful
+from .terms import (
+    Span,
+    Values,
+    columns_of,
+    indicator_columns,
+    product,
+    references_among,
+    require_room_for_terms,
+)
 from .variables import Variable, read_variables
 
 
@@ -48,12 +55,16 @@ def read_formula(
     """
     columns, fitting = column_names_of(frame), isinstance(formula, str)
     text, parsed, learnt = _parsed(formula, frame, columns, reserved)
-    terms = parsed.features + parsed.targets * targets
-    factors, index = list(dict.fromkeys(itertools.chain(*terms))), pandas_index(frame)
-    absorbed = tuple(str(named_column(name, columns) or name) for name in parsed.absorbed)
-    variables = read_variables(
-        frame, factors + [Factor(name, False) for name in absorbed if drop and targets]
-    )
+    instruments = bool(parsed.instruments) if isinstance(formula, str) else formula.instruments
+    features = parsed.features + parsed.endogenous + parsed.instruments * instruments
+    written = dict.fromkeys(itertools.chain(*features, *parsed.targets * targets))
+    indicators = {factor: found for factor in written if (found := read_indicators(factor))}
+    parts = (indicators[f].factors if f in indicators else [f] for f in written)
+    factors, index = list(dict.fromkeys(itertools.chain(*parts))), pandas_index(frame)
+    effects = [columns_in(name, columns) or [name] for name in parsed.absorbed]
+    absorbed = tuple("^".join(map(str, names)) for names in effects)
+    labels = [Factor(str(name), False) for names in effects for name in names if drop and targets]
+    variables = read_variables(frame, factors + labels)
     rows = _complete_rows(variables, len(wrapped(frame)), counts, drop, index)
     if len(rows) and not (allow_empty or rows.any()):
         for name, variable in variables.items():
@@ -77,14 +88,24 @@ def read_formula(
         column = without_dropped_levels(column, excused or {})
         values[factor] = [with_levels(column, tuple(learnt.levels[factor.text]), rows)]
 
-    X = Table(_features(parsed, values, len(rows), fitting), False, index, len(rows))
+    for factor, found in indicators.items():
+        if fitting:
+            learnt.references[factor.text] = references_among(
+                factor.text, found, values, parsed.intercept
+            )
+        values[factor] = indicator_columns(found, values, learnt.references[factor.text])
+    if fitting:
+        require_room_for_terms(features, values, len(rows))
+    X = Table(_features(parsed, values, instruments, learnt), False, index, len(rows))
     y = [
-        _blanked(_product(each), rows)
+        _blanked(product(each), rows)
         for term in parsed.targets * targets
         for each in itertools.product(*map(values.__getitem__, term))
     ]
     if isinstance(formula, str):
-        formula = Formula(text, learnt.as_json(), parsed.intercept, absorbed)
+        formula = Formula(
+            text, learnt.as_json(), parsed.intercept, absorbed, instruments=instruments
+        )
     return Design(X, Table(y, len(y) == 1, index) if y else None, formula, dropped)
 
 
@@ -148,89 +169,20 @@ def _levels_in(column: Column, rows: np.ndarray) -> list[Any]:
     return [(column.levels or ())[i] for i in np.flatnonzero(seen)]
 
 
-def _features(
-    parsed: Parsed, values: dict[Factor, list[Column]], n: int, fitting: bool
-) -> list[Column]:
-    """Each term adds what the earlier ones do not span."""
-    numeric = [term for term in parsed.features if all(values[f][0].levels is None for f in term)]
-    made = sum(math.prod(len(values[f]) for f in term) for term in numeric if term[1:])
-    require_room_for_columns("The formula", made * fitting, n)
-    spanned = {(frozenset[Factor](), frozenset[Factor]())} if parsed.intercept else set()
-    columns = []
-    for term in parsed.features:
-        categories = [factor for factor in term if values[factor][0].levels is not None]
-        numbers = frozenset(term) - set(categories)
-        subsets = (
-            frozenset(s)
-            for size in range(len(categories) + 1)
-            for s in itertools.combinations(categories, size)
-        )
-        new = [subset for subset in subsets if (numbers, subset) not in spanned]
-        spanned |= {(numbers, subset) for subset in new}
-        if categories and not term[1:]:  # coded as the column of any frame is
-            columns += values[term[0]]
-            continue
-        for coding in _merged([dict.fromkeys(subset, 1) for subset in new]):
-            factors = [factor for factor in term if factor in numbers or factor in coding]
-            if not coding:
-                columns += map(_product, itertools.product(*map(values.__getitem__, factors)))
-                continue
-            if fitting:
-                cells = math.prod(len(values[f][0].levels or ()) for f in coding)
-                require_few_cells([str(f) for f in factors if f in coding], cells, n)
-            columns += _interaction([(values[f], coding.get(f)) for f in factors])
+def _features(parsed: Parsed, values: Values, instruments: bool, learnt: Learnt) -> list[Column]:
+    """Those of the controls, then of the endogenous terms, and then of any instruments."""
+    spanned: Span = {(frozenset(), frozenset())} if parsed.intercept else set()
+    columns: list[Column] = []
+
+    def add(terms: tuple[Term, ...], spanned: Span) -> int:
+        for term in terms:
+            start = len(columns)
+            columns.extend(columns_of(term, values, spanned))
+            learnt.terms[":".join(factor.text for factor in term)] = [start, len(columns)]
+        return len(columns)
+
+    ends = [add(parsed.features, spanned), add(parsed.endogenous, spanned.copy())]
+    learnt.endogenous = ends if parsed.endogenous else []
+    for term in parsed.instruments * instruments:
+        columns.extend(columns_of(term, values, spanned))
     return columns
-
-
-def _merged(codings: list[dict[Factor, int]]) -> list[dict[Factor, int]]:
-    """Each says from which level on its categories have dummies. A coding without a category, and
-    the same with all but its reference, make one with all its levels."""
-    for short, long in itertools.permutations(codings, 2):
-        extra = long.keys() - short.keys()
-        if len(extra) == 1 and short.items() < long.items() and long[factor := extra.pop()] == 1:
-            return _merged(
-                [
-                    long | {factor: 0} if each is long else each
-                    for each in codings
-                    if each is not short
-                ]
-            )
-    return codings
-
-
-def _product(parts: Sequence[Column]) -> Column:
-    """Of columns of numbers."""
-    if len(parts) == 1:
-        return parts[0]
-    name = ":".join(str(part.name) for part in parts)
-    return Column(name, math.prod((np.asarray(part.values, float) for part in parts), start=1.0))
-
-
-def _interaction(factors: list[tuple[list[Column], int | None]]) -> Iterator[Column]:
-    """Of columns of numbers, and of categories, each with the first level that has a dummy."""
-    categories = [columns[0] for columns, first in factors if first is not None]
-    sizes, n = [len(each.levels or ()) for each in categories], len(categories[0].values)
-    null = np.any([each.values < 0 for each in categories], axis=0)
-    cells = np.ravel_multi_index(
-        [each.values for each in categories], [max(s, 1) for s in sizes], "clip"
-    )
-    cells[null] = -1
-    order = np.argsort(cells, kind="stable")
-    ends = np.cumsum(np.bincount(cells + 1, minlength=math.prod(sizes) + 1))
-    nulls = order[: ends[0]]  # they show in the first column alone
-    choices = (
-        [(str(column.name), column) for column in columns]
-        if first is None
-        else [
-            (f"{columns[0].name}[{level}]", code)
-            for code, level in enumerate(columns[0].levels or ())
-        ][first:]
-        for columns, first in factors
-    )
-    for choice in itertools.product(*choices):
-        names, parts = zip(*choice, strict=True)
-        cell = np.ravel_multi_index([part for part in parts if isinstance(part, int)], sizes)
-        rows, nulls = np.sort(np.append(order[ends[cell] : ends[cell + 1]], nulls)), nulls[:0]
-        numbers = (part.values[rows] for part in parts if isinstance(part, Column))
-        values = math.prod(numbers, start=np.where(null[rows], math.nan, 1.0))
-        yield Column(":".join(names), SparseColumn(rows, values, n))

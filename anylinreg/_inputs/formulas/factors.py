@@ -70,7 +70,10 @@ def evaluate(factor: Factor, context: Context) -> list[Column]:
         _check_other_rows(factor.text, run, results, columns, context)
 
     if isinstance(found, Marked):
-        return [_category(factor.text, found, columns, rows, fitting)]
+        category = _category(factor.text, found, columns, rows, fitting)
+        if fitting and found.reference is not None:
+            learnt.references[factor.text] = list((category.levels or ())[:1])
+        return [category]
     made = [_column(name, values, rows, was_category) for name, values in results.items()]
     for column in made:
         if column.levels is not None and not was_category:

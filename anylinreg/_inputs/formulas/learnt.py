@@ -24,6 +24,12 @@ class Learnt:
     """The levels of each categorical column that code reads, if their order ranks them."""
     own_rows: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """For each factor whose value depends on the other rows, which rows those were."""
+    terms: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    """Where the features of each term start and stop."""
+    endogenous: list[int] = dataclasses.field(default_factory=list)
+    """Likewise of all the endogenous terms. The instruments follow them."""
+    references: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    """The levels that each `i(...)` leaves out, or that a `C(...)` names as its reference."""
     version: int = 3
     """That of the file format. In version 2 a column is an array, and `p + q` a logical or."""
     adds_booleans: bool = False

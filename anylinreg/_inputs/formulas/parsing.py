@@ -32,7 +32,9 @@ class Parsed(NamedTuple):
     features: tuple[Term, ...]
     intercept: bool
     absorbed: tuple[str, ...]
-    """Each is the name of a column, or `C(name)`."""
+    """Each is the name of a column, or `C(name)`; or several of those, joined by ^."""
+    endogenous: tuple[Term, ...]
+    instruments: tuple[Term, ...]
     has_dot: bool
     idle: tuple[Term, ...]
     """The terms that a minus sign removes from where they are not."""
@@ -73,7 +75,7 @@ def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None, r
         )
 
     try:
-        tokens = _tokens(text)
+        tokens, instrumented = _in_plain_parts(_tokens(text))
         if saved is None:
             _refuse_powers(tokens)
         left = list(itertools.takewhile(lambda token: token != "~", tokens))
@@ -96,19 +98,56 @@ def _parse(text: str, columns: tuple[str, ...], saved: tuple[str, ...] | None, r
 
     parts = getattr(formula, "rhs", ())
     parts = parts if isinstance(parts, tuple) else (parts,)
+    parts, stages = (parts[:-2], parts[-2:]) if instrumented else (parts, ((), ()))
     if len(parts) not in (1, 2) or isinstance(formula.lhs, tuple) or not left or "." in left:
-        raise ValueError(f'A formula is "y ~ x + z", or "y ~ x + z | effects"; got {text!r}.')
+        raise ValueError(
+            'A formula is "y ~ x + z", "y ~ x + z | effects", or either with "| endogenous ~ '
+            f'instruments" at its end; got {text!r}.'
+        )
     terms_of = functools.partial(_terms, {name: f for f, name in stand_ins.items()}, text)
     absorbed = tuple(map(_category_name, terms_of(parts[1]))) if parts[1:] else ()
+    features, endogenous, instruments = map(terms_of, (parts[0], *stages))
+    if instrumented:
+        _require_one_role(features, endogenous, instruments)
     return Parsed(
         targets=terms_of(formula.lhs),
-        features=terms_of(parts[0]),
+        features=features,
         intercept=bool(absorbed) or any(term == "1" for term in parts[0]),
         absorbed=absorbed,
+        endogenous=endogenous,
+        instruments=instruments,
         has_dot="." in tokens,
         idle=terms_of(removed),
         left_signs=tuple(t for t in left if isinstance(t, str) and t not in ("+", ":", "(", ")")),
     )
+
+
+def _in_plain_parts(tokens: list[Factor | str]) -> tuple[list[Factor | str], bool]:
+    """In signs that formulaic reads: a bar before the instruments, and `a:b` for the effect `a^b`.
+    Also says whether there are instruments."""
+    signs = [i for i, token in enumerate(tokens) if token in ("~", "|")]
+    instrumented = [tokens[i] for i in signs[-2:]] == ["|", "~"] and len(signs) > 2
+    if instrumented:
+        tokens[signs[-1]] = "|"
+    if len(signs) == 2 + 2 * instrumented and tokens[signs[1]] == "|":
+        effects = slice(signs[1], signs[2] if instrumented else None)
+        tokens[effects] = [":" if token == "^" else token for token in tokens[effects]]
+    return tokens, instrumented
+
+
+def _require_one_role(*roles: tuple[Term, ...]) -> None:
+    """Of the controls, the endogenous terms and the instruments."""
+    names = "a control", "endogenous", "an instrument"
+    if not (roles[1] and roles[2]):
+        raise ValueError('Each side of the second ~ needs a term, as in "y ~ x | educ ~ near".')
+    for (name, terms), (other_name, others) in itertools.combinations(
+        zip(names, roles, strict=True), 2
+    ):
+        for term in (term for term in terms if set(term) in map(set, others)):
+            raise ValueError(
+                f"The formula has {':'.join(map(str, term))} both as {name} and as {other_name}. "
+                "Write it once: the controls serve as their own instruments."
+            )
 
 
 def require_meaningful(text: str, parsed: Parsed, columns: Sequence[Hashable]) -> None:
@@ -191,8 +230,6 @@ def _refuse_powers(tokens: list[Factor | str]) -> None:
             base = tokens[i - 1]
         squared = sign in ("*", ":") and power == base
         if isinstance(base, Factor) and (sign in ("**", "^") or squared):
-            if "|" in tokens[: i + 1]:
-                raise _not_a_column(f"{base}{sign}{power}")
             raise ValueError(
                 f"In a formula, {base}{sign}{power} means {base} itself. Write "
                 f"I({base}**{2 if squared else power}) for its power, or a:b for an interaction."
@@ -209,14 +246,13 @@ def _terms(factors: dict[str, Factor], text: str, terms: Any) -> tuple[Term, ...
 
 
 def _category_name(term: Term) -> str:
-    (first, *others), marked = term, r"C\((`[^`]*`|\w+)\)"
-    if others or (first.is_code and not re.fullmatch(marked, first.text)):
+    if any(each.is_code and not re.fullmatch(r"C\((`[^`]*`|\w+)\)", each.text) for each in term):
         raise _not_a_column(":".join(factor.text for factor in term))
-    return first.text
+    return "^".join(factor.text for factor in term)
 
 
 def _not_a_column(effect: str) -> ValueError:
     return ValueError(
-        f"Only columns can follow the bar; got {effect}. Add that category to the frame, and name "
-        'it. For each pair of levels, use frame.groupby(["firm", "year"]).ngroup().'
+        f"Only columns, and combinations such as state^year, can be effects; got {effect}. Add "
+        "that category to the frame, and name it."
     )

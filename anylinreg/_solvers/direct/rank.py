@@ -76,11 +76,13 @@ def _orthogonal(A: Array) -> Orthogonal:
     return orthogonalize(principal_axes(backend.inner(A, A), noise, no_mean, accuracy), products)
 
 
-def null_space(problem: SmallProblem) -> NullSpace:
+def null_space(problem: SmallProblem, preference: Array | None = None) -> NullSpace:
+    """Pivots go to the columns of the highest `preference`, a logarithm; by default, to the entries
+    that are largest in the units of the penalty."""
     axes, reach = _singular_directions(problem)
     known, p = read(reach), problem.X.shape[-1]
     count = p if known is None else min(problem.backend.padded(max(int(known.max()), 1)), p)
-    return _in_echelon_form(problem, axes, count=count)
+    return _in_echelon_form(problem, axes, preference, count=count)
 
 
 @kernel
@@ -92,18 +94,18 @@ def _singular_directions(problem: SmallProblem) -> tuple[Orthogonal, Array]:
 
 
 @kernel
-def _in_echelon_form(problem: SmallProblem, axes: Orthogonal, *, count: int) -> NullSpace:
-    """Pivots go to the entries that are largest in the units of the penalty.
-
-    Entries that may be rounding are exactly zero: left in, they would swamp the true ones once
-    columns are back in units that differ by 1e8.
-    """
+def _in_echelon_form(
+    problem: SmallProblem, axes: Orthogonal, preference: Array | None, *, count: int
+) -> NullSpace:
+    """Entries that may be rounding are exactly zero: left in, they would swamp the true ones once
+    columns are back in units that differ by 1e8."""
     backend, kept, p = problem.backend, axes.lengths > 1, problem.X.shape[-1]
     xp, root, rank = backend.xp, axes.basis(kept).mT, count_true(kept, axis=-1)
     rest = xp.where(kept[..., :count].mT | problem.constant, 0.0, axes.directions[..., :count].mT)
     left = p - rank - count_true(problem.constant, axis=-1)
     start = _Elimination(rest, xp.zeros_like(rest), xp.zeros_like(rest), root, left)
-    preference = xp.log(problem.metric) - xp.log(problem.noise)
+    if preference is None:
+        preference = xp.log(problem.metric) - xp.log(problem.noise)
     end = backend.loop(lambda state: state.left > 0, partial(_eliminate, preference), start, count)
 
     vectors, pivots = end.vectors, end.pivots

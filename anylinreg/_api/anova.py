@@ -6,11 +6,11 @@ import numpy as np
 
 from .._backends import NUMPY, backend_of, public
 from .._errors import listed, warn
+from .._inference.hypotheses import WaldTest
+from .._inference.inference import Inference
 from .._model.model import LinearModel
 from .._tolerances import FACTOR_ERROR
-from .hypotheses import WaldTest
 from .infer import infer
-from .inference import Inference
 
 
 @public
@@ -77,6 +77,11 @@ def _classical(given: LinearModel | Inference, name: str) -> Inference:
     if not isinstance(model, LinearModel):
         raise TypeError(
             f"{name} must be a LinearModel or an Inference; got {type(given).__name__}."
+        )
+    if model._instruments is not None:
+        raise ValueError(
+            f"anova compares least-squares fits, but {name} has instruments. Test the added "
+            "columns with infer(big).test(names)."
         )
     if not model._loss._quadratic:
         raise ValueError(
