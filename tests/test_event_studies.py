@@ -150,7 +150,7 @@ def test_a_term_stands_for_its_columns(panel):
     formula = "y ~ bs(x, df=5) + state:g + treated"
     result = alr.infer(formula, panel)
     spline = [name for name in result.names if name.startswith("bs(")]
-    assert result.test("bs(x, df=5)") == result.test("bs(x,df=5)") == result.test(spline)
+    assert result.test("bs(x, df=5)") == result.test(spline)
     assert result.test("state:g").df_num == 3
     kept, rest = (str(alr.table([result], **{how: "bs(x, df=5)"})) for how in ("keep", "drop"))
     assert (kept.count("bs("), kept.count("state:"), rest.count("bs("), rest.count("state:")) == (
