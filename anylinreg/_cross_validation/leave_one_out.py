@@ -52,7 +52,9 @@ def quick_leave_one_out(
 ) -> Array | None:
     """As `leave_one_out`, from one factor and no refits; or None if that may not be accurate."""
     backend, error = rows.backend, SCORING_ERROR[rows.single]
-    ends = backend.from_host([[grid.min(), grid.max()]], backend.widest_float)
+    # As the penalties of targets, the two ends ask for a factor that serves all between.
+    ends = np.resize([grid.min(), grid.max()], (1, max(rows.sizes[2], 2)))
+    ends = backend.from_host(ends, backend.widest_float)
     with rows.sharing():
         system = factorize(rows, objective.with_penalty(l2=ends), moments=moments, error=error)
     inverse = system.inverse
