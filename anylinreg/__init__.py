@@ -1,6 +1,7 @@
 """Linear regression on the array you already have."""
 
 import importlib as _importlib
+import sys as _sys
 import types as _types
 
 from . import data
@@ -63,6 +64,11 @@ __all__ = [
 
 def __getattr__(name: str) -> _types.ModuleType:
     """`plot` and `sklearn` load their libraries when they are first used."""
-    if name not in ("plot", "sklearn"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module(f"{__name__}.{name}")
+    if name in ("plot", "sklearn"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    message = f"module {__name__!r} has no attribute {name!r}"
+    if name.startswith(("LinearRegression", "Ridge", "Lasso", "ElasticNet")) or "Regressor" in name:
+        message += f". Call fit(X, y); or for an estimator, import {name} from anylinreg.sklearn."
+        if _sys._getframe(1).f_code.co_name == "_handle_fromlist":  # it would drop the message
+            raise ImportError(message)
+    raise AttributeError(message)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Sequence
 
 from .._backends import ArrayLike, public
+from .._compress.chunks import ChunkReader
 from .._compress.compressed import Compressed
+from .._compress.parts import as_folds
 from .._compress.sources import as_compressed, compress_problem
 from .._compress.stream import Accumulator
 from .._errors import NO_ROWS
@@ -31,7 +34,8 @@ def compress(
     Returns
     -------
     Compressed
-        You can pass it to `fit`, `fit_path` and `score` in place of both X and y.
+        You can pass it to `fit`, `fit_path` and `score` in place of both X and y. With no
+        rows or no weight it is empty, and adds nothing to another.
 
     Raises
     ------
@@ -46,12 +50,16 @@ def compress(
     """
     if (compressed := as_compressed(X, y, weights, missing)) is not None:
         return compressed
-    return compress_problem(read_problem(X, y, weights, missing, all_levels=True))
+    return compress_problem(read_problem(X, y, weights, missing, allow_empty=True, all_levels=True))
 
 
 @public
 def compress_stream(
-    chunks: Iterable[Sequence[ArrayLike]], missing: Missing = "raise", *, progress: bool = False
+    chunks: Iterable[Sequence[ArrayLike]],
+    missing: Missing = "raise",
+    *,
+    folds: int | None = None,
+    progress: bool = False,
 ) -> Compressed:
     """Compress chunks of rows, in one pass and in constant memory.
 
@@ -61,12 +69,15 @@ def compress_stream(
         Such as a DataLoader. Every chunk has the same columns, and declares the same levels.
     missing : {"raise", "drop"}, default "raise"
         As for `fit`.
+    folds : int, optional
+        Keep so many folds apart, for `fit_cv`. Chunk i joins fold `i % folds`.
     progress : bool, default False
         Show a bar.
 
     Returns
     -------
     Compressed
+        With `folds`, those are its first axis, and its `sum()` stands for all the rows.
 
     Raises
     ------
@@ -80,23 +91,35 @@ def compress_stream(
     >>> alr.compress_stream(alr.data.simulate(100, 3, seed=seed)[:2] for seed in range(5))
     Compressed(n_rows=500, features=3, targets=1)
     """
-    accumulator = Accumulator(missing)
+    if not (folds is None or (isinstance(folds, numbers.Integral) and folds >= 2)):
+        raise ValueError(f"folds must be a count of at least 2, or None; got {folds!r}.")
+    reader = ChunkReader(missing)
+    accumulators = [Accumulator(reader) for _ in range(folds or 1)]
+
+    def so_far() -> Compressed | None:
+        parts = [each.total() for each in accumulators]
+        return parts[0] if folds is None else as_folds(parts)
+
     total = len(chunks) if progress and isinstance(chunks, list | tuple) else None
     try:
         with progress_bar(progress, total=total, unit="chunk") as bar:
-            for chunk in chunks:
-                accumulator.add(chunk)
+            for number, chunk in enumerate(chunks):
+                accumulators[number % len(accumulators)].add(chunk, number)
                 bar.update(1)
-        accumulator.flush()
+        for each in accumulators:
+            each.flush()
     except BaseException as error:
-        try:
-            accumulator.flush()
-        except (TypeError, ValueError) as earlier:  # a buffered chunk is the first bad one
-            earlier.partial = accumulator.total()  # type: ignore[union-attr]
-            raise earlier from None
-        error.partial = accumulator.total()  # type: ignore[attr-defined]
-        raise
-    compressed = accumulator.total()
+        failure = error
+        for each in accumulators:
+            try:
+                each.flush()
+            except (TypeError, ValueError) as earlier:  # a buffered chunk is bad too
+                failure = earlier
+        failure.partial = so_far()  # type: ignore[attr-defined]
+        if failure is error:
+            raise
+        raise failure from None
+    compressed = so_far()
     if compressed is None:
         raise ValueError(
             "The stream gave no rows. If it is a generator, it may have been used up: make it anew."

@@ -10,9 +10,10 @@ from .._backends import NUMPY, ArrayLike, leaves, public, surely
 from .._compress.compressed import Compressed
 from .._effects.absorb import Removed, has_effects, remove_effects, with_effects
 from .._fitting.aliasing import drops_aliased, warn_of_aliased, without_aliased
+from .._fitting.by_target import solve_by_target
 from .._fitting.collapse import warn_if_collapsed
 from .._fitting.descent import fit_by_descent
-from .._fitting.request import Options, Request, read_request
+from .._fitting.request import BY_TARGET, Options, Request, read_request
 from .._inputs.by_feature import Bounds, ByFeature
 from .._inputs.options import Missing, RowLabels
 from .._instruments.read import has_instruments, read_instrumented
@@ -21,9 +22,11 @@ from .._model.model import LinearModel
 from .._objective.losses import Huber, Loss, Quantile, Squared
 from .._solvers.choose import ITERATIVE, choose
 from .._solvers.descent.settings import GradientDescent, require_solver
+from .spellings import naming_our_keywords
 
 
 @public
+@naming_our_keywords
 def fit(
     X: ArrayLike | Compressed,
     y: ArrayLike | None = None,
@@ -71,9 +74,10 @@ def fit(
         The ridge penalty, likewise. scikit-learn's Ridge `alpha` is `l2 * sum(weights)`.
     scale_penalty : bool, default False
         Penalise the coefficients of standardised columns. Results stay in your units.
-    penalty_weights : array of shape (p,) or dict, optional
-        A factor on `l1` and `l2` for each feature. 0 leaves it unpenalised. The keys of a dict are
-        column names, and other columns get 1. The name of a category covers all its dummies.
+    penalty_weights : array of shape (p,) or (p, k), or dict, optional
+        A factor on `l1` and `l2` for each feature, and perhaps each target. 0 leaves it
+        unpenalised. The keys of a dict are column names, and other columns get 1. The name of a
+        category or a term covers all its columns.
     bounds : pair, optional
         `(lower, upper)` for the coefficients, in your units. Each is None, a number, an array of
         shape (p,) or a dict by column name. `(0, None)` is non-negative least squares.
@@ -143,7 +147,7 @@ def read_fit(
     reserved: Sequence[Hashable] = (),
 ) -> tuple[Request, Removed | None]:
     """The problem to solve, and any effects that were removed to get it."""
-    read: Callable[..., Request] = read_request
+    read: Callable[..., Request] = partial(read_request, by_target=True)
     if has_instruments(X, y, endogenous, instruments):
         if descend:
             raise ValueError("Instruments need the closed form. Leave solver out.")
@@ -166,15 +170,18 @@ def fit_request(
     watched = backend is not NUMPY and any(map(backend.is_watched, leaves((data, objective))))
     route, drops = choose(data, objective, settings is not None, watched), drops_aliased(request)
     if route.solve is None:
+        if objective.penalty.by_target:
+            raise ValueError(BY_TARGET)
         request = without_aliased(request) if drops else request
         warn_of_aliased(request)
         return fit_by_descent(request, settings or GradientDescent(), progress)
     solve = partial(route.solve, progress=True) if progress and route is ITERATIVE else route.solve
-    solution = backend.call_opaque(solve, data, objective, gradient=route.gradient)
+    solve = partial(backend.call_opaque, solve, gradient=route.gradient)
+    solution = solve_by_target(solve, data, objective)
     if drops and solution.rank is not None and surely(solution.rank < request.sizes[0]):
         request = without_aliased(request, solution.statistics)
         if request.aliased:
-            solution = backend.call_opaque(solve, request.data, objective, gradient=route.gradient)
+            solution = solve_by_target(solve, request.data, objective)
             warn_of_aliased(request)
     model = request.model(solution)
     if solution.tuned_loss is not None:

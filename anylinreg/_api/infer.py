@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backends import ArrayLike, backend_of, is_array, public, read
+from .._compress.sources import are_blocks
 from .._effects.absorb import with_effects
 from .._effects.within import demeaned
 from .._fitting.request import Options
+from .._inference.blocks import Blocks
 from .._inference.estimate import Asked, FittedRows, inference_of
 from .._inference.inference import Inference
 from .._inference.refusals import (
@@ -25,7 +28,7 @@ from .._inputs.frames import column_names_of, pandas_index, require_aligned, wra
 from .._inputs.labels import with_nulls
 from .._inputs.layout import Layout
 from .._inputs.options import Missing, RowLabels
-from .._inputs.problem import Problem, named_columns, names_in
+from .._inputs.problem import Problem, named_columns, names_in, read_problem
 from .._instruments.read import read_again
 from .._model.effects import given_again
 from .._model.model import LinearModel
@@ -62,7 +65,8 @@ def infer(
     X, y, weights : optional
         The data that the model was fitted on. You need them for robust errors, for `leverage` and
         `cooks`, and for Huber and quantile fits. For a model of a formula, pass the frame alone.
-        `weights`, `clusters`, `groups`, `times` and `units` may name columns of a frame.
+        `weights`, `clusters`, `groups`, `times` and `units` may name columns of a frame. Dask data
+        get HC0 to HC3 or clustered errors, in one pass.
     cov : str, optional
         By default "classical", or "cluster" if there are `clusters`.
         "HC0" to "HC3" are robust to heteroskedasticity, "HAC" (Newey-West) to autocorrelation too,
@@ -120,6 +124,7 @@ def infer(
     require_options(cov, clusters, lags, level)
     asked, given = Asked(cov, clusters, lags, float(level), groups, counts, times, units), None
     if isinstance(model, str):
+        are_blocks(model, X)  # which it refuses
         if not (y is None and groups is None and column_names_of(X)):
             raise TypeError(
                 'A formula takes a frame, and no y or groups, as in infer("y ~ x", frame).'
@@ -130,7 +135,8 @@ def infer(
         raise TypeError("missing and loss go with a formula. For a model, pass them to fit.")
     model = model._with_statistics() if isinstance(model, LinearModel) else model
     require_errors(model, has_rows=X is not None)
-    if X is not None and given is None:
+    on_dask = given is None and are_blocks(X, y)
+    if X is not None and given is None and not on_dask:
         X, weights, asked = _look_up(X, y, model._layout, weights, asked)
     require_suitable(model, cov, counts, groups is not None)
     require_times(model, cov, times, units)
@@ -142,9 +148,10 @@ def infer(
         )
     detached = backend_of(model.coef).detached(model)
     with np.errstate(all="ignore"):
-        if X is not None and given is None:
+        blocks = _read_blocks(detached, X, y, weights, asked) if on_dask else None
+        if X is not None and given is None and not on_dask:
             given = _read_rows(detached, X, y, weights, absorb, instruments, groups is not None)
-        result = inference_of(detached, asked, given)
+        result = inference_of(detached, asked, given, blocks)
     result.model = model
     return result
 
@@ -194,6 +201,35 @@ def _where_labelled(frame: Any, weights: Any, asked: Asked) -> Any:
         else numeric(weights, read_table(weights, "weights"), "weights", None)
     )
     return np.where(np.any(nulls, axis=0), 0, weights)
+
+
+def _read_blocks(model: LinearModel, X: Any, y: Any, weights: Any, asked: Asked) -> Blocks | None:
+    """None for classical errors, which need no pass."""
+    plain = model._loss._quadratic and not (model._categories or model._instruments or model._batch)
+    if not plain or model._statistics is None or asked.cov in ("HAC", "DK"):
+        raise ValueError(
+            "Dask data get classical, HC0 to HC3 and clustered errors, for one least-squares fit "
+            "without effects or instruments. For others, pass the rows in memory."
+        )
+    if asked.cov == "classical":
+        return None
+    sets = asked.clusters
+    if getattr(sets, "ndim", 1) == 2:
+        sets = [getattr(sets, "iloc", sets)[:, j] for j in range(sets.shape[1])]
+    elif not (isinstance(sets, list | tuple) and len(sets) <= 2):
+        sets = [] if sets is None else [sets]
+    named = dict(zip(("clusters", "the other clusters"), sets, strict=False))
+    if sets[2:]:
+        raise ValueError(f"clusters must be one or two sets of labels; got {len(sets)}.")
+    return Blocks({"X": X, "y": y, "weights": weights, **named}, partial(_read_block, model))
+
+
+def _read_block(model: LinearModel, X: Any, y: Any, weights: Any, *sets: Any) -> Any:
+    fitted, index = model._layout, pandas_index(X, y)
+    X, (weights, clusters) = named_columns(X, y, fitted, weights=weights, clusters=sets or None)
+    problem = read_problem(X, y, weights, model._missing, fitted=fitted, allow_empty=True)
+    model._require_columns(*problem.rows.sizes[1:])
+    return problem, clusters, index
 
 
 def _read_rows(

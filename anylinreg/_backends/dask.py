@@ -1,6 +1,7 @@
 """Dask is a source of row blocks, not a namespace: work goes to the blocks, wherever they are."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,36 +14,69 @@ def is_dask(obj: object) -> bool:
 
 
 def reduce_blocks[T](
-    fn: Callable[..., T], combine: Callable[[Sequence[T]], T], collections: dict[str, Any]
-) -> T:
-    """Combine `fn(number, *blocks)` in a tree, over the matching row blocks of collections."""
+    fn: Callable[..., T], add: Callable[[T, T], T], collections: dict[str, Any], runs: int = 1
+) -> list[T | None]:
+    """Add up `fn(*blocks)` in a tree, over the matching row blocks of collections.
+
+    There is a sum for each of so many `runs` of blocks. It is None if they have no rows.
+    """
     import dask
 
     first_name, first = next(item for item in collections.items() if is_dask(item[1]))
-    blocks = {name: _row_blocks(name, values, first) for name, values in collections.items()}
+    # What is None, or names a column, is the same for each block.
+    given = {name: v for name, v in collections.items() if not isinstance(v, str | None)}
+    blocks = {name: _row_blocks(name, values, first) for name, values in given.items()}
     count = len(blocks[first_name])
     for name, some in blocks.items():
-        if some is not None and len(some) != count:
+        if len(some) != count:
             raise ValueError(
                 f"{first_name} has {count} blocks of rows but {name} has {len(some)}. Partition "
                 "them alike."
             )
-    task, join = dask.delayed(fn), dask.delayed(combine)
-    results = [task(i, *(some and some[i] for some in blocks.values())) for i in range(count)]
-    while len(results) > 1:
-        results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
-    return results[0].compute()
+    if count < runs:
+        raise ValueError(
+            f"Each of the {runs} folds needs a block of rows, but {first_name} has {count}. Use "
+            "fewer folds; or make more blocks, with rechunk or repartition."
+        )
+    task, join = dask.delayed(partial(_on_block, fn)), dask.delayed(partial(_added, add))
+    sums = []
+    for run in np.array_split(np.arange(count), runs):
+        results = [
+            task(i, *(blocks[name][i] if name in blocks else v for name, v in collections.items()))
+            for i in run.tolist()
+        ]
+        while len(results) > 1:
+            results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        sums += results
+    return list(dask.compute(*sums))
+
+
+def _on_block[T](fn: Callable[..., T], number: int, *blocks: Any) -> T | None:
+    try:
+        return fn(*blocks) if blocks[0].shape[0] or blocks[1].shape[0] else None
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"In block {number}: {error}") from None
+
+
+def _added[T](add: Callable[[T, T], T], parts: Sequence[T | None]) -> T | None:
+    filled = [part for part in parts if part is not None]
+    return reduce(add, filled) if filled else None
 
 
 def _row_blocks(name: str, values: Any, like: Any) -> Any:
     """Delayed blocks of whole rows, cut as `like` is where its sizes are known."""
     import dask.array as da
 
-    if values is None:
-        return None
     if hasattr(values, "npartitions") and not isinstance(values, da.Array):
         # Left unoptimised, X and y share the tasks that read their common source.
         return values.to_delayed(optimize_graph=False)
+    return list(_cut_like(name, values, like).to_delayed(optimize_graph=False).ravel())
+
+
+def _cut_like(name: str, values: Any, like: Any) -> Any:
+    """A Dask array of blocks of whole rows."""
+    import dask.array as da
+
     sizes = like.chunks[0] if isinstance(like, da.Array) else (np.nan,)
     known = not np.isnan(sizes).any()
     if not (known or is_dask(values)):
@@ -50,7 +84,7 @@ def _row_blocks(name: str, values: Any, like: Any) -> Any:
             f"{name} is in memory, but the sizes of the Dask blocks are unknown. Make {name} a "
             "Dask collection with the same partitions."
         )
-    values = da.asarray(values) if not is_dask(values) else values
+    values = da.asarray(values) if is_dask(values) else da.from_array(np.asanyarray(values), -1)
     if values.ndim > 2:
         raise ValueError(
             f"{name} has {values.ndim} axes, but Dask data hold one problem. Fit each on its own."
@@ -63,24 +97,34 @@ def _row_blocks(name: str, values: Any, like: Any) -> Any:
                 "for each observation."
             )
         chunks[0] = sizes
-    return list(values.rechunk(chunks).to_delayed(optimize_graph=False).ravel())
+    return values.rechunk(chunks)
 
 
 def map_blocks(
-    fn: Callable[[Any], np.ndarray], X: Any, tail: tuple[int, ...], dtype: Any, names: Any
+    fn: Callable[..., np.ndarray], X: Any, y: Any, tail: tuple[int, ...], dtype: Any, names: Any
 ) -> Any:
-    """Lazily `fn` of each block of rows, which gives an array of shape (rows, *tail)."""
+    """Lazily `fn` of each block of the rows of X, and of y unless that is None. It gives an array
+    of shape (rows, *tail)."""
     import dask.array as da
 
-    if isinstance(X, da.Array):
-        X = X.rechunk({1: -1}) if X.ndim == 2 else X
-        dtype = np.promote_types(dtype, X.dtype) if X.dtype.kind == "f" else dtype
-        meta = np.empty((0, *tail), dtype)
-        axes, given = "ik"[: meta.ndim], "ij"[: X.ndim]
-        new_axes = {"k": tail[0]} if tail else {}
-        return da.blockwise(fn, axes, X, given, new_axes=new_axes, concatenate=True, meta=meta)
-    meta = _labelled(np.empty((0, *tail), dtype), X._meta.index, names)
-    return X.map_partitions(lambda part: _labelled(fn(part), part.index, names), meta=meta)
+    given = {"X": X} if y is None else {"X": X, "y": y}
+    if is_dask(X) and not isinstance(X, da.Array):
+        if y is not None and not (is_dask(y) and hasattr(y, "index")):
+            raise TypeError("X is a Dask frame. Pass y as a series or frame, partitioned alike.")
+        meta = _labelled(np.empty((0, *tail), dtype), X._meta.index, names)
+
+        def on_partition(*parts: Any) -> Any:
+            return _labelled(fn(*parts), parts[0].index, names)
+
+        return X.map_partitions(on_partition, *list(given.values())[1:], meta=meta)
+    arrays = [_cut_like(name, values, X if is_dask(X) else y) for name, values in given.items()]
+    dtype = np.result_type(dtype, *(v.dtype for v in arrays if v.dtype.kind == "f"))
+    meta, new_axes = np.empty((0, *tail), dtype), {"k": tail[0]} if tail else {}
+    indexed = [
+        part for v, own in zip(arrays, ("ij", "il"), strict=False) for part in (v, own[: v.ndim])
+    ]
+    how = {"new_axes": new_axes, "concatenate": True, "align_arrays": False, "meta": meta}
+    return da.blockwise(fn, "ik"[: meta.ndim], *indexed, **how)
 
 
 def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:

@@ -249,3 +249,14 @@ class _AnyAcrossMaps(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def vmap(info: Any, axes: Any, flags: Array) -> tuple[Array, None]:
         return _AnyAcrossMaps.apply(flags), None
+
+
+def linear_layer(coef: Array, intercept: Array) -> torch.nn.Linear:
+    """For a coef (p, k) and an intercept (1, k). It draws no random numbers."""
+    layer = torch.nn.Linear(*coef.shape, device="meta")
+    with torch.inference_mode(False):
+        layer.weight, layer.bias = (
+            torch.nn.Parameter(values.detach().clone(memory_format=torch.contiguous_format))
+            for values in (coef.mT, intercept[0])
+        )
+    return layer

@@ -31,6 +31,7 @@ class Bundle:
 
     def __init__(self) -> None:
         self.chunks: list[tuple[Array, ...]] = []
+        self.numbers: list[int] = []
         self._kind: Any = None
         self._values = 0
 
@@ -56,7 +57,8 @@ class Bundle:
         room = len(self.chunks) < _MOST_CHUNKS and 8 * self._values < _BYTES
         return room and (kind == self._kind or not self.chunks)
 
-    def append(self, chunk: Any, kind: Any) -> None:
+    def append(self, chunk: Any, kind: Any, number: int) -> None:
+        self.numbers.append(number)
         self.chunks.append(tuple(map(kind[0].copy, chunk)))
         self._kind, self._values = kind, self._values + math.prod(chunk[0].shape)
 

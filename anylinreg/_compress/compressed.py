@@ -84,7 +84,11 @@ class Compressed(Totals, frozen=True):
     def __add__(self, other: "Compressed") -> "Compressed":
         if not isinstance(other, Compressed):
             return NotImplemented
-        _require_alike(self, other)
+        if self.layout != other.layout:  # the columns of no rows may have any dtypes and levels
+            for empty, rest in ((other, self), (self, other)):
+                if is_empty(empty):
+                    return rest
+        require_alike(self, other)
         return self.backend.call(merge, self, other)
 
     def __radd__(self, other: object) -> "Compressed":
@@ -160,12 +164,24 @@ def select(tree: Any, batch: tuple[int, ...], index: Any, skip: int = 0) -> Any:
     return tree_map(lambda array: array[(*[slice(None)] * skip, *indices, ...)], tree)
 
 
-def _require_alike(a: Compressed, b: Compressed) -> None:
+def is_empty(compressed: Compressed) -> bool:
+    weight = read(compressed.weight)
+    return weight is not None and not weight.any()
+
+
+def emptied(like: Compressed) -> Compressed:
+    """That of no rows, with the same columns."""
+    zeros = tree_map(like.backend.xp.zeros_like, like)
+    return updated(zeros, rounding=like.rounding, eps=like.eps, error=like.eps)
+
+
+def require_alike(a: Compressed, b: Compressed) -> None:
     require_together(a=a.factor, b=b.factor)
     if a.layout != b.layout and not a.layout.same_but_for_spelling(b.layout):
         raise ValueError(
             f"Cannot merge: {a.layout.difference(b.layout)}. Use the same columns each time, and "
-            "declare the levels of categories; in Dask, with categorize()."
+            "declare the levels of categories: with pd.CategoricalDtype(levels), in Polars with "
+            "pl.Enum(levels), and in Dask with categorize()."
         )
     shapes = [(*c.batch, c.factor.shape[-1], c.targets.shape[-1]) for c in (a, b)]
     if shapes[0] != shapes[1]:

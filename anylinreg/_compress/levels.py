@@ -67,12 +67,14 @@ def _formulas(compressed: Compressed) -> dict[tuple[object, object], tuple[slice
 
 
 def _observed(compressed: Compressed, feature: Feature) -> tuple[object, ...]:
-    means = compressed.backend.to_host(compressed.x_mean[0]).ravel()
+    means, weights = map(compressed.backend.to_host, (compressed.x_mean[0], compressed.weight))
+    means = means[weights[..., 0] > 0]  # a row for each fold that has any rows
     formulas, rounding_error = _formulas(compressed), 64 * np.finfo(means.dtype).eps
 
     def occurs(level: object) -> bool:
         columns, sign = formulas[feature.name, level]
-        return means[columns].sum() > 0 if sign > 0 else 1 - means[columns].sum() > rounding_error
+        shares = means[:, columns].sum(axis=1)
+        return bool(np.any(shares > 0 if sign > 0 else 1 - shares > rounding_error))
 
     return tuple(filter(occurs, feature.levels or ()))
 

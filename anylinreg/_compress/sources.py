@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from .._backends import NUMPY, is_array, is_dask, read, updated
 from .._backends.dask import reduce_blocks
 from .._errors import NO_ROWS, UNCHECKED_BYTES, require_memory
 from .._inputs.nonfinite import raise_bad_values
-from .._inputs.problem import Problem, read_problem
+from .._inputs.problem import Problem, make_rows, read_problem
+from .._matrix.matrix import Dense
 from .._matrix.rows import Rows
-from .compressed import Compressed
+from .compressed import Compressed, emptied
 from .factor import compress_strictly
 
 
@@ -36,6 +36,8 @@ def require_room(rows: Rows, count: int | None = None) -> None:
 def compress_problem(problem: Problem) -> Compressed:
     """Compress rows that are in memory, and name any bad value among them."""
     rows, layout = problem
+    if not rows.sizes[0]:
+        return updated(_of_no_rows(rows), layout=layout)
     require_room(rows)
     compressed = rows.backend.call_opaque(compress_strictly, rows, gradient="compress")
     means = read(compressed.y_mean[1])
@@ -44,33 +46,45 @@ def compress_problem(problem: Problem) -> Compressed:
     return updated(compressed, layout=layout)
 
 
+def _of_no_rows(rows: Rows) -> Compressed:
+    backend, (_, p, k) = rows.backend, rows.sizes
+    X, y = (Dense(backend.full((*rows.batch, 1, size), 0.0, rows.dtype)) for size in (p, k))
+    one = make_rows(updated(X, rounding=rows.X.rounding), y, None, rows.drop_missing)
+    return emptied(backend.call(compress_strictly, one))
+
+
 def as_compressed(X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
     """The statistics of data whose rows are not all in one place; None for data whose are."""
     if isinstance(X, Compressed):
         if y is not None or weights is not None:
             raise TypeError("A Compressed already holds y and the weights. Pass it alone.")
         return X
-    if is_array(X) and is_array(y):
+    if not are_blocks(X, y):
         return None
-    if y is None or isinstance(X, str) or not (is_dask(X) or is_dask(y)):
-        return None
+    return compress_blocks(X, y, weights, missing, 1)[0]
+
+
+def are_blocks(X: Any, y: Any) -> bool:
+    """Whether these are Dask data."""
+    if (is_array(X) and is_array(y)) or y is None or not (is_dask(X) or is_dask(y)):
+        return False
+    if isinstance(X, str):
+        raise TypeError(
+            "A formula needs a frame in memory, and this is a Dask frame. Pass its columns, as in "
+            "fit(frame[features].categorize(), frame[target]); or stream its partitions, as in "
+            "fit(compress_stream((formula, part.compute()) for part in frame.partitions))."
+        )
+    return True
+
+
+def compress_blocks(X: Any, y: Any, weights: Any, missing: str, runs: int) -> list[Compressed]:
+    """For each of so many runs of the blocks of Dask data."""
     on_block = functools.partial(_compress_block, missing=missing)
-    compressed = reduce_blocks(on_block, _add_blocks, {"X": X, "y": y, "weights": weights})
-    if compressed is None:
+    found = reduce_blocks(on_block, operator.add, {"X": X, "y": y, "weights": weights}, runs)
+    if (first := next(filter(None, found), None)) is None:
         raise ValueError(NO_ROWS)
-    return compressed
+    return [part or emptied(first) for part in found]
 
 
-def _compress_block(number: int, X: Any, y: Any, weights: Any, missing: str) -> Compressed | None:
-    try:
-        if not (X.shape[0] or y.shape[0]):
-            return None
-        problem = read_problem(X, y, weights, missing, allow_empty=True, all_levels=True)
-        return compress_problem(problem)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"In block {number}: {error}") from None
-
-
-def _add_blocks(parts: Sequence[Compressed | None]) -> Compressed | None:
-    filled = [part for part in parts if part is not None]
-    return functools.reduce(operator.add, filled) if filled else None
+def _compress_block(X: Any, y: Any, weights: Any, missing: str) -> Compressed:
+    return compress_problem(read_problem(X, y, weights, missing, allow_empty=True, all_levels=True))

@@ -2,50 +2,46 @@
 
 from typing import Any
 
-from .._backends import Array, backend_of, leaves, tree_map
-from .._inputs.arrays import is_plain, require_together
-from .._inputs.layout import Layout
-from .._inputs.problem import Problem, read_problem
+from .._inputs.problem import Problem
 from .._matrix.rows import Rows
 from .buffer import Buffer, Bundle, is_large
+from .chunks import ChunkReader
 from .compressed import Compressed, merge, merge_width
 from .sources import compress_problem, require_room
 
 
 class Accumulator:
-    def __init__(self, missing: str) -> None:
-        self._missing = missing
-        self._count = self._rows = 0
-        self._first: tuple[Layout, tuple[int, ...], Array] | None = None
+    """Of the chunks of one stream, or of one of its folds."""
+
+    def __init__(self, reader: ChunkReader) -> None:
+        self._reader, self._rows = reader, 0
         self._buffer: Buffer | None = None
         self._bundle = Bundle()
         self._levels: list[list[Compressed]] = []
         """Results wait at a level until there are enough to merge into one of the next."""
 
-    def add(self, chunk: Any) -> None:
+    def add(self, chunk: Any, number: int) -> None:
         kind = Bundle.kind(chunk)
         if kind is None or not self._bundle.accepts(kind):
             self._unbundle()
         if kind is None:
-            self._add(chunk, self._count)
+            self._add(chunk, number)
         else:
-            self._bundle.append(chunk, kind)
-        self._count += 1
+            self._bundle.append(chunk, kind, number)
 
     def _unbundle(self) -> None:
         if not self._bundle.chunks:
             return
         bundle, self._bundle = self._bundle, Bundle()
-        first = self._count - len(bundle.chunks)
         try:
-            self._add(bundle.joined(), first)
+            self._add(bundle.joined(), bundle.numbers[0])
         except (TypeError, ValueError):  # find the chunk at fault, keeping those before it
-            for number, chunk in enumerate(bundle.chunks, first):
+            for number, chunk in zip(bundle.numbers, bundle.chunks, strict=True):
                 self._add(chunk, number)
 
     def _add(self, chunk: Any, number: int) -> None:
         try:
-            rows = self._read(chunk)
+            rows = self._reader.read(chunk)
         except (TypeError, ValueError) as error:
             raise type(error)(f"In chunk {number}: {error}") from None
         if rows is None:
@@ -80,52 +76,11 @@ class Accumulator:
         parts = [part for level in reversed(self._levels) for part in level]
         return parts[0].backend.call(merge, *parts) if parts else None
 
-    def _read(self, chunk: Any) -> Rows | None:
-        if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
-            raise TypeError(
-                f"each chunk must be (X, y) or (X, y, weights); got a {type(chunk).__name__}. "
-                "Split it, as in ((c[features], c[target]) for c in chunks)."
-            )
-        X, y, weights = (*chunk, None)[:3]
-        if (isinstance(X, str) or _is_empty(X)) and _is_empty(y):
-            return None  # its dtypes may be anything
-        known = self._first[0] if self._first and self._first[0].formula else None
-        if known and known.formula and known.formula.text != X:
-            raise ValueError(
-                f"the formula was {known.formula.text!r} before. Give every chunk the same."
-            )
-        rows, layout = read_problem(
-            X, y, weights, self._missing, fitted=known, allow_empty=True, all_levels=True
-        )
-        if any(map(rows.backend.is_traced, leaves(rows))):
-            raise TypeError("a stream cannot be traced or differentiated. Use fit on the arrays.")
-        shape = (*rows.batch, *rows.sizes[1:])
-        if self._first is None:
-            self._first = layout, shape, rows.backend.from_host(0.0)
-        first, first_shape, home = self._first
-        if layout != first:
-            if not first.same_but_for_order(layout):
-                raise ValueError(
-                    f"{first.difference(layout)}. Give every chunk the same columns, and declare "
-                    "all levels of a category up front."
-                )
-            rows = read_problem(X, y, weights, self._missing, fitted=first, allow_empty=True).rows
-        if shape != first_shape:
-            raise ValueError(
-                f"(..., features, targets) is {shape}, but was {first_shape} before. Give every "
-                "chunk the same columns."
-            )
-        if backend_of(home) is not rows.backend:
-            require_together(**{"the first chunk": home, "this one": rows.y.values})
-        if not rows.sizes[0]:
-            return None
-        return rows if rows.backend.compiles else tree_map(rows.backend.detach, rows)
-
     def _absorb(self, rows: Rows, number: int) -> None:
-        assert self._first is not None
+        assert self._reader.first is not None
         with rows.sharing():
             try:
-                part = compress_problem(Problem(rows, self._first[0]))
+                part = compress_problem(Problem(rows, self._reader.first[0]))
             except ValueError as error:
                 raise ValueError(f"In chunk {number}: {error}") from None
             for level in self._levels:
@@ -135,8 +90,3 @@ class Accumulator:
                 part = rows.backend.call(merge, *level)
                 level.clear()
             self._levels.append([part])
-
-
-def _is_empty(values: Any) -> bool:
-    shape = getattr(values, "shape", None)
-    return tuple(shape[:1]) == (0,) if shape is not None else is_plain(values) and not values

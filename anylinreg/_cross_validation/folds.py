@@ -10,15 +10,15 @@ import numpy as np
 from .._backends import Array, kernel, surely, tree_map, updated
 from .._compress.compressed import Compressed, merge
 from .._compress.moments import Moments
+from .._compress.parts import stacked, unstacked
 from .._compress.pooling import Parts, pooled, with_products
 from .._fitting.report import warn_if_unconverged
 from .._matrix.elementary import joined
 from .._matrix.factoring import triangular
-from .._matrix.rows import Rows
 from .._model.scoring import compressed_rmse
 from .._objective.penalty import Objective
 from .._progress import log
-from .._solvers.choose import as_path, solve_path, solve_squared
+from .._solvers.choose import Data, as_path, solve_path, solve_squared
 from .._solvers.direct.factorize import factorize
 from .._solvers.direct.least_squares import solve_least_squares
 from .._solvers.direct.ridge import Found, by_band
@@ -28,7 +28,7 @@ from .._tolerances import SCORING_ERROR
 from .grids import Grid, automatic_grid, grid_of_moments
 from .held_out import errors_on
 from .spectra import spectral_errors
-from .splits import Splits, stacked, unstacked
+from .splits import Splits
 
 BATCHED_FOLD_VALUES = 500_000
 """The lasso paths of folds run as one batch while their factors hold so many numbers in all."""
@@ -38,11 +38,11 @@ class Folds:
     """The parts of some rows, compressed along the last leading axis, and their `splits`.
 
     If the search is `spectral`, for a ridge on tall data, the factors need not be triangular. The
-    `rows` serve only to refine the final fit.
+    `data` are all the rows, or their `Compressed`, for the final fit.
     """
 
-    def __init__(self, parts: Compressed, splits: Splits, rows: Rows, spectral: bool) -> None:
-        self.parts, self.splits, self.rows, self.backend = parts, splits, rows, parts.backend
+    def __init__(self, parts: Compressed, splits: Splits, data: Data, spectral: bool) -> None:
+        self.parts, self.splits, self.data, self.backend = parts, splits, data, parts.backend
         self._triangular = not spectral
         self.spectral = spectral and not surely(self._moments.out_of_range)
 
@@ -89,9 +89,11 @@ class Folds:
 
     def solve(self, objective: Objective) -> Solution:
         """The fit of all rows."""
+        if isinstance(self.data, Compressed):
+            return solve_squared(self.data, objective)
         if self.spectral:
-            return solve_least_squares(self.rows, objective, moments=self._moments)
-        return solve_squared(self._whole, objective, self.rows)
+            return solve_least_squares(self.data, objective, moments=self._moments)
+        return solve_squared(self._whole, objective, self.data)
 
     def _splits_at_once(self, objective: Objective, name: str) -> int:
         """On a small lasso Python takes most of the time, so several splits share each step."""

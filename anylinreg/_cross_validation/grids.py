@@ -51,6 +51,12 @@ def automatic_grid(parts: Compressed, counts: np.ndarray, objective: Objective, 
     return Grid(np.geomspace(lightest, heaviest, count), narrowest)
 
 
+def grid_of_all(compressed: Compressed, objective: Objective, name: str) -> np.ndarray:
+    """The `automatic_grid` of rows that are in one part."""
+    stack = tree_map(lambda values: values[..., None, :, :], compressed)
+    return automatic_grid(stack, np.ones(1), objective, name).values
+
+
 def grid_of_moments(moments: Moments, objective: Objective) -> Grid:
     """The `automatic_grid` of a ridge."""
     found = _principal_variances(moments, objective)

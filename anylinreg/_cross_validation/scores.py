@@ -10,6 +10,7 @@ import numpy as np
 
 from .._backends import Array, backend_of, kernel, surely, tree_map
 from .._compress.attempt import Goal
+from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._compress.preconditioning import first_pass
 from .._compress.sources import require_room
@@ -19,7 +20,7 @@ from .._matrix.elementary import joined
 from .._matrix.rows import Rows
 from .._objective.penalty import Objective
 from .._progress import log, progress_bar
-from .._solvers.choose import solve_squared
+from .._solvers.choose import Data, solve_squared
 from .._solvers.direct.kernel_ridge import decompose, solve_wide
 from .._solvers.direct.least_squares import solve_least_squares
 from .._solvers.direct.ridge import bands_of
@@ -30,8 +31,8 @@ from .._tolerances import SCORING_ERROR
 from .folds import Folds
 from .grids import (
     Grid,
-    automatic_grid,
     column_widths,
+    grid_of_all,
     lighter_penalties,
     ridge_grid,
 )
@@ -57,6 +58,8 @@ class Tuning(NamedTuple):
     unpooled: bool = False
     """For one problem: whether to give the error of each split, (splits, g, k); or for
     leave-one-out, where all rows must count, the residuals, (g, n, k)."""
+    parts: Compressed | None = None
+    """The folds along the last leading axis, if there are no rows."""
 
     def is_ridge(self, objective: Objective) -> bool:
         positive = self.grid is None or self.grid.min() > 0
@@ -73,18 +76,18 @@ class Scores(NamedTuple):
     """For an automatic grid of l1: the spread of the narrowest column that it is to let in."""
 
 
-type Scorer = Callable[[Tuning], Scores | None]
+type Scorer = Callable[[Objective, Tuning], Scores | None]
 
 
-def score_grid(search: Tuning, rows: Rows, objective: Objective) -> Scores:
-    return extended(search, scorers(search, rows, objective), rows.single)
+def score_grid(search: Tuning, data: Data, objective: Objective) -> Scores:
+    return extended(search, scorers(search, data, objective), objective, data.single)
 
 
-def extended(search: Tuning, methods: list[Scorer], single: bool) -> Scores:
+def extended(search: Tuning, methods: list[Scorer], objective: Objective, single: bool) -> Scores:
     """An automatic grid grows at its light end, while the errors show that it stops too soon."""
 
     def score(search: Tuning) -> Scores:
-        return next(filter(None, (method(search) for method in methods)))
+        return next(filter(None, (method(objective, search) for method in methods)))
 
     found = score(search)
     for _ in range(_MOST_EXTENSIONS if search.grid is None else 0):
@@ -98,28 +101,37 @@ def extended(search: Tuning, methods: list[Scorer], single: bool) -> Scores:
     return found
 
 
-def scorers(search: Tuning, rows: Rows, objective: Objective) -> list[Scorer]:
+def to_compare(errors: Array, per_target: bool) -> np.ndarray:
+    """On the host, with NaN as the worst: (..., g, k), or for their mean (..., g, 1)."""
+    known = np.nan_to_num(backend_of(errors).to_host(errors).astype(np.float64), nan=np.inf)
+    return known if per_target else known.mean(axis=-1, keepdims=True)
+
+
+def scorers(search: Tuning, data: Data, objective: Objective) -> list[Scorer]:
     """The methods that suit a search, quickest first. Each but the last gives None if it finds
-    that it is not accurate enough."""
-    ridge, sparse = search.is_ridge(objective), is_too_wide(rows)
+    that it is not accurate enough. They also serve objectives with other `penalty_weights`."""
+    ridge = search.is_ridge(objective)
+    if isinstance(data, Compressed):
+        assert search.parts is not None
+        assert search.splits is not None
+        search.splits.require_rows(data.backend.to_host(search.parts.weight)[..., 0, 0])
+        tall = surely(data.count[0] - 1 > data.factor.shape[-1])
+        return [partial(score_folds, Folds(search.parts, search.splits, data, ridge and tall))]
+    rows, sparse = data, is_too_wide(data)
     # The kernel is XXᵀ. Its eigenvectors serve only with strictly fewer rows than columns.
     by_kernel = ridge and rows.sizes[0] < rows.sizes[1] and not objective.penalty.scaled
-    of_kernel = partial(_by_kernel, rows, objective)
     if search.splits is not None:
         folds = cache(partial(read_folds, search, rows, objective))
         methods: list[tuple[bool, Scorer]] = [
-            (by_kernel and not sparse, of_kernel),
-            (True, lambda search: score_folds(folds(), objective, search)),
+            (by_kernel and not sparse, partial(_by_kernel, rows)),
+            (True, lambda objective, search: score_folds(folds(), objective, search)),
         ]
     else:
         methods = [
-            (ridge and sparse, partial(_by_sparse_kernel, rows, objective)),
-            (by_kernel, of_kernel),
-            (
-                ridge and not is_wide(rows) and not rows.batch,
-                partial(_by_leverages, rows, objective),
-            ),
-            (True, partial(_by_leverages_and_refits, rows, objective)),
+            (ridge and sparse, partial(_by_sparse_kernel, rows)),
+            (by_kernel, partial(_by_kernel, rows)),
+            (ridge and not is_wide(rows) and not rows.batch, partial(_by_leverages, rows)),
+            (True, partial(_by_leverages_and_refits, rows)),
         ]
     return [method for suits, method in methods if suits]
 
@@ -239,8 +251,7 @@ def _by_leverages_and_refits(rows: Rows, objective: Objective, search: Tuning) -
     if surely(total.n_rows < 2):
         raise ValueError(TOO_FEW)
     if grid is None:
-        stack = tree_map(lambda values: values[..., None, :, :], total)
-        grid = automatic_grid(stack, np.ones(1), objective, "l2").values
+        grid = grid_of_all(total, objective, "l2")
     errors = [
         leave_one_out(
             *tree_map(operator.itemgetter((*at, ...)), (rows, total)),

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._backends import NUMPY, backend_of, is_array, kernel, tree_map, updated
-from .._compress.compressed import Compressed, select
+from .._backends import NUMPY, backend_of, is_array
+from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
+from .._compress.parts import stacked
 from .._compress.wide import keep_rows
 from .._errors import counted
 from .._inputs.frames import pandas_index
 from .._inputs.labels import factorize, require_clean_text
 from .._matrix.batches import in_chunks
-from .._matrix.elementary import with_zero_rows
 from .._matrix.rows import Rows
 
 TOO_FEW = (
@@ -113,6 +113,11 @@ def is_leave_one_out(folds: Any) -> bool:
     return kind.__name__ == "LeaveOneOut" and kind.__module__.startswith("sklearn.")
 
 
+def each_left_out(count: int) -> Splits:
+    """For so many folds whose rows are gone."""
+    return _partition([np.empty(0, np.intp)] * count)
+
+
 def _partition(folds: list[np.ndarray]) -> Splits:
     return Splits(folds, len(folds), None, np.ones(len(folds)))
 
@@ -189,26 +194,3 @@ def compress_parts(rows: Rows, parts: list[np.ndarray], *, square: bool = True) 
     index = np.array([np.resize(part, sizes.max()) for part in parts])
     even = sizes.min() == sizes.max()
     return compress(rows.gather(index, None if even else np.arange(sizes.max()) < sizes[:, None]))
-
-
-def unstacked(stack: Compressed) -> list[Compressed]:
-    """The parts along the last leading axis."""
-    *lead, count = stack.batch
-    return [select(stack, (count,), i, len(lead)) for i in range(count)]
-
-
-@kernel
-def stacked(*parts: Compressed) -> Compressed:
-    """The factors of wide parts get rows of zeros, to be of one shape."""
-    size = max(part.factor.shape[-2] for part in parts)
-    padded = (
-        updated(
-            part,
-            factor=with_zero_rows(part.factor, size),
-            targets=with_zero_rows(part.targets, size),
-        )
-        if part.factor.shape[-2] < size
-        else part
-        for part in parts
-    )
-    return tree_map(lambda *arrays: parts[0].backend.xp.stack(arrays, axis=-3), *padded)

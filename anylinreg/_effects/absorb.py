@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import leaves, no_gradient, tree_map, updated
+from .._backends import is_dask, leaves, no_gradient, tree_map, updated
 from .._fitting.request import Options, Request, read_request
 from .._inputs.absorb import Given, in_frame, split_absorbed
 from .._inputs.formulas.parsing import Factor, parse
@@ -31,7 +31,7 @@ class Removed(NamedTuple):
 
 
 def has_effects(X: Any, y: Any, absorb: Any) -> bool:
-    return absorb is not None or (isinstance(X, str) and bool(after_bar(X, y)))
+    return absorb is not None or (isinstance(X, str) and not is_dask(y) and bool(after_bar(X, y)))
 
 
 def remove_effects(

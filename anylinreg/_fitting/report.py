@@ -39,7 +39,10 @@ def shape_model(
         rank, n_rows, anchor = tree_map(partial(_for_each_model, intercept), (rank, n_rows, anchor))
     loss, l1, l2 = solution.tuned_loss or objective.loss, objective.penalty.l1, objective.penalty.l2
     weights, bounds, by_feature = objective.penalty.weights, objective.penalty.bounds, {}
-    if weights is not None:
+    if weights is not None and weights.shape[-2] > 1:  # a row for each target
+        weights = xp.broadcast_to(backend.cast(weights, dtype).mT, coef.shape)
+        by_feature["penalty_weights"] = layout.coef(weights)
+    elif weights is not None:
         by_feature["penalty_weights"] = _feature_setting(layout, intercept, weights)
     if bounds is not None:
         by_feature["bounds"] = tuple(_feature_setting(layout, intercept, b.mT) for b in bounds)

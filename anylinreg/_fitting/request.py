@@ -27,6 +27,11 @@ from .own_loss import read_loss
 from .report import check_rank, shape_model, warn_if_too_few_rows, warn_if_unconverged
 from .sharing import Sharing, sharing_of
 
+BY_TARGET = (
+    "Only fit and fit_path take penalty_weights for each target, and not with descent. Fit each "
+    "target on its own; or in fit_cv, pass bands."
+)
+
 
 class Options(NamedTuple):
     """The arguments that the fits share, as they came. `fit` describes them."""
@@ -193,10 +198,12 @@ def read_request(
     iterative: bool = False,
     absorbs: bool = False,
     instrumented: bool = False,
+    by_target: bool = False,
     reserved: Sequence[Hashable] = (),
 ) -> Request:
     """With `share`, the solver is one that gains from taking problems as more targets. If it may be
-    `iterative`, a sparse X needs no room for a factor."""
+    `iterative`, a sparse X needs no room for a factor. The other flags say what the caller takes:
+    effects, instruments, and `penalty_weights` for each target."""
     weights, missing, loss = options.weights, options.missing, options.loss
     intercept = require_flag(options.fit_intercept, "fit_intercept")
     data: Rows | Compressed
@@ -210,10 +217,13 @@ def read_request(
             X, y, weights, missing, intercept=intercept, share=share, reserved=reserved
         )
         like, p = data.y.values, data.X.shape[-1]
+        if data.sizes[0] == 1 < p == data.sizes[2] and not data.batch:
+            raise ValueError(
+                f"X and y both have shape (1, {p}), which is a single row. If these are {p} "
+                "observations, transpose them: pass X.T and y.T."
+            )
         if missing == "drop":
             require_no_empty_target(like, layout)
-        if share and data.batch and (sharing := sharing_of(data)) is None:
-            data = unshared(data)
 
     if layout.formula is not None:
         intercept = intercept and layout.formula.intercept
@@ -231,11 +241,15 @@ def read_request(
             )
 
     penalty = _read_penalty(options, layout, p, like)
+    if penalty.by_target and not by_target:
+        raise ValueError(BY_TARGET)
     objective = Objective(
         loss if type(loss) is Squared else read_loss(loss, like), penalty, intercept
     )
     plain, reported = _plain_numbers(options.l1, options.l2), None
     if isinstance(data, Rows):
+        if share and data.batch and (penalty.by_target or not (sharing := sharing_of(data))):
+            data = unshared(data)
         if sharing is not None:
             reported, (data, objective) = objective, sharing.fold_problem(data, objective)
         if not (iterative and is_too_wide(data)):

@@ -13,6 +13,7 @@ from .._inputs.problem import Problem
 from .._model.model import LinearModel
 from .._objective.penalty import Objective
 from .._solvers.direct.least_squares import solve_least_squares
+from .blocks import Blocks, errors_of_blocks
 from .by_group import errors_by_group
 from .clusters import read_clusters
 from .counts import require_whole_weights
@@ -49,7 +50,9 @@ class FittedRows(NamedTuple):
     """That of pandas, if any."""
 
 
-def inference_of(model: LinearModel, asked: Asked, given: FittedRows | None) -> Inference:
+def inference_of(
+    model: LinearModel, asked: Asked, given: FittedRows | None, blocks: Blocks | None = None
+) -> Inference:
     backend, rows = backend_of(model.coef), None
     if given is not None:
         problem, index = given.problem, given.index
@@ -70,6 +73,8 @@ def inference_of(model: LinearModel, asked: Asked, given: FittedRows | None) -> 
             errors = backend.call(
                 errors_by_group, errors, problem, whitening, model._line[0], labels, index
             )
+        elif blocks is not None:
+            errors = errors_of_blocks(errors, whitening, blocks)
         elif given is not None and stages:
             errors = backend.call(
                 meat, errors, backend.call(stages.second_rows, problem, whitening), whitening

@@ -6,7 +6,7 @@ from .._backends import NUMPY, Array
 from .._inputs.nonfinite import raise_bad_values
 from .._inputs.problem import Problem
 from .._matrix.rows import Rows
-from .influence import Whitened, whiten_rows
+from .influence import RowTotals, Whitened, whiten_rows
 from .whitening import Whitening
 
 Faults = dict[str, np.ndarray]
@@ -16,12 +16,20 @@ Faults = dict[str, np.ndarray]
 def fitted_rows(rows: Rows, whitening: Whitening, coef: Array, source: Problem) -> Whitened:
     """Whiten the rows of a least-squares fit. They came from `source`, which errors refer to."""
     whitened, found = whiten_rows(rows, whitening, coef)
-    compressed, unit = whitening.compressed, whitening.unit
-    if NUMPY.any(~np.isfinite(found.square) & np.isfinite(unit) & (whitening.n > 0.0)):
+    require_finite(found, whitening, source)
+    require_same_rows(found, whitening, rows.backend.to_host(coef))
+    return whitened
+
+
+def require_finite(found: RowTotals, whitening: Whitening, source: Problem) -> None:
+    if NUMPY.any(~np.isfinite(found.square) & np.isfinite(whitening.unit) & (whitening.n > 0.0)):
         raise_bad_values(*source)
 
+
+def require_same_rows(found: RowTotals, whitening: Whitening, coef: np.ndarray) -> None:
+    compressed, unit = whitening.compressed, whitening.unit
     eps, x_mean = whitening.stored_eps, compressed.x_mean[0]
-    reach = (whitening.problem.spread + abs(whitening.mean)) @ abs(rows.backend.to_host(coef))
+    reach = (whitening.problem.spread + abs(whitening.mean)) @ abs(coef)
     reach = reach + abs(compressed.y_mean[0]) * whitening.intercept
     slack = max(1e-6, 4 * eps**0.5) * whitening.residual + 64 * eps * reach
     rms = found.square**0.5 * unit
@@ -33,7 +41,6 @@ def fitted_rows(rows: Rows, whitening: Whitening, coef: Array, source: Problem) 
         | {"the mean of y differs": (abs(found.bias) * unit > slack) & whitening.intercept}
         | {"the residual sum of squares differs": abs(rms - whitening.residual) > slack}
     )
-    return whitened
 
 
 def count_fault(count: np.ndarray, fitted: np.ndarray) -> Faults:

@@ -76,19 +76,33 @@ def clustered(
     errors: Errors, rows: Whitened, whitening: Whitening, clusters: Clusters, effects: Within | None
 ) -> Errors:
     """The errors with the meat for one or two sets of clusters."""
-    labels, counted = clusters.labels, counted_rows(rows, effects)
+
+    def meat(codes: np.ndarray) -> np.ndarray:
+        scores = rows.share * rows.residual
+        return for_each_target(rows, scores, lambda r: gram(summed_scores(rows, r, codes)))
+
+    return of_clusters(errors, meat, counted_rows(rows, effects), whitening, clusters, effects)
+
+
+def of_clusters(
+    errors: Errors,
+    meat_of: Callable[[np.ndarray], np.ndarray],
+    counted: Array,
+    whitening: Whitening,
+    clusters: Clusters,
+    effects: Within | None = None,
+) -> Errors:
+    """Given the meat for any one set of labels, and the rows that are `counted`."""
+    labels = clusters.labels
 
     def one_way(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def meat(scale: Array) -> Array:
-            return gram(summed_scores(rows, scale, codes))
-
         count = count_labels(counted, codes)
         if count.max() < 2:
             raise ValueError(
                 "clusters has a single label among the rows of the fit. Clustered errors need "
                 "at least two, and deserve dozens."
             )
-        return for_each_target(rows, rows.share * rows.residual, meat), count
+        return meat_of(codes), count
 
     parts = [one_way(one.codes) for one in labels]
     sizes = tuple(zip(clusters.names, [int(count.max()) for _, count in parts], strict=True))

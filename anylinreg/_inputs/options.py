@@ -69,9 +69,17 @@ def split_penalties(l1: Any, l2: Any) -> tuple[str | None, tuple[Any, Any]]:
     return ("l1", (0, l2)) if grids[0] else ("l2", (l1, 0)) if grids[1] else (None, (l1, l2))
 
 
+def read_grid_or_auto(values: Any, name: str) -> np.ndarray | None:
+    if not isinstance(values, str):
+        return read_grid(values, name)
+    if values != "auto":
+        raise ValueError(f'{name} must be a list of numbers, or "auto"; got {values!r}.')
+    return None
+
+
 def read_grid(values: Any, name: str) -> np.ndarray:
     if isinstance(values, str):
-        raise ValueError(f'{name} must be a list of numbers, or in fit_cv "auto"; got {values!r}.')
+        raise ValueError(f"{name} must be a number, or a list of numbers; got {values!r}.")
     array = as_array(values, name)
     if backend_of(array).is_watched(array):
         raise NotImplementedError(

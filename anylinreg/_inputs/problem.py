@@ -202,20 +202,29 @@ def _check_shapes(x_shape: tuple[int, ...], y_shape: tuple[int, ...], allow_empt
     def got() -> str:
         return f"X has shape {x_shape} and y has shape {y_shape}"
 
+    def hint() -> str:
+        if len(x_shape) > 2 and y_shape[:1] == lead[-1:]:
+            return (
+                f" For all problems to share this y, pass y[{', '.join(['None'] * len(lead[1:]))}]."
+            )
+        return " If its rows are the features, pass X.T." * (x_shape[1:] == y_shape[:1] != ())
+
     if not x_shape or len(y_shape) not in (len(lead), len(lead) + 1):
-        raise ValueError(f"{got()}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).")
+        raise ValueError(
+            f"{got()}. X must be (n,) or (..., n, p), and y (..., n) or (..., n, k).{hint()}"
+        )
     if x_shape[-1] == 0 and len(x_shape) > 1:
         raise ValueError(f"X has no columns: its shape is {x_shape}. Select at least one feature.")
     if lead[:-1] and any(
         a != b and 1 not in (a, b) for a, b in zip(lead[:-1], y_shape, strict=False)
     ):
         raise ValueError(
-            f"{got()}. Give both the same leading axes, or an axis of size 1 to share."
+            f"{got()}. Give both the same leading axes, or an axis of size 1 to share.{hint()}"
         )
     if y_shape[len(lead) - 1] != lead[-1]:
         raise ValueError(
             f"X has {counted(lead[-1], 'row')} but y has {y_shape[len(lead) - 1]}: {got()}. "
-            "Give both one row for each observation."
+            f"Give both one row for each observation.{hint()}"
         )
     if lead[-1] == 0 and not allow_empty:
         raise ValueError(_NO_ROWS)

@@ -2,44 +2,51 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from .._backends import Array, ArrayLike, backend_of, public
+from .._backends import Array, ArrayLike, backend_of, is_dask, public, updated
+from .._backends.dask import reduce_blocks
+from .._compress.compressed import Compressed, is_empty
+from .._errors import NO_ROWS
 from .._inputs.arrays import home_of, require_together
 from .._inputs.categories import numeric
 from .._inputs.columns import read_table
 from .._inputs.frames import require_aligned
 from .._inputs.layout import Layout
-from .._inputs.problem import make_rows
+from .._inputs.problem import Problem, make_rows
 from .._inputs.weights import weights_column
 from .._matrix.matrix import dense
-from .scoring import score_rows
+from .scoring import compress_errors, score_compressed_errors, score_rows
+
+_NAMES = "y_pred", "y_true"
 
 
 @public
 def mse(
-    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int | None = None
 ) -> Array:
     """The mean squared error.
 
     Parameters
     ----------
-    y_true, y_pred : arrays, series or frames of the same shape
-        The targets and their predictions.
+    y_true, y_pred : arrays, series or frames
+        The targets and their predictions, in memory or in Dask. `y_pred` may have more leading
+        axes, as from a path or a stack of layers. `y_true` then lacks them, or has them of size 1.
     weights : array, optional
         One for each row, or of the shape of `y_true`.
-    axis : int, default 0
-        The axis of the rows.
+    axis : int, optional
+        The axis of `y_true` that has the rows. By default it is the first of (n,) or (n, k).
 
     Returns
     -------
     array
-        Of the shape of `y_true`, without `axis`.
+        Of the shape of `y_pred`, without the rows.
 
     Raises
     ------
     ValueError
-        If the shapes differ, or a row of positive weight has NaN or infinity.
+        If the shapes do not match or leave the rows in doubt, or a row that counts is not finite.
 
     Examples
     --------
@@ -51,7 +58,7 @@ def mse(
 
 @public
 def rmse(
-    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int | None = None
 ) -> Array:
     """The root of the mean squared error, which is in the units of y.
 
@@ -63,12 +70,12 @@ def rmse(
     Returns
     -------
     array
-        Of the shape of `y_true`, without `axis`.
+        Of the shape of `y_pred`, without the rows.
 
     Raises
     ------
     ValueError
-        If the shapes differ, or a row of positive weight has NaN or infinity.
+        If the shapes do not match or leave the rows in doubt, or a row that counts is not finite.
 
     Examples
     --------
@@ -80,7 +87,7 @@ def rmse(
 
 @public
 def mae(
-    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int | None = None
 ) -> Array:
     """The mean absolute error.
 
@@ -92,12 +99,12 @@ def mae(
     Returns
     -------
     array
-        Of the shape of `y_true`, without `axis`.
+        Of the shape of `y_pred`, without the rows.
 
     Raises
     ------
     ValueError
-        If the shapes differ, or a row of positive weight has NaN or infinity.
+        If the shapes do not match or leave the rows in doubt, or a row that counts is not finite.
 
     Examples
     --------
@@ -109,7 +116,7 @@ def mae(
 
 @public
 def r2(
-    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int = 0
+    y_true: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None = None, axis: int | None = None
 ) -> Array:
     """R², the coefficient of determination: `1 - mse / variance of y_true`.
 
@@ -121,12 +128,12 @@ def r2(
     Returns
     -------
     array
-        Of the shape of `y_true`, without `axis`.
+        Of the shape of `y_pred`, without the rows.
 
     Raises
     ------
     ValueError
-        If the shapes differ, or a row of positive weight has NaN or infinity.
+        If the shapes do not match or leave the rows in doubt, or a row that counts is not finite.
 
     Warns
     -----
@@ -141,7 +148,32 @@ def r2(
     return _metric("r2", y_true, y_pred, weights, axis)
 
 
-def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> Array:
+def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int | None) -> Array:
+    if is_dask(y_true) or is_dask(y_pred):
+        return _of_blocks(metric, y_true, y_pred, weights, axis)
+    rows, layout = _read(y_true, y_pred, weights, axis)
+    return layout.per_target(score_rows(metric, rows, None, layout, _NAMES))
+
+
+def _of_blocks(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int | None) -> Array:
+    if axis not in (None, 0):
+        raise ValueError("The rows of Dask data are their first axis. Leave axis out.")
+    given = {"y_true": y_true, "y_pred": y_pred, "weights": weights}
+    (sums,) = reduce_blocks(_compress_block, operator.add, given)
+    if sums is None or is_empty(sums):
+        raise ValueError(NO_ROWS)
+    return sums.layout.per_target(score_compressed_errors(metric, sums))
+
+
+def _compress_block(y_true: Any, y_pred: Any, weights: Any) -> Compressed:
+    rows, layout = _read(y_true, y_pred, weights, 0, allow_empty=True)
+    return updated(compress_errors(rows, layout, _NAMES), layout=layout)
+
+
+def _read(
+    y_true: Any, y_pred: Any, weights: Any, axis: int | None, allow_empty: bool = False
+) -> Problem:
+    """The predictions take the place of X."""
     given = {"y_true": y_true, "y_pred": y_pred} | ({} if weights is None else {"weights": weights})
     tables = {name: read_table(values, name) for name, values in given.items()}
     require_aligned(**{name: table and table.pandas_index for name, table in tables.items()})
@@ -155,27 +187,43 @@ def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int) -> A
     require_together(**arrays)
     y_true, y_pred, weights = arrays["y_true"], arrays["y_pred"], arrays.get("weights")
 
-    shape = tuple(y_true.shape)
-    if shape != tuple(y_pred.shape):
-        raise ValueError(
-            f"y_true has shape {shape} and y_pred has shape {tuple(y_pred.shape)}. Reshape one "
-            "to match: broadcasting would compare rows that do not belong together."
-        )
-    if axis not in range(-len(shape), len(shape)):
-        raise ValueError(f"axis must be one of the axes of y_true, of shape {shape}; got {axis}.")
+    shape, axis = tuple(y_pred.shape), _axis_of_rows(tuple(y_true.shape), tuple(y_pred.shape), axis)
     if 0 in shape:
         raise ValueError(f"y_true has no rows or no columns: its shape is {shape}.")
 
     backend = backend_of(y_true)
     xp = backend.xp
-    axis %= len(shape)
+    by_value = weights is not None and tuple(weights.shape) == tuple(y_true.shape)
+    if tuple(y_true.shape) != shape:
+        y_true = xp.broadcast_to(y_true, shape)
+        weights = xp.broadcast_to(weights, shape) if by_value else weights
     # A last axis after the rows is the targets, unless each value has a weight of its own.
-    by_value = weights is not None and tuple(weights.shape) == shape
     target_axis = axis == len(shape) - 2 and not by_value
     if not target_axis:
         y_true, y_pred = (xp.moveaxis(v, axis, -1)[..., None] for v in (y_true, y_pred))
         weights = xp.moveaxis(weights, axis, -1) if by_value else weights
     weights = None if weights is None else weights_column(weights, tuple(y_true.shape[:-1]))
     layout = Layout(target_axis, target_axis)
-    rows = make_rows(dense(y_pred), dense(y_true), weights, drop=False)
-    return layout.per_target(score_rows(metric, rows, None, layout, ("y_pred", "y_true")))
+    return Problem(make_rows(dense(y_pred), dense(y_true), weights, False, allow_empty), layout)
+
+
+def _axis_of_rows(true: tuple[int, ...], pred: tuple[int, ...], axis: int | None) -> int:
+    """Among those of the predictions."""
+    shared = 0
+    while true != pred and shared < len(true) - 1 and true[shared] == 1:
+        shared += 1
+    own = true[shared:]
+    if len(true) > len(pred) or pred[len(pred) - len(own) :] != own or own == (1,) != pred:
+        raise ValueError(
+            f"y_true has shape {true} and y_pred has shape {pred}. Reshape one to match: "
+            "broadcasting would compare rows that do not belong together."
+        )
+    if axis is None and len(own) > 2:
+        raise ValueError(
+            f"y_true has shape {true}, so it is not clear which axis has the rows. Pass axis=-2 "
+            "for (..., rows, targets); or pass one y_true for all the leading axes of y_pred."
+        )
+    axis = shared if axis is None else axis
+    if axis not in range(-len(true), len(true)) or axis % len(true) < shared:
+        raise ValueError(f"axis must be one of the axes of y_true, of shape {true}; got {axis}.")
+    return axis % len(true) + len(pred) - len(true)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import field
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from .._backends import (
     STATIC,
     Array,
     ArrayLike,
-    backend_for,
     backend_of,
     is_dask,
     maybe,
@@ -43,9 +42,18 @@ from .anchor import Anchor, is_far
 from .display import describe_model, model_html
 from .effects import Absorbed, Category, Effects, effects_on_rows, given_again
 from .instruments import Instruments
+from .moving import moved_model
 from .origin import Origin, own_entries
 from .prediction import predict, predict_each, residuals, residuals_each
 from .scoring import score_compressed, score_rows
+
+_SPELLINGS = {
+    **{f"{name}_": name for name in ("coef", "intercept", "rank")},
+    **dict.fromkeys(("params", "weight", "weights", "slope", "coefficients"), "coef"),
+    "bias": "intercept",
+    "feature_names_in_": "feature_names",
+}
+"""Ours, for the names that other libraries use."""
 
 
 @record
@@ -119,7 +127,7 @@ class LinearModel:
         The penalties.
     effects : dict
         The fixed effects of each category in `absorb`.
-    penalty_weights : array of shape (..., p), or None
+    penalty_weights : array of shape (..., p) or (..., p, k), or None
     bounds : pair of arrays of shape (..., p), or None
         The lower and the upper bounds. A missing bound is infinite.
 
@@ -295,7 +303,7 @@ class LinearModel:
         if groups is not None or rowwise:
             return self._predict_each(X, groups)
         if is_dask(X):
-            return self._predict_lazily(X)
+            return self._lazily(self.predict, X)
         backend, layout, given = backend_of(self.coef), self._layout, None
         if self._categories or absorb is not None:
             X, given = given_again(self, X, absorb)
@@ -384,7 +392,7 @@ class LinearModel:
         Returns
         -------
         array of the shape of `predict(X)`
-            NaN for a row that has a missing value.
+            NaN for a row that has a missing value. For Dask data, a lazy collection.
 
         Raises
         ------
@@ -397,6 +405,8 @@ class LinearModel:
         array([0., 0., 1.])
         """
         backend, given, each = backend_of(self.coef), None, groups is not None or rowwise
+        if (is_dask(X) or is_dask(y)) and absorb is None and not each:
+            return self._lazily(self.residuals, X, y)
         if self._categories or absorb is not None:
             X, given = given_again(self, X, absorb)
         if each:
@@ -413,48 +423,78 @@ class LinearModel:
             found = backend.call(residuals, rows.for_products(), self._line, self._anchor, effects)
         return self._layout.per_row(found)
 
-    def to(self, xp: ModuleType, device: object = None) -> LinearModel:
-        """Move the model to another library or device.
+    def to(
+        self, xp: ModuleType | None = None, device: object = None, dtype: object = None
+    ) -> LinearModel:
+        """Move the model to another library, device or dtype. What is None stays as it is.
 
         Parameters
         ----------
-        xp : module
+        xp : module, optional
             `numpy`, `torch`, `jax.numpy`, or another library of the array API standard.
         device : optional
-            A device of that library. By default, its default one.
+            A device of that library. In another library, the default is its default device.
+        dtype : dtype or str, optional
+            A float type for the coefficients.
 
         Returns
         -------
         LinearModel
 
+        Raises
+        ------
+        TypeError
+            If the library has no such float on that device.
+
         Examples
         --------
         >>> import torch
-        >>> alr.LinearModel([2, -1], 5).to(torch).coef
-        tensor([ 2., -1.], dtype=torch.float64)
+        >>> alr.LinearModel([2, -1], 5).to(torch, dtype=torch.float32).coef
+        tensor([ 2., -1.])
         """
-        source, target = backend_of(self.coef), backend_for(xp, device)
+        return moved_model(self, xp, device, dtype)
 
-        def move(array: Array) -> Array:
-            return scalar_if_0d(target.receive(array, source))
+    def to_module(self) -> Any:
+        """The model as a layer of a network.
 
-        moved = tree_map(move, updated(self, _anchor=None, _statistics=None))
-        moved = updated(moved, _anchor=self._anchor and self._anchor.to(target))
-        if self._statistics is None:
-            return moved
-        compressed, residual = self._statistics.compressed, self._statistics.residual
-        small = tree_map(
-            lambda v: target.cast(move(v), target.widest_float),
-            (residual, self._statistics.y_spread),
-        )
-        instruments = self._statistics.instruments
-        instruments = instruments and updated(
-            instruments, compressed=instruments.compressed.to(xp, device)
-        )
-        statistics = InferenceStatistics(
-            compressed.to(xp, device), small[0], self._statistics.absorbed, small[1], instruments
-        )
-        return updated(moved, _statistics=statistics)
+        Returns
+        -------
+        torch.nn.Linear
+            With its own copy of the coefficients, in their dtype and on their device. It maps
+            (..., p) to (..., k), where one feature or one target is an axis of size 1.
+
+        Raises
+        ------
+        ValueError
+            If the model has leading axes or fixed effects.
+
+        Examples
+        --------
+        >>> alr.LinearModel([2, -1], 5).to_module()
+        Linear(in_features=2, out_features=1, bias=True)
+        """
+        import torch
+
+        from .._backends.torch import linear_layer
+
+        if self._batch:
+            raise ValueError(
+                f"A layer holds one fit, but this model has leading axes {self._batch}. Pick one "
+                "with model[i]."
+            )
+        if self._categories:
+            raise ValueError(
+                "A linear layer has no fixed effects. Keep the category as a column of X, or add "
+                "model.effects to the layer's output yourself."
+            )
+        return linear_layer(*updated(self, _statistics=None).to(torch)._line)
+
+    if not TYPE_CHECKING:  # a type checker should still report unknown names
+
+        def __getattr__(self, name: str) -> Any:
+            own = _SPELLINGS.get(name)
+            advice = f" Write model.{own}." if own else ""
+            raise AttributeError(f"LinearModel has no attribute {name!r}.{advice}")
 
     def __getitem__(self, index: Any) -> LinearModel:
         """The models at `index` along the leading axis."""
@@ -528,13 +568,13 @@ class LinearModel:
             raise ValueError(f"X has shape {X.shape}. Pass one table, with no leading axes.")
         return backend_of(self.coef).from_host(own_entries(self._origin, groups, X)[:, None])
 
-    def _predict_lazily(self, X: Any) -> Array:
+    def _lazily(self, method: Callable[..., Array], X: Any, y: Any = None) -> Array:
         if self._batch:
             raise ValueError("Dask data take one model at a time. Pick one with model[i].")
-        if X.ndim == 2 and not hasattr(X, "columns"):
+        if getattr(X, "ndim", 0) == 2 and not hasattr(X, "columns"):
             self._require_columns(X.shape[1])
         shape = tuple(self.intercept.shape)
-        return map_blocks(self.predict, X, shape, self.coef.dtype, self.target_names)
+        return map_blocks(method, X, y, shape, self.coef.dtype, self.target_names)
 
     def _read(self, X: Any, on_host: bool = False) -> tuple[Matrix, bool]:
         """X as (..., m, p), and whether it came with a row axis. Lists may stay `on_host`."""

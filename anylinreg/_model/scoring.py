@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, epsilon, kernel, surely, tiniest, updated
 from .._compress.compressed import Compressed
+from .._compress.factor import compress_strictly
 from .._compress.totals import Line
 from .._errors import warn
 from .._inputs.layout import Layout
 from .._inputs.nonfinite import raise_bad_values
+from .._matrix.elementary import joined
+from .._matrix.matrix import Dense
 from .._matrix.rows import Arrays, Block, Blocking, Origins, Rows
 from .anchor import Anchor, from_anchor
 
@@ -167,6 +170,33 @@ def _score_compressed(
     constant = spread <= epsilon(backend.widest_float) ** 2 * xp.abs(compressed.y_mean[0])
     value = 1 - (compressed_rmse(compressed, line, anchor) / backend.safe_divisor(spread)) ** 2
     return backend.cast(xp.where(constant, xp.nan, value), compressed.dtype), constant
+
+
+def compress_errors(rows: Rows, layout: Layout, names: tuple[str, str]) -> Compressed:
+    """Statistics that merge, of y and of the absolute errors. X holds the predictions."""
+    backend = rows.backend
+    origin = _centre_and_unit(rows)[0] if rows.X.large or rows.y.large else None
+    predictions, y, _ = rows.load((origin, origin))
+    both = joined([y if origin is None else y + origin, abs(y - predictions)], -1)
+    nothing = Dense(backend.xp.zeros_like(both[:, :1]))
+    found = backend.call(compress_strictly, updated(rows, X=nothing, y=Dense(both)))
+    if surely(~found.usable):
+        raise_bad_values(rows, layout, names, can_drop=False)
+    return found
+
+
+def score_compressed_errors(metric: str, errors: Compressed) -> Array:
+    """A metric, (1, k), from the result of `compress_errors`."""
+    backend, k, mean = errors.backend, errors.targets.shape[-1] // 2, errors.y_mean[0]
+    xp, spread = backend.xp, backend.xp.hypot(backend.column_norms(errors.targets), errors.leftover)
+    rmse = xp.hypot(mean, spread)[:, k:]
+    if metric != "r2":
+        value = mean[:, k:] if metric == "mae" else rmse if metric == "rmse" else rmse**2
+        return backend.cast(value, errors.dtype)
+    constant = (spread <= epsilon(spread.dtype) ** 2 * abs(mean))[:, :k]
+    _warn_if_constant(constant)
+    value = 1 - (rmse / backend.safe_divisor(spread[:, :k])) ** 2
+    return backend.cast(xp.where(constant, xp.nan, value), errors.dtype)
 
 
 def compressed_rmse(compressed: Compressed, line: Line, anchor: Anchor | None) -> Array:

@@ -359,7 +359,8 @@ def _model_shapes(
     if "factor" in values:
         shapes |= {"residual": (*batch, 1, k), "rounding": (*batch, 1, p)}
     by_feature = (*batch, p) if layout.feature_axis else (*batch,)
-    optional = {"penalty_weights": by_feature, "bounds": (2, *by_feature)}
+    by_target = np.ndim(values.get("penalty_weights", 0)) > len(by_feature)
+    optional = {"penalty_weights": by_feature + (k,) * by_target, "bounds": (2, *by_feature)}
     shapes |= {name: shape for name, shape in optional.items() if name in values}
     if "anchor.x" in values:
         shapes |= zip(_ANCHOR, [(2, *batch, 1, p), (2, *batch, 1, k), (*batch, 1, k)], strict=True)

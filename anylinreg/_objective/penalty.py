@@ -29,7 +29,7 @@ class Penalty:
     l2: Array | None = None
     scaled: bool = field(default=False, metadata=STATIC)
     weights: Array | None = None
-    """(1, p)."""
+    """(1, p). Above the solvers, it may have a row for each target."""
     bounds: tuple[Array, Array] | None = None
     """The lower and the upper, each (p, 1). They may be infinite."""
     spread: Array | None = None
@@ -45,6 +45,10 @@ class Penalty:
     def kinked(self) -> bool:
         """Whether some coefficients may be held at zero or at a bound."""
         return self.l1 is not None or self.bounds is not None
+
+    @property
+    def by_target(self) -> bool:
+        return self.weights is not None and self.weights.shape[-2] > 1
 
     def untied(self) -> "Penalty":
         """With `l1` in its own units."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -127,17 +127,24 @@ def solve_squared(data: Data, objective: Objective, source: Source | None = None
 
 
 def solve_path(
-    data: Data, objective: Objective, name: str, grid: np.ndarray, progress: bool = False
+    data: Data,
+    objective: Objective,
+    name: str,
+    grid: np.ndarray,
+    progress: bool = False,
+    compressed: Compressed | None = None,
 ) -> Solution:
-    """The solutions for a grid of the penalty `name`, along a new first axis."""
+    """The solutions for a grid of the penalty `name`, along a new first axis. The rows may have
+    been `compressed` already."""
     rows = data if isinstance(data, Rows) else None
     objective = objective.with_penalty(**{name: as_path(grid, data)})
     if rows is not None and is_too_wide(rows):
         return iterative_path(rows, objective, name, grid, progress)
-    worthwhile = is_worth_trying(data, objective, len(grid))
+    worthwhile = not compressed and is_worth_trying(data, objective, len(grid))
     if rows and worthwhile and (found := try_iteration(rows, objective, (name, grid))):
         return found
-    compressed = data if isinstance(data, Compressed) else compress_strictly(data, leftover=False)
+    if compressed is None:
+        compressed = compress_strictly(rows, leftover=False) if rows else cast(Compressed, data)
     if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)
     return ridge_path(compressed, objective, rows)

@@ -1,5 +1,6 @@
 """What every solver returns."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any, ClassVar
 
@@ -77,6 +78,24 @@ def solution_of(
     if not intercept:
         y = x[0] @ line[0], x[1] @ line[0]
     return Solution(*line, Anchor(y_size, x, y), n_rows, totals.usable, n_rows > 0)
+
+
+def with_targets(
+    solutions: Sequence[Solution], combine: Callable[[Sequence[Any]], Any]
+) -> Solution:
+    """The first of some penalised fits of one X, with what each has for its targets combined."""
+    first = solutions[0]
+    true = first.backend.xp.ones_like
+    own = [
+        (s.coef, s.intercept, s.anchor.spread, s.anchor.y, s.tuned_loss, s.converged)
+        for s in solutions
+    ]
+    if any(s.converged is not None for s in solutions):
+        own = [(*each[:-1], true(each[1] > 0) if each[-1] is None else each[-1]) for each in own]
+    coef, intercept, spread, y, loss, converged = combine(own)
+    anchor = updated(first.anchor, spread=spread, y=y)
+    found = {"tuned_loss": loss, "converged": converged, "statistics": None, "hessian": None}
+    return updated(first, coef=coef, intercept=intercept, anchor=anchor, residual=None, **found)
 
 
 def keeps_statistics(rows: Rows, fits: int) -> bool:

@@ -73,7 +73,7 @@ def cross_validation(result: CrossValidation, ax: Axes | None = None, **style: A
     """Draw the error on held-out rows against the penalty, with a dot at the one that was chosen.
 
     Each problem gets a curve, for the mean over its targets. If each target had its own choice,
-    each gets a curve.
+    each gets a curve. With bands, it is the least error for each penalty of the lightest band.
 
     Parameters
     ----------
@@ -93,8 +93,13 @@ def cross_validation(result: CrossValidation, ax: Axes | None = None, **style: A
     >>> ax = alr.plot.cross_validation(alr.fit_cv(X, y))
     """
     grid, errors, best = map(on_host, (result.grid, result.errors, result.best))
+    grid, best = (grid.min(axis=1), best.min(axis=0)) if grid.ndim > 1 else (grid, best)
     by_target = result.model._layout.target_axis and errors.ndim == best.ndim + 1
     errors = errors if errors.ndim == best.ndim + 1 else errors.mean(axis=-1)
+    if result.grid.ndim > 1:
+        thirds = np.round(3 * np.log10(grid))
+        errors = np.array([errors[thirds == each].min(axis=0) for each in np.unique(thirds)])
+        grid = 10 ** (np.unique(thirds) / 3)
     errors, order = errors.reshape(len(grid), -1), np.argsort(grid)
     chosen = abs(grid[:, None] - best.ravel()).argmin(axis=0)
     ax = labelled_axes(ax, result._name, "held-out mean squared error")

@@ -8,6 +8,7 @@ tune scikit-learn's solvers are accepted, and results are at least as accurate a
 import sys as _sys
 from typing import TYPE_CHECKING
 
+from ._classifiers import RidgeClassifier, RidgeClassifierCV
 from ._descent import GradientDescentRegressor
 from ._elastic_net import ElasticNet, Lasso
 from ._elastic_net_cv import ElasticNetCV, LassoCV
@@ -26,6 +27,8 @@ __all__ = [
     "QuantileRegressor",
     "Ridge",
     "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
 ]
 
 if not TYPE_CHECKING:  # a type checker should still report unknown names

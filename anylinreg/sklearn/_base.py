@@ -21,7 +21,7 @@ _UNCHECKED = {"ensure_all_finite": False}
 _FORMATS = {"accept_sparse": ["csr", "csc", "coo"]}
 
 
-class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(AutoRequestMixin, MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
     """Reads data as scikit-learn does, and presents a `LinearModel` in its shapes."""
 
     _multi_output = True
@@ -58,61 +58,6 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         return self._fit(*self._read(X, y, sample_weight))
 
-    def predict(self, X: ArrayLike) -> Array:
-        """Predict the targets of some rows.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples,) or (n_samples, n_targets)
-
-        Raises
-        ------
-        ValueError
-            If X has other columns than in the fit, or NaN.
-
-        Examples
-        --------
-        >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]])
-        array([21.])
-        """
-        check_is_fitted(self)
-        if _is_foreign(X):
-            return self._line().predict(X)
-        checked = validate_data(self, X, reset=False, **_FORMATS, **_UNCHECKED)
-        prediction = self._line().predict(checked)
-        if not np.isfinite(prediction).all():
-            validate_data(self, X, reset=False, **_FORMATS)
-        return prediction
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R² of the predictions for some rows, averaged over the targets.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> alr.sklearn.LinearRegression().fit([[0], [1]], [1, 3]).score([[2], [3]], [5, 7])
-        1.0
-        """
-        if not _is_foreign(X):
-            y, sample_weight = (on_host(values) for values in (y, sample_weight))
-            return super().score(X, y, sample_weight)
-        check_is_fitted(self)
-        y = _beside(X, y, "y")
-        scores = self._line().score(X, y, _weights_beside(X, sample_weight))
-        return float(backend_of(scores).to_host(scores).mean())
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.target_tags.multi_output = True, self._multi_output
@@ -120,6 +65,16 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _fit(self, X: Array, y: Array, weights: Array | None) -> Self:
         raise NotImplementedError
+
+    def _predict(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        if is_foreign(X):
+            return self._line().predict(X)
+        checked = validate_data(self, X, reset=False, **_FORMATS, **_UNCHECKED)
+        prediction = self._line().predict(checked)
+        if not np.isfinite(prediction).all():
+            validate_data(self, X, reset=False, **_FORMATS)
+        return prediction
 
     def _bounds(self) -> tuple[float, None] | None:
         return (0, None) if require_flag(self.positive, "positive") else None
@@ -142,13 +97,13 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _read(
         self, X: Any, y: Any, sample_weight: Any, reset: bool = True
     ) -> tuple[Array, Array, Any]:
-        if _is_foreign(X):
+        if is_foreign(X):
             if X.ndim != 2:
                 raise ValueError(
                     f"X must have shape (n_samples, n_features); got {tuple(X.shape)}."
                 )
             validate_data(self, X, reset=reset, skip_check_array=True)
-            y = _beside(X, y, "y")
+            y = beside(X, y, "y")
             if y.ndim > 1 and not self._multi_output:
                 if y.shape[1] > 1:
                     raise ValueError(
@@ -175,7 +130,59 @@ class Linear(AutoRequestMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
 
-def _is_foreign(values: Any) -> bool:
+class Linear(RegressorMixin, Estimator):  # type: ignore[misc]
+    """A regressor."""
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets of some rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_targets)
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than in the fit, or NaN.
+
+        Examples
+        --------
+        >>> alr.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]])
+        array([21.])
+        """
+        return self._predict(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the predictions for some rows, averaged over the targets.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> alr.sklearn.LinearRegression().fit([[0], [1]], [1, 3]).score([[2], [3]], [5, 7])
+        1.0
+        """
+        if not is_foreign(X):
+            y, sample_weight = (on_host(values) for values in (y, sample_weight))
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        y = beside(X, y, "y")
+        scores = self._line().score(X, y, _weights_beside(X, sample_weight))
+        return float(backend_of(scores).to_host(scores).mean())
+
+
+def is_foreign(values: Any) -> bool:
     """Whether this is an array that scikit-learn's checks would turn into NumPy."""
     return is_array(values) and backend_of(values) is not NUMPY
 
@@ -184,7 +191,7 @@ def on_host(values: Array) -> Any:
     return backend_of(values).to_host(values) if is_array(values) else values
 
 
-def _beside(X: Array, values: Any, name: str) -> Array:
+def beside(X: Array, values: Any, name: str) -> Array:
     """As in scikit-learn, everything follows X into its library and onto its device."""
     home, array = backend_of(X), as_array(values, name)
     source = backend_of(array)
@@ -196,7 +203,7 @@ def _beside(X: Array, values: Any, name: str) -> Array:
 def _weights_beside(rows: Array, weights: Any) -> Array | None:
     if isinstance(weights, numbers.Real):
         weights = np.full(rows.shape[0], weights)
-    return None if weights is None else _beside(rows, weights, "sample_weight")
+    return None if weights is None else beside(rows, weights, "sample_weight")
 
 
 def _are_plain(X: Any, y: Any, multi_output: bool) -> bool:
@@ -226,7 +233,7 @@ def require_choice(value: Any, name: str, choices: tuple[str | None, ...]) -> No
 
 
 def read_alpha(alpha: Any, name: str = "alpha") -> Any:
-    values = read_grid(alpha.reshape(-1) if _is_foreign(alpha) else np.ravel(alpha), name)
+    values = read_grid(alpha.reshape(-1) if is_foreign(alpha) else np.ravel(alpha), name)
     return values if len(values) > 1 else float(values[0])
 
 

@@ -16,7 +16,7 @@ from .._fitting.request import Options, Request, read_request
 from .._matrix.rows import Rows
 from .._objective.penalty import Objective
 from .._solvers.solution import Solution
-from ._base import keep_parameters, read_alpha
+from ._base import Linear, keep_parameters, read_alpha
 from ._elastic_net import penalties, read_l1_ratio
 from ._search import Search
 
@@ -24,7 +24,7 @@ _LEAST_ALPHA = float(np.finfo(np.float64).resolution)
 """scikit-learn's whole grid, where no feature would enter the fit at any alpha."""
 
 
-class _PathSearch(Search):
+class _PathSearch(Search, Linear):
     """The least mean error over the folds, along a path for each ratio of l1 to l2."""
 
     _multi_output = False

@@ -18,8 +18,6 @@ _NEAREST = {
     "BayesianRidge": "RidgeCV",
     "ridge_regression": "Ridge(fit_intercept=False)",
     "lasso_path enet_path lars_path lars_path_gram": "anylinreg.fit_path(X, y, l1=grid)",
-    "RidgeClassifier": "Ridge, on targets of -1 and 1",
-    "RidgeClassifierCV": "RidgeCV, on targets of -1 and 1",
 }
 
 
@@ -33,8 +31,8 @@ def advice(name: str, ours: Sequence[str]) -> str:
             return f"{missing} The nearest is {nearest}."
     if name in linear_model.__all__:
         return (
-            f"{missing} It fits no classifiers or generalised linear models, so import this from "
-            "sklearn.linear_model."
+            f"{missing} It fits no generalised linear models, and no classifier but the ridge, "
+            "so import this from sklearn.linear_model."
         )
     if close := difflib.get_close_matches(name, ours, n=1):
         return f"{missing} The nearest is {close[0]}."

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring, get_scorer, r2_score
 
 from .._api.fit import fit
@@ -21,7 +22,7 @@ from .._model.model import LinearModel
 from .._objective.penalty import Objective
 from .._solvers.solution import Solution
 from .._tolerances import PATH_FACTORS
-from ._base import keep_parameters, on_host, read_alpha, require_choice, total_weight
+from ._base import Linear, keep_parameters, on_host, read_alpha, require_choice, total_weight
 from ._scoring import RidgeForHost, for_rows, score_predictions, takes_weights
 from ._search import Search, is_routing
 
@@ -30,54 +31,10 @@ type _Scored = tuple[np.ndarray, Callable[[Objective], Solution]]
 type _Score = Callable[[Tuning, Rows, Objective], _Scored]
 
 
-class RidgeCV(Search):
-    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by the mean score of folds.
-
-    Parameters
-    ----------
-    alphas : array of shape (n_alphas,), default (0.1, 1.0, 10.0)
-    fit_intercept : bool, default True
-    scoring : str or callable, optional
-        As for `GridSearchCV`. By default the mean squared error, negated; or with `cv`, R².
-    cv : int, splitter or iterable of (train, test) pairs, optional
-    alpha_per_target : bool, default False
-        Choose an alpha for each target.
-    store_cv_results : bool, default False
-        Keep `cv_results_`. Not with `cv`.
-    gcv_mode
-        Accepted as in scikit-learn. It changes nothing, as every fit is exact.
-
-    Attributes
-    ----------
-    coef_ : array of shape (n_features,) or (n_targets, n_features)
-    intercept_ : float or array of shape (n_targets,)
-    model_ : LinearModel
-    alpha_, best_score_ : float, or array of shape (n_targets,)
-    cv_results_ : array of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
-        The leave-one-out squared error of each row, times its weight. With `scoring`, the
-        leave-one-out prediction instead.
-
-    Examples
-    --------
-    >>> alr.sklearn.RidgeCV([0.01, 100]).fit([[0], [1], [2], [3]], [1, 3, 5, 8]).alpha_
-    0.01
-    """
-
-    def __init__(
-        self,
-        alphas: ArrayLike = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: object = None,
-        cv: object = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-    ) -> None:
-        keep_parameters(locals())
+class RidgeSearch(Search):
+    """The best score of some alphas: on rows left out one at a time, or over folds."""
 
     def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
-        require_choice(self.gcv_mode, "gcv_mode", (None, "auto", "svd", "eigen"))
         if self.store_cv_results and self.cv is not None:
             raise ValueError("store_cv_results is for leaving out one row at a time. Use cv=None.")
         alphas, metadata = np.atleast_1d(read_alpha(self.alphas, "alphas")), {}
@@ -93,7 +50,7 @@ class RidgeCV(Search):
         splits = list(self._splits(X, y, routed))
         if not splits:
             raise ValueError("cv gave no splits. If it is a generator, it may have been used up.")
-        plain = self.scoring is None and routed is None  # R², with the weights of the fit
+        plain = self.scoring is None and routed is None and is_regressor(self)  # weighted R²
         if plain and not _is_fitted_one_by_one(X, alphas):
             variances = _variances(y, weights, splits)
             if (variances > 0).all():  # else R² is a matter of convention
@@ -110,11 +67,14 @@ class RidgeCV(Search):
     def _scorer(self) -> Any:
         if self.scoring is not None:
             return check_scoring(self, self.scoring)
-        r2 = get_scorer("r2")
-        return r2.set_score_request(sample_weight=True) if is_routing() else r2
+        usual = get_scorer("r2" if is_regressor(self) else "accuracy")
+        return usual.set_score_request(sample_weight=True) if is_routing() else usual
 
     def _by_target(self, y: Array) -> bool:
-        return bool(self.alpha_per_target and y.ndim > 1)
+        return False
+
+    def _score_predictions(self, y: np.ndarray, predicted: np.ndarray, metadata: Any) -> Any:
+        return score_predictions(self._scorer(), y, predicted, self._by_target(y), metadata)
 
     def _choose(self, alphas: np.ndarray, scores: np.ndarray) -> Any:
         """The first alpha with the best score; or, for scores (n_alphas, n_targets), several."""
@@ -173,10 +133,8 @@ class RidgeCV(Search):
             results = residuals**2 * (1 if weights is None else on_host(weights).reshape(-1, 1))
             scores = -results.mean(axis=1 if by_target else (1, 2))
         else:
-            scorer, results = self._scorer(), y - residuals.reshape(shape)
-            scores = np.array(
-                [score_predictions(scorer, y, r, by_target, metadata) for r in results]
-            )
+            results = y - residuals.reshape(shape)
+            scores = np.array([self._score_predictions(y, each, metadata) for each in results])
         if self.store_cv_results:
             results = np.moveaxis(results.reshape(shape), 0, -1)
             self.cv_results_ = rows.backend.from_host(results, rows.dtype)
@@ -199,13 +157,18 @@ class RidgeCV(Search):
         X, y, metadata = _take(X, test), on_host(_take(y, test)), for_rows(metadata, test, n)
         scorer, by_target = self._scorer(), self._by_target(y)
         if self.scoring is not None and not by_target:  # a scorer may look at the estimator or X
-            ridges = (RidgeForHost(a, fit_intercept=self.fit_intercept) for a in alphas.tolist())
-            fitted = map(RidgeForHost._present, ridges, models)
-            return [scorer(ridge, X, y, **metadata) for ridge in fitted]
+            pairs = zip(alphas.tolist(), models, strict=True)
+            return [self._score_estimator(scorer, *pair, X, y, metadata) for pair in pairs]
         predictions = (on_host(model.predict(X)) for model in models)
         if self.scoring is None and by_target:
             return [r2_score(y, each, multioutput="raw_values", **metadata) for each in predictions]
-        return [score_predictions(scorer, y, each, by_target, metadata) for each in predictions]
+        return [self._score_predictions(y, each, metadata) for each in predictions]
+
+    def _score_estimator(
+        self, scorer: Any, alpha: float, model: LinearModel, X: Array, y: np.ndarray, metadata: Any
+    ) -> Any:
+        ridge = RidgeForHost(alpha, fit_intercept=self.fit_intercept)._present(model)
+        return scorer(ridge, X, y, **metadata)
 
     def _fit_each(
         self, X: Array, y: Array, weights: Array | None, alphas: np.ndarray
@@ -216,6 +179,60 @@ class RidgeCV(Search):
             return [fit(X, y, l2=l2, **options) for l2 in grid]
         path = fit_path(X, y, l2=grid, **options)
         return [path[i] for i in range(len(grid))]
+
+
+class RidgeCV(RidgeSearch, Linear):
+    """Ridge, with `alpha` chosen by leave-one-out error or, given `cv`, by the mean score of folds.
+
+    Parameters
+    ----------
+    alphas : array of shape (n_alphas,), default (0.1, 1.0, 10.0)
+    fit_intercept : bool, default True
+    scoring : str or callable, optional
+        As for `GridSearchCV`. By default the mean squared error, negated; or with `cv`, R².
+    cv : int, splitter or iterable of (train, test) pairs, optional
+    alpha_per_target : bool, default False
+        Choose an alpha for each target.
+    store_cv_results : bool, default False
+        Keep `cv_results_`. Not with `cv`.
+    gcv_mode
+        Accepted as in scikit-learn. It changes nothing, as every fit is exact.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    model_ : LinearModel
+    alpha_, best_score_ : float, or array of shape (n_targets,)
+    cv_results_ : array of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        The leave-one-out squared error of each row, times its weight. With `scoring`, the
+        leave-one-out prediction instead.
+
+    Examples
+    --------
+    >>> alr.sklearn.RidgeCV([0.01, 100]).fit([[0], [1], [2], [3]], [1, 3, 5, 8]).alpha_
+    0.01
+    """
+
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: object = None,
+        cv: object = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        keep_parameters(locals())
+
+    def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
+        require_choice(self.gcv_mode, "gcv_mode", (None, "auto", "svd", "eigen"))
+        return super()._search(X, y, weights, routed)
+
+    def _by_target(self, y: Array) -> bool:
+        return bool(self.alpha_per_target and y.ndim > 1)
 
 
 def _is_fitted_one_by_one(X: Array, alphas: np.ndarray) -> bool:

@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._backends import NUMPY, Array, ArrayLike, backend_of, is_array
-from ._base import Linear, on_host
+from ._base import Estimator, on_host
 
 
-class Search(Linear):
+class Search(Estimator):
     """An estimator with a `cv`."""
 
     def fit(
@@ -89,7 +90,9 @@ class Search(Linear):
         if is_array(X) and backend_of(X) is not NUMPY:
             X = np.empty((X.shape[0], 1))
         metadata = {} if routed is None else routed["splitter"]["split"]
-        return check_cv(self.cv).split(X, on_host(y), **metadata)
+        return check_cv(self.cv, on_host(y), classifier=is_classifier(self)).split(
+            X, on_host(y), **metadata
+        )
 
 
 def is_routing() -> bool:
