@@ -202,3 +202,20 @@ def test_the_picture(panel):
     with pytest.raises(ValueError, match="needs one term"):
         alr.plot.event_study(result, "state")
     plt.close("all")
+
+
+def test_relative_times_as_text_stand_in_order_without_their_code(panel):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    data = panel.assign(lead=np.where(panel.treated, panel.year - 2007, -1000).astype(str))
+    result = alr.infer("y ~ i(lead, ref=['-1', '-1000']) | state + year", data)
+    assert result.test("lead").df_num == 6
+    lines = [line for line in alr.plot.event_study(result).lines if line.get_marker() == "o"]
+    points = dict(np.concatenate([line.get_xydata() for line in lines]))
+    assert sorted(points) == list(range(-4, 3))
+    assert points[-4] == result["lead[-4]"].estimate
+    plt.close("all")
+
+
+def test_as_many_new_rows_as_effects(panel):
+    model = alr.fit("y ~ x | state + g^year", panel)
+    assert model.predict(panel[:2]) == pytest.approx(model.predict(panel)[:2])

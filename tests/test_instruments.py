@@ -282,6 +282,7 @@ def test_a_collinear_control_is_dropped():
         ("y ~ a | g | b ~ u + I(g**2)", {}, "absorbed effects"),
         ("y ~ a | b ~ a", {}, "a both as a control and as an instrument"),
         ("y ~ a + b | b ~ u", {}, "b both as a control and as endogenous"),
+        ("y ~ b:C(h) | b ~ u", {}, "already span b"),
         ("y ~ a | b ~ u", {"l2": 0.1}, "no penalty"),
         ("y ~ a | b ~ u", {"bounds": (0, None)}, "no penalty"),
         ("y ~ a | b ~ u", {"loss": alr.Huber()}, "need squared loss"),
@@ -310,3 +311,24 @@ def test_refused_calls():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_sargan_keeps_its_size_on_two_periods():
+    rng, unit = np.random.default_rng(0), np.arange(400) // 2
+    Z, y = rng.normal(size=(400, 4)), rng.normal(size=(400, 600))
+    x = Z.sum(axis=1) + rng.normal(size=400)
+    model = alr.fit(x[:, None], y, absorb=unit, endogenous=0, instruments=Z)
+    assert np.mean(alr.infer(model).sargan.p < 0.05) == pytest.approx(0.05, abs=0.025)
+
+
+def test_dummies_that_the_effects_explain_are_passed_over():
+    data = frame()
+    first, second = (alr.infer(f"y ~ 1 | h | b ~ {z}", data) for z in ("C(g):C(h)", "C(h):C(g)"))
+    assert first["b"][:2] == pytest.approx(second["b"][:2])
+    assert first.first_stage["b"] == pytest.approx(second.first_stage["b"])
+
+
+def test_a_dropped_endogenous_column_has_no_first_stage():
+    with pytest.warns(alr.RankWarning):
+        result = alr.infer("y ~ a | g | I(g**2) ~ u", frame())
+    assert np.isnan(result.first_stage["I(g ** 2)"].f)

@@ -66,6 +66,7 @@ def warn_of_aliased(request: Request) -> None:
         subject = f"Columns {listed(names)} are" if names[1:] else f"Column {listed(names)} is"
         warn(
             f"{subject} constant, or explained by the {others}, and so dropped as collinear, with "
-            "a coefficient of 0. To drop other columns instead, write those later in the formula.",
+            "a coefficient of 0. To drop other columns instead, write those later in the formula; "
+            "main effects come before interactions.",
             RankWarning,
         )

@@ -90,7 +90,7 @@ def inference_of(
             first = backend.call(
                 meat, first, backend.call(stages.first_rows, problem), stages.whitening
             )
-        result.first_stage = stages.first_stage(_with_floor(first, stages.whitening))
+        result.first_stage = stages.first_stage(_with_floor(first, stages.whitening), result)
         result.wu_hausman, result.sargan = stages.wu_hausman(result), stages.sargan(result)
     _warn_of_nan(result)
     return result

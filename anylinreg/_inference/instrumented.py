@@ -82,7 +82,7 @@ class Instrumented:
         whole.mean, whole.mean_low = (mean * whitening.intercept for mean in self.compressed.x_mean)
         return whole
 
-    def first_stage(self, errors: Errors) -> dict[Hashable, WaldTest]:
+    def first_stage(self, errors: Errors, result: Inference) -> dict[Hashable, WaldTest]:
         """For each endogenous column, the Wald test that its fit needs only the controls."""
         whitening, model, controls = self.whitening, self.model, self.roles.controls
         basis, X, count = whitening.basis, whitening.problem.X, whitening.rank
@@ -96,6 +96,8 @@ class Instrumented:
         directions = bordered(beyond, 0.0).T if whitening.intercept else beyond
         f, p = stage._wald(beyond @ whitening.inverse.ridge.rotated, directions, count)
         f, p = np.where(whitening.exact, np.inf, f), np.where(whitening.exact, 0.0, p)
+        collinear = columns_at(result._whitening.inverse.involved, self.roles.endogenous)
+        f, p = np.where(collinear, np.nan, (f, p))
 
         def out(value: np.ndarray) -> np.ndarray:
             return scalar_if_0d(backend_of(model.coef).from_host(np.array(value), model.coef.dtype))
@@ -138,7 +140,8 @@ class Instrumented:
         )
 
     def sargan(self, result: Inference) -> ChiSquaredTest | None:
-        """The rows times the R² of the residuals on all the instruments."""
+        """The rows times the R² of the residuals on all the instruments. Each absorbed level costs
+        a row, or the test would reject far too often on a short panel."""
         from scipy import special
 
         whitening = result._whitening
@@ -146,7 +149,8 @@ class Instrumented:
             return None
         residuals = self.stages.residuals(whitening.inverse.coef())
         explained = NUMPY.column_norms(self.stages.Q.T @ residuals) / whitening.residual
-        statistic = np.where(whitening.exact, np.nan, whitening.counted * explained**2)
+        rows = whitening.n - (whitening.absorbed or (0,))[0]
+        statistic = np.where(whitening.exact, np.nan, rows * explained**2)
         return ChiSquaredTest(
             result._per_target(statistic), result._per_target(special.chdtrc(df, statistic)), df
         )

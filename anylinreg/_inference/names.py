@@ -1,5 +1,6 @@
 """Which parameters a name stands for."""
 
+import re
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -22,7 +23,11 @@ def meanings_of(names: tuple[Hashable, ...], layout: Layout, intercept: bool) ->
         meanings.setdefault(name, set()).add(tuple(intercept + j for j in columns))
     if layout.formula is None:
         return meanings
-    text = layout.formula.text
+    text, indicators = layout.formula.text, dict[Hashable, set[tuple[int, ...]]]()
+    for term, at in meanings.items():  # the columns of i(year, ...) also go by `year`
+        if (found := re.fullmatch(r"i\((\w+)(,[^:]*)?\)", str(term))) and found[1] not in meanings:
+            indicators.setdefault(found[1], set()).update(at)
+    meanings |= indicators
     meanings |= {as_typed(str(name), text): at for name, at in meanings.items()}
     turned = {":".join(parts_of(name)[::-1]): at for name, at in meanings.items()}
     return meanings | {name: at for name, at in turned.items() if name not in meanings}

@@ -58,7 +58,7 @@ def _each(absorb: Any, columns: Sequence[Hashable], X: Any) -> list[LabelSet]:
         return label_sets(absorb)
     rows = X.shape[0] if hasattr(X, "shape") else len(X)
     plain = len(absorb) == rows and all(map(_is_name, absorb[:100]))
-    if plain and not (rows <= len(columns) and set(absorb) <= set(columns)):
+    if plain and not (rows <= len(columns) and all(columns_in(name, columns) for name in absorb)):
         return [LabelSet(None, absorb)]
     return [LabelSet(name_of(item, None), item) for item in absorb]
 

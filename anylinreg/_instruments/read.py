@@ -9,6 +9,7 @@ import numpy as np
 from .._backends import maybe, updated
 from .._errors import counted, listed, require_memory
 from .._fitting.request import Options, Request, read_request
+from .._inputs.arrays import require_together
 from .._inputs.formulas.learnt import Learnt
 from .._inputs.formulas.parsing import parse
 from .._inputs.frames import column_names_of, wrapped
@@ -67,7 +68,9 @@ def read_again(model: LinearModel, X: Any, y: Any, weights: Any, instruments: An
     assert model._instruments is not None
     fitted, roles = model._instruments.compressed, model._instruments.roles
     if not roles.apart:
-        return read_problem(X, y, weights, model._missing, fitted=fitted.layout)
+        problem = read_problem(X, y, weights, model._missing, fitted=fitted.layout)
+        require_together(model=model.coef, y=problem.rows.y.values)
+        return problem
     if instruments is None:
         raise ValueError("The rows of this model include its instruments. Pass instruments= again.")
     problem = beside(model._read_rows(X, y, weights), instruments, y)

@@ -80,7 +80,10 @@ def _require_excluded(request: Request, data: Compressed, roles: Roles) -> None:
         allowed = allowed + columns_at(noise, roles.controls) @ abs(system.inverse.coef())
         left = system.residual
     names = instrument_names(request.layout, roles)
-    if explained := [names[j] for j in np.flatnonzero(backend.to_host(left <= allowed))]:
+    idle = backend.to_host(left <= allowed)[0]
+    dummies = np.array([str(name).endswith("]") or "]:" in str(name) for name in names])
+    idle = idle & ~(dummies & (dummies & ~idle).any())  # such as empty cells of an interaction
+    if explained := [names[j] for j in np.flatnonzero(idle)]:
         others = "the controls or the absorbed effects" if request.absorbed else "the controls"
         subject = "Each of the instruments" if explained[1:] else "The instrument"
         raise ValueError(

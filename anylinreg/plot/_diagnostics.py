@@ -237,8 +237,8 @@ def _influence(model: LinearModel, X: Any, y: Any, weights: Any) -> tuple[np.nda
     result = infer(model, X, y, weights)
     if result.leverage is None:
         raise ValueError(
-            "Leverage needs one least-squares fit, with no absorbed effects. For this model, "
-            "use plot.residuals."
+            "Leverage needs one least-squares fit, with no absorbed effects or instruments. "
+            "For this model, use plot.residuals."
         )
     hat, cooks = single(result.leverage, 1), single(result.cooks, 1)
     rows = np.flatnonzero((hat > 0) & np.isfinite(cooks))

@@ -116,7 +116,7 @@ def event_study(results: Results, term: str | None = None, ax: Axes | None = Non
     >>> ax = alr.plot.event_study(result, "year")
     """
     named = named_results(results, "event_study")
-    series = [series_of(result, term) for result in named.values()]
+    series = [_without_codes(series_of(result, term)) for result in named.values()]
     ax = labelled_axes(ax, series[0].category, f"estimate, with {_coverage(named.values())}")
     x_of, step = _level_axis(ax, series)
     ax.axhline(0, color=GREY, linewidth=1)
@@ -150,15 +150,35 @@ def event_study(results: Results, term: str | None = None, ax: Axes | None = Non
     return ax
 
 
+def _as_numbers(levels: Iterable[Any]) -> dict[Any, float] | None:
+    """The value of each level, if all are numbers or the text of numbers."""
+    try:
+        return {level: float(level) for level in levels}
+    except (TypeError, ValueError):
+        return None
+
+
+def _without_codes(series: Series) -> Series:
+    """A reference far beyond the other levels is a code, such as -1000 for never treated."""
+    if not (series.references[1:] and (values := _as_numbers(series.levels))):
+        return series
+    own = [values[level] for level in series.places]
+    reach = 2 * (max(own) - min(own)) + 10
+    codes = [v for v in series.references if not min(own) - reach <= values[v] <= max(own) + reach]
+    levels, references = ([v for v in each if v not in codes] for each in series[1:3])
+    return series._replace(levels=levels, references=references)
+
+
 def _level_axis(ax: Axes, series: list[Series]) -> tuple[dict[Any, float], float]:
     """Where each level stands, and the least gap. Numbers stand at their values."""
     levels: list[Any] = list(dict.fromkeys(level for each in series for level in each.levels))
-    if all(isinstance(level, int | float) for level in levels):
-        gaps = np.diff(sorted(levels))
-        if gaps.max() <= 20 * gaps.min():  # else one is a code, such as -1000 for never treated
-            ax.xaxis.set_major_locator(MaxNLocator(integer=all(v % 1 == 0 for v in levels)))
-            return dict(zip(levels, levels, strict=True)), float(gaps.min())
-        levels.sort()
+    if values := _as_numbers(levels):
+        gaps = np.diff(sorted(values.values()))
+        if gaps.size and gaps.max() <= 20 * gaps.min():
+            whole = all(v % 1 == 0 for v in values.values())
+            ax.xaxis.set_major_locator(MaxNLocator(integer=whole))
+            return values, float(gaps.min())
+        levels.sort(key=values.__getitem__)
     shown = range(0, len(levels), -(-len(levels) // 12))
     ax.set_xticks(shown, [label(levels[i]) for i in shown], parse_math=False)
     ax.tick_params("x", labelrotation=45 * any(len(label(level)) > 5 for level in levels))

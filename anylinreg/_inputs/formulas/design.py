@@ -182,6 +182,12 @@ def _features(parsed: Parsed, values: Values, instruments: bool, learnt: Learnt)
         return len(columns)
 
     ends = [add(parsed.features, spanned), add(parsed.endogenous, spanned.copy())]
+    for text in (":".join(factor.text for factor in term) for term in parsed.endogenous):
+        if len(set(learnt.terms[text])) == 1:
+            raise ValueError(
+                f"The controls of the formula already span {text}, so it cannot be endogenous. "
+                "Move each term that has it to the endogenous ones."
+            )
     learnt.endogenous = ends if parsed.endogenous else []
     for term in parsed.instruments * instruments:
         columns.extend(columns_of(term, values, spanned))
