@@ -8,7 +8,7 @@ from .._matrix.factoring import Cholesky, cholesky
 from .._matrix.operator import largest
 from .._matrix.precision import snap
 from .._matrix.rows import Arrays, Rows
-from .._tolerances import NARROW_COLUMNS, NARROW_WORK, PILOT_RIDGE, SAMPLE_ROWS
+from .._tolerances import COMPRESS_ERROR, NARROW_COLUMNS, NARROW_WORK, PILOT_RIDGE, SAMPLE_ROWS
 from .attempt import Attempt, Goal
 from .moments import Moments, View, summation_noise, take_moments
 
@@ -41,6 +41,8 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     trial = dtype != backend.widest_float and not rows.X.is_sparse
     trial = trial and (backend.on_host or goal.leftover < math.inf)  # a second pass is cheap there
     trial = trial and n >= max(2 * TALL_ROWS, _TRIAL_ROWS * p)
+    if backend.on_host and not trial and goal.factor <= COMPRESS_ERROR.float32:
+        dtype = backend.widest_float  # untried, real columns seldom reach this with narrow products
     forecast = trial or rows.values >= UNSHIFTED_VALUES
     view, flags = _look(rows, dtype=dtype, goal=goal if trial else None, forecast=forecast)
     known = None if flags is None else read(flags)

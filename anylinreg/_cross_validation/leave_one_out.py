@@ -18,6 +18,7 @@ from .._compress.wide import is_wide
 from .._matrix.matrix import Dense
 from .._matrix.rows import Block, Blocking, Rows
 from .._objective.penalty import Objective
+from .._solvers.choose import as_path
 from .._solvers.direct.factorize import factorize
 from .._solvers.direct.inverse import Inverse
 from .._solvers.direct.ridge import bands_of
@@ -52,9 +53,7 @@ def quick_leave_one_out(
 ) -> Array | None:
     """As `leave_one_out`, from one factor and no refits; or None if that may not be accurate."""
     backend, error = rows.backend, SCORING_ERROR[rows.single]
-    # As the penalties of targets, the two ends ask for a factor that serves all between.
-    ends = np.resize([grid.min(), grid.max()], (1, max(rows.sizes[2], 2)))
-    ends = backend.from_host(ends, backend.widest_float)
+    ends = as_path(np.array([grid.min(), grid.max()]), rows)
     with rows.sharing():
         system = factorize(rows, objective.with_penalty(l2=ends), moments=moments, error=error)
     inverse = system.inverse

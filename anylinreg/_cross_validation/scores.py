@@ -205,9 +205,11 @@ def _by_kernel(rows: Rows, objective: Objective, search: Tuning) -> Scores | Non
     known = decompose(total, objective.with_penalty(l2=total.eps))
     if grid is None:
         variances = backend.to_host(known.values)[..., 0].astype(np.float64)
-        if not (variances.max(axis=-1) > 0).all() or objective.penalty.weights is not None:
+        factors = objective.penalty.weights
+        factors = np.ones(1) if factors is None else backend.to_host(factors)
+        if not ((variances.max(axis=-1) > 0).all() and factors.all()):
             return None
-        grid = ridge_grid(variances, column_widths(total, objective), total).values
+        grid = ridge_grid(variances, column_widths(total, objective) / factors**0.5, total).values
     if (
         not is_accurate(known, grid.min(), rows.single)
         or (backend.to_host(total.count[0]) < n).any()

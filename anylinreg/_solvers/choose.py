@@ -9,6 +9,7 @@ import numpy as np
 from .._backends import Array, leaves
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
+from .._compress.wide import is_wide
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
 from .._objective.losses import Custom, Huber, Quantile
@@ -143,11 +144,19 @@ def solve_path(
     worthwhile = not compressed and is_worth_trying(data, objective, len(grid))
     if rows and worthwhile and (found := try_iteration(rows, objective, (name, grid))):
         return found
+    if rows and not compressed and _suits_eigenvectors(rows, objective, grid):
+        return ridge_path(rows, objective, rows)
     if compressed is None:
         compressed = compress_strictly(rows, leftover=False) if rows else cast(Compressed, data)
     if objective.penalty.kinked:
         return lasso_path(compressed, objective, name, progress, rows)
     return ridge_path(compressed, objective, rows)
+
+
+def _suits_eigenvectors(rows: Rows, objective: Objective, grid: np.ndarray) -> bool:
+    """Those of the Gram matrix serve a path of ridges, if it is more precise than the data."""
+    ridge = not objective.penalty.kinked and grid.all() and _is_eager(rows, objective)
+    return bool(ridge and rows.dtype != rows.backend.widest_float and not is_wide(rows))
 
 
 def as_path(values: np.ndarray, data: Data) -> Array:

@@ -211,7 +211,8 @@ def _are_plain(X: Any, y: Any, multi_output: bool) -> bool:
     are. The fit itself finds NaN and infinity."""
     return (
         type(X) is type(y) is np.ndarray
-        and X.dtype.kind == y.dtype.kind == "f"
+        and X.dtype.kind == "f"
+        and y.dtype.kind in "fi"
         and (X.ndim, y.ndim) in ((2, 1), (2, 1 + multi_output))
         and len(X) == len(y)
         and min(X.size, y.size) > 0

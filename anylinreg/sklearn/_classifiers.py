@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_scalar
 
 from .._backends import Array, ArrayLike
 from .._model.model import LinearModel
@@ -110,6 +112,12 @@ class RidgeClassifierCV(RidgeSearch, Classifier):
         store_cv_results: bool = False,
     ) -> None:
         keep_parameters(locals())
+
+    def _search(self, X: Array, y: Array, weights: Array | None, routed: Any) -> Self:
+        zero = "neither" if self.cv is None else "left"
+        for i, alpha in enumerate(np.array(on_host(self.alphas), object).flat):
+            check_scalar(alpha, f"alphas[{i}]", numbers.Real, min_val=0.0, include_boundaries=zero)
+        return super()._search(X, y, weights, routed)
 
     def _splits(self, X: Array, y: Array, routed: Any) -> Any:
         return super()._splits(X, self._labels(on_host(y)), routed)

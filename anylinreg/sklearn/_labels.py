@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._backends import Array, ArrayLike, backend_of
@@ -99,13 +99,26 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> tuple[Array, Array, Any]:
         """With a target for each class, and the weights of the classes."""
         labels = validate_data(self, y=on_host(y), multi_output=True, reset=reset)
-        binarizer = LabelBinarizer(neg_label=-1)
-        targets = binarizer.fit_transform(labels)
-        self._multilabel = binarizer.y_type_.startswith("multilabel")
-        labels = labels if self._multilabel else column_or_1d(labels, warn=True)
+        kind = type_of_target(labels, "y", raise_unknown=True)
+        self._multilabel = kind == "multilabel-indicator"
+        if self._multilabel:
+            labels = labels.toarray() if hasattr(labels, "toarray") else labels
+            classes, members = np.arange(labels.shape[1]), labels > 0
+        elif kind in ("binary", "multiclass"):
+            classes, codes = np.unique(
+                labels := column_or_1d(labels, warn=True), return_inverse=True
+            )
+            members = codes[:, None] == (np.arange(len(classes)) if classes[2:].size else 1)
+        else:
+            raise ValueError(
+                f"Unknown label type: y is {kind}. Pass a class for each row, or a column of 0 "
+                "and 1 for each label; or fit a regressor."
+            )
         # As integers, they leave the dtype of the results to X.
-        X, targets, weights = super()._read(X, targets.astype(np.int32), sample_weight, reset)
-        self.classes_ = binarizer.classes_
+        X, targets, weights = super()._read(
+            X, 2 * members.astype(np.int32) - 1, sample_weight, reset
+        )
+        self.classes_ = classes
         if is_foreign(y) and is_foreign(X):
             self.classes_ = beside(X, self.classes_, "y")
         if self.class_weight:

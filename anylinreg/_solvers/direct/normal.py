@@ -37,7 +37,8 @@ def factor_normal_equations(
         ridge, failed = RidgeBasis(gram.inverse, totals.targets), found.failed | found.off_centre
         residual, error = totals.leftover, totals.error
     else:
-        factor_ridge = _one_ridge if penalty.l2.shape[-1] == 1 else _several_ridges
+        one = penalty.l2.shape[-1] == 1 and penalty.l2.ndim <= spread.ndim  # and not a path
+        factor_ridge = _one_ridge if one else _several_ridges
         ridge, spread, variances, amplification = factor_ridge(about_origin, penalty)
         # A column of zeros holds no rounding for the penalty to outweigh.
         noise = xp.where((about_origin.x_variance == 0) & (totals.x_mean[0] == 0), 0.0, noise)

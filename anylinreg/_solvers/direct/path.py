@@ -1,13 +1,15 @@
 """Ridge regression for a grid of penalties, from one decomposition for each band of them."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from ..._backends import Array, kernel, maybe, read, tree_map, updated
+from ..._compress.attempt import Goal
 from ..._compress.compressed import Compressed
-from ..._compress.totals import Line
+from ..._compress.factor import compress_strictly
+from ..._compress.preconditioning import first_pass
+from ..._compress.totals import Line, only_totals
 from ..._matrix.elementary import gather, joined
 from ..._matrix.rows import Rows
 from ..._objective.penalty import Objective
@@ -22,24 +24,21 @@ PATH_COPIES = 32
 """The most columns of y that one pass over the rows refines for a path."""
 
 
-def ridge_path(compressed: Compressed, objective: Objective, rows: Rows | None) -> Solution:
+def ridge_path(data: Rows | Compressed, objective: Objective, rows: Rows | None) -> Solution:
     """The solutions for a stack of penalties, along a new first axis."""
-    count = objective.penalty.l2.shape[0]  # type: ignore[union-attr]
-    (*line, needs_refinement), shared = by_band(
-        partial(_solve_band, compressed, rows, count), objective
-    )
+    count, error = objective.penalty.l2.shape[0], COEF_ERROR[data.single]  # type: ignore[union-attr]
+    moments = first_pass(data, Goal(error)) if isinstance(data, Rows) else None
+
+    def of_band(band: Objective) -> Found:
+        system = factorize(data, band, rows, moments=moments, error=error)
+        return _stacked_estimate(system, count=count)
+
+    (*line, needs_refinement), (totals, y_size, rank, involved) = by_band(of_band, objective)
     if rows is not None and maybe(needs_refinement):
+        compressed = data if isinstance(data, Compressed) else compress_strictly(data)
         line = list(_refined(compressed, objective, rows, (line[0], line[1]), needs_refinement))
-    y_size, rank, involved = shared
-    solution = solution_of(compressed, tuple(line), y_size, intercept=objective.intercept)
+    solution = solution_of(totals, tuple(line), y_size, intercept=objective.intercept)
     return updated(solution, rank=rank, involved=involved)
-
-
-def _solve_band(
-    compressed: Compressed, rows: Rows | None, count: int, objective: Objective
-) -> Found:
-    system = factorize(compressed, objective, rows, error=COEF_ERROR[compressed.single])
-    return _stacked_estimate(system, count=count)
 
 
 @kernel
@@ -49,7 +48,13 @@ def _stacked_estimate(system: System, *, count: int) -> Found:
         xp.broadcast_to(v, (*lead, *v.shape[-2:]))
         for v in (found.coef, found.intercept, found.needs_refinement)
     )
-    return tuple(stacks), (system.y_size, system.inverse.rank, system.inverse.involved)
+    inverse = system.inverse
+    return tuple(stacks), (
+        only_totals(system.totals),
+        system.y_size,
+        inverse.rank,
+        inverse.involved,
+    )
 
 
 def _refined(
