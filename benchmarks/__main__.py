@@ -9,18 +9,15 @@ from . import summary
 from .harness import Bench
 
 SUITES = [
-    "real",
-    "exact",
+    "closed_form",
+    "searches",
+    "lasso",
+    "robust",
     "descent",
     "many",
-    "probes",
-    "sparse",
     "inference",
-    "losses",
     "streams",
-    "features",
-    "interfaces",
-    "estimators",
+    "predictions",
     "transforms",
     "growth",
     "accuracy",
@@ -46,11 +43,12 @@ def main():
     if any(name.startswith("OPENBLAS_") for name in os.environ):
         print("OPENBLAS_* variables are set, and may slow NumPy. Unset them for fair figures.")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    warnings.simplefilter("ignore")
     for suite in arguments.suites or SUITES:
         print(f"\n## {suite}, {arguments.device}\n")
         bench = Bench(arguments.device, arguments.only)
-        importlib.import_module(f"benchmarks.{suite}").run(bench)
+        module = importlib.import_module(f"benchmarks.{suite}")
+        warnings.simplefilter("ignore")  # after the peers have set their own filters
+        module.run(bench)
         if bench.cpu:
             summary.keep(suite, bench.results, whole=not arguments.only)
 

@@ -1,11 +1,12 @@
-"""Descent, beside scikit-learn's and beside loops written by hand."""
+"""Descent, on standardised columns, beside loops written by hand."""
 
 import numpy as np
-from sklearn.linear_model import SGDRegressor
+from sklearn.preprocessing import scale
 
 import anylinreg as alr
 
-from .harness import host, planted
+from .data import tables
+from .harness import host
 
 
 def by_hand(X, y, orders, size, rate):
@@ -44,10 +45,7 @@ def by_hand_in_jax(size, rate):
     return run
 
 
-def mini_batches(bench, library, X, y, size):
-    name = f"200,000 × 50, 5 epochs in batches of {size}"
-    if not bench.wants(name):
-        return
+def mini_batches(bench, library, title, X, y, size):
     with bench.on(library) as move:
         data, loop = (move(X), move(y)), by_hand_in_jax(size, 0.01) if library == "jax" else by_hand
 
@@ -59,7 +57,7 @@ def mini_batches(bench, library, X, y, size):
 
         solver = alr.GradientDescent(0.01, batch_size=size, max_epochs=5, tol=0)
         bench.compare(
-            name,
+            title,
             {library: lambda: alr.fit(*data, solver=solver).coef},
             {"by hand": theirs},
             right=host(theirs()),
@@ -67,30 +65,18 @@ def mini_batches(bench, library, X, y, size):
         )
 
 
+def whole_batches(bench, title, X, y):
+    fixed = alr.GradientDescent(0.01, max_epochs=200, tol=0)
+    peers = {"by hand": lambda: by_hand(X, y, [None] * 200, len(X), 0.01)}
+    bench.compare(
+        title, lambda: alr.fit(X, y, solver=fixed).coef, peers, right=peers["by hand"](), tol=1e-10
+    )
+
+
 def run(bench):
     bench.feature = "Gradient descent"
-    X, y, coef = planted(200_000, 50)
-    if bench.cpu:
-        peers = {"SGDRegressor": lambda: SGDRegressor().fit(X, y).coef_}
-        bench.compare(
-            "200,000 × 50, automatic",
-            lambda: alr.fit(X, y, solver=alr.GradientDescent()).coef,
-            peers,
-            right=coef,
-            tol=1e-8,
-            floor=lambda: X.T @ X,
-        )
-        fixed, peers = (
-            alr.GradientDescent(0.01, max_epochs=200, tol=0),
-            {"by hand": lambda: by_hand(X, y, [None] * 200, len(X), 0.01)},
-        )
-        bench.compare(
-            "200,000 × 50, 200 fixed epochs",
-            lambda: alr.fit(X, y, solver=fixed).coef,
-            peers,
-            right=peers["by hand"](),
-            tol=1e-10,
-        )
-    for library in bench.libraries():
-        for size in (50, 2000) if bench.cpu else (2000,):
-            mini_batches(bench, library, X, y, size)
+    for title, X, y in tables(bench, "200 epochs", "diabetes", "King County"):
+        whole_batches(bench, title, scale(X), y)
+    for title, X, y in tables(bench, "5 epochs in batches of 100", "King County"):
+        for library in bench.libraries():
+            mini_batches(bench, library, title, scale(X)[:21_600], y[:21_600], 100)

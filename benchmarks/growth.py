@@ -8,9 +8,8 @@ import pandas as pd
 
 import anylinreg as alr
 
-from .features import correlated
 from .harness import ms
-from .sparse import one_hot, panel
+from .synthetic import correlated, firms, one_hot, panel
 
 
 def dense(call, p=20):
@@ -44,9 +43,20 @@ def effects(n):
     return partial(alr.fit, data.drop(columns="y"), data["y"], absorb=["worker", "year", "firm"])
 
 
-def stream(n):
+def stream(n, folds=None):
     chunk = correlated(10_000, 100)
-    return lambda: alr.compress_stream(itertools.repeat(chunk, n // 10_000))
+    return lambda: alr.compress_stream(itertools.repeat(chunk, n // 10_000), folds=folds)
+
+
+def on_dask(X, y):
+    import dask.array as da
+
+    blocks = da.from_array(X, (25_000, -1), name=False), da.from_array(y, 25_000, name=False)
+    return alr.infer(alr.fit(*blocks), *blocks, cov="HC1").stderr
+
+
+def paper(formula):
+    return lambda n: partial(alr.infer, formula, firms(n), clusters="firm")
 
 
 def batch(count):
@@ -54,8 +64,10 @@ def batch(count):
     return partial(alr.fit, X.reshape(count, 100, 8), y.reshape(count, 100))
 
 
-def targets(k):
-    return partial(alr.fit_cv, correlated(1000, 100)[0], correlated(1000, k)[0], l2=[1e-3, 1, 10])
+def targets(k, **options):
+    return partial(
+        alr.fit_cv, correlated(1000, 100)[0], correlated(1000, k)[0], l2=[1e-3, 1, 10], **options
+    )
 
 
 JOBS = {
@@ -80,6 +92,15 @@ JOBS = {
     "sparse ridge, rows": (200_000, lambda n: partial(alr.fit, *one_hot(n), l2=1 / n)),
     "fixed effects, rows": (200_000, effects),
     "stream, rows": (200_000, stream),
+    "folds of a stream, rows": (200_000, lambda n: lambda: alr.fit_cv(stream(n, 5)())),
+    "Dask with HC1, rows": (100_000, dense(on_dask)),
+    "bands, targets": (100, partial(targets, bands=np.arange(100) % 3, per_target=True)),
+    "classifier, rows": (
+        50_000,
+        dense(lambda X, y: alr.sklearn.RidgeClassifierCV().fit(X, y > y.mean())),
+    ),
+    "2SLS, rows": (100_000, paper("y ~ a + b | firm + year | price ~ cost + tax")),
+    "event study, rows": (100_000, paper("y ~ i(year, treated, ref=2010) | firm + year")),
 }
 
 

@@ -12,6 +12,9 @@ import tracemalloc
 import numpy as np
 import psutil
 
+ENOUGH = 1e-3
+"""The error within which a peer's setting counts."""
+
 HEADER = """\
 | Case | ours, ms | error | peak MB | peers: ms (times ours; error) | floor: ms (ours over it) |
 |---|--:|--:|--:|---|---|"""
@@ -30,15 +33,24 @@ class Result:
     interface: str
     ours: Timing
     peers: dict[str, Timing]
+    """The first is the usual one, with its defaults."""
 
     @property
     def fastest(self):
-        return min(self.peers, key=lambda peer: self.peers[peer].seconds)
+        """Of the peers that are accurate enough; or if none is, of all."""
+        accurate = [name for name, peer in self.peers.items() if peer.error <= ENOUGH]
+        return min(accurate or self.peers, key=lambda name: self.peers[name].seconds)
 
-    @property
-    def ratio(self):
-        """How many times as fast as the fastest peer we are."""
-        return self.peers[self.fastest].seconds / self.ours.seconds
+    def ratio(self, peer=None):
+        """How many times as fast as a peer we are; by default, as the fastest."""
+        return self.peers[peer or self.fastest].seconds / self.ours.seconds
+
+
+def with_tolerances(name, call, loosest=1, tightest=10):
+    """A peer with its default, and with the loosest `tol` at which it is accurate enough."""
+    tolerances = (10.0**-digits for digits in range(loosest, tightest + 1))
+    ladder = {f"{name}, tol={tol:.0e}": functools.partial(call, tol=tol) for tol in tolerances}
+    return {name: call, f"{name}, tuned": ladder}
 
 
 class Bench:
@@ -75,9 +87,20 @@ class Bench:
                     np.asarray(values, dtype), jax.devices(self.device)[0]
                 )
 
-    def everywhere(self, call, *arrays):
-        """`call(*arrays)` on each library, as `compare` takes it."""
-        return {library: self.within(library, call, *arrays) for library in self.libraries()}
+    def on_each_library(self, name, ours, plain, *arrays, **checks):
+        """`ours(*arrays)` on torch and on JAX, beside their own `plain(xp, *arrays)`. That runs in
+        the dtype of the data, and in float64."""
+        if not self.wants(name):
+            return
+        for library in ("torch", "jax"):
+            solve = _in_library(library, plain)
+            peers = {
+                f"{library}, {np.dtype(dtype)}": self.within(
+                    library, solve, *(values.astype(dtype) for values in arrays)
+                )
+                for dtype in dict.fromkeys([arrays[0].dtype, np.dtype(float)])
+            }
+            self.compare(name, {library: self.within(library, ours, *arrays)}, peers, **checks)
 
     def within(self, library, call, *arrays):
         """`call(*arrays)` on one library. They are moved there once, when it is warmed up."""
@@ -94,9 +117,10 @@ class Bench:
         """Print a row for our call, or for each in a dict of them by interface.
 
         Each call returns its answer, and ours must be within `tol` of `right`. That is an array,
-        or a function from an answer to its error.
+        or a function from an answer to its error. A peer may be a dict of settings, of which the
+        first that is accurate enough is timed.
         """
-        if not self.wants(name):
+        if not self.wants(name) or not (self.cpu or isinstance(ours, dict)):
             return
         if not self.results:
             print(HEADER)
@@ -106,12 +130,18 @@ class Bench:
             seconds, answer = self.time(call, patience)
             return Timing(seconds, float(error_of(host(answer))))
 
-        theirs = {peer: measure(call, 4) for peer, call in peers.items()}
+        def tuned(ladder):
+            found = (name for name, call in ladder.items() if error_of(host(call())) <= ENOUGH)
+            return (name := next(found, list(ladder)[-1])), ladder[name]
+
+        settings = (tuned(v) if isinstance(v, dict) else (k, v) for k, v in peers.items())
+        theirs = {peer: measure(call, 2) for peer, call in settings}
         least = self.time(floor)[0] if floor else None
         for interface, call in (ours if isinstance(ours, dict) else {"numpy": ours}).items():
             result = Result(self.feature, name, interface, measure(call, math.inf), theirs)
             self.results.append(result)
-            print(row(result, self.peak(call) if self.cpu else 0, least), flush=True)
+            peak = self.peak(call) if self.cpu and result.ours.seconds < 2 else None
+            print(row(result, peak, least), flush=True)
             if not result.ours.error <= tol:
                 raise SystemExit(f"{name}: our error is {result.ours.error:.1e}, above {tol:.0e}")
 
@@ -155,13 +185,29 @@ class Bench:
         return max(traced, max(sizes) - sizes[0])
 
 
+def _in_library(library, plain):
+    if library == "torch":
+        import torch
+
+        return functools.partial(plain, torch)
+    import jax
+
+    return jax.jit(functools.partial(plain, jax.numpy))
+
+
 def row(result, peak, floor):
     seconds = result.ours.seconds
     peers = ", ".join(
         f"{name} {ms(peer.seconds)} ({times(peer.seconds / seconds)}; {peer.error:.0e})"
         for name, peer in sorted(result.peers.items(), key=lambda item: item[1].seconds)
     )
-    cells = [title(result), ms(seconds), f"{result.ours.error:.0e}", f"{peak / 1e6:.0f}", peers]
+    cells = [
+        title(result),
+        ms(seconds),
+        f"{result.ours.error:.0e}",
+        "" if peak is None else f"{peak / 1e6:.0f}",
+        peers,
+    ]
     return f"| {' | '.join(cells)} | {f'{ms(floor)} ({seconds / floor:.2f}x)' if floor else ''} |"
 
 
@@ -177,29 +223,20 @@ def host(values):
     return values.numpy(force=True) if hasattr(values, "is_cuda") else np.asarray(values)
 
 
+def error_of_fit(X, right):
+    """A function of coefficients, (p,) or (p, k): the relative error of their fitted values.
+    Dependent columns leave the coefficients themselves in doubt."""
+    X = X.astype(float)
+
+    def fitted(coef):
+        return (values := X @ coef) - values.mean(axis=0)
+
+    return lambda coef: relative_error(fitted(right), fitted(np.reshape(coef, right.shape)))
+
+
 def relative_error(right, answer):
     return np.linalg.norm(np.ravel(answer) - np.ravel(right)) / np.linalg.norm(right)
 
 
 def ms(seconds):
     return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:,.0f}"
-
-
-def planted(n, p, dtype="float64", *, k=None, condition=1, offset=0.0, seed=0):
-    """Noisy data whose least-squares coefficients are known exactly.
-
-    Each row comes twice, with opposite noise. Values lie on a grid, so y is stored exactly.
-    """
-    rng = np.random.default_rng(seed)
-    X = np.empty((n, p), dtype)
-    half, grid = X[: n // 2], 2.0 ** (-12 if X.itemsize == 4 else -38)
-    rng.standard_normal(out=half, dtype=dtype)
-    if condition > 1:
-        half[:] = half @ (
-            np.geomspace(1, 1 / condition, p)[:, None] * np.linalg.qr(rng.normal(size=(p, p)))[0]
-        ).astype(dtype)
-    half[:] = np.round((half + offset) / grid) * grid
-    X[n // 2 :] = half
-    coef = rng.choice([-2, -1, 1, 2], (p, k) if k else p).astype(dtype)
-    noise = (np.round(rng.normal(size=(n // 2, *coef.shape[1:])) / grid) * grid).astype(dtype)
-    return X, X @ coef + 3 + np.concatenate([noise, -noise]), coef

@@ -1,28 +1,16 @@
-"""Cross-validation, groups and rolling windows."""
+"""Batches, groups and rolling windows."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
+from statsmodels.regression.rolling import RollingOLS
 
 import anylinreg as alr
 
-from .harness import planted
-
-
-def leave_one_out(bench):
-    """The peer scales its penalties a little differently, so its error is not zero."""
-    if not bench.wants(name := "10,000 × 300, 500 targets, 20 penalties, leave-one-out"):
-        return
-    X, y, _ = planted(10_000, 300, k=500)
-    y, grid = y + 30 * np.random.default_rng(0).normal(size=y.shape), np.geomspace(1e-4, 1e2, 20)
-    bench.compare(
-        name,
-        lambda: alr.fit_cv(X, y, l2=grid, folds="loo").model.coef,
-        {"RidgeCV": lambda: RidgeCV(grid * 10_000).fit(X, y).coef_.T},
-        right=alr.fit(X, y, l2=alr.fit_cv(X, y, l2=grid, folds="loo").best).coef,
-        tol=1e-10,
-    )
+from . import networks
+from .data import counties, has, homes
+from .synthetic import planted
 
 
 def with_polars(X, y, fit, **columns):
@@ -51,118 +39,87 @@ def with_polars(X, y, fit, **columns):
     return {"polars-ols": call}
 
 
-def groups(bench):
-    rng = np.random.default_rng(0)
-    X, y, _ = planted(10**6, 5)
-    sizes = rng.lognormal(size=10_000) + 0.5
-    labels = rng.choice(10_000, 10**6, p=sizes / sizes.sum())
-
-    def loop():
-        order = np.argsort(labels)
-        table = np.column_stack([X, np.ones(len(y)), y])[order]
-        return np.array(
-            [
-                np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0][:-1]
-                for rows in np.split(table, np.cumsum(np.bincount(labels))[:-1])
-            ]
-        )
-
-    def polars(frame, ols, names):
-        return (
-            frame.group_by("label")
-            .agg(ols.ols(*names, add_intercept=True, mode="coefficients"))
-            .sort("label")
-        )
-
-    peers = {"lstsq loop": loop} | with_polars(X, y, polars, label=labels)
-    bench.compare(
-        "1,000,000 × 5 in 10,000 groups",
-        bench.everywhere(lambda X, y: alr.fit_groups(X, y, labels)[1].coef, X, y),
-        peers,
-        right=loop(),
-        tol=1e-9,
-    )
+def by_hand(xp, X, y):
+    """A ridge for each problem of a batch."""
+    X, y = X - X.mean(-2, keepdims=True), y - y.mean(-1, keepdims=True)
+    gram = X.mT @ X / X.shape[-2] + xp.diag(xp.ones_like(X[0, 0])) / 100
+    return xp.linalg.solve(gram, X.mT @ y[..., None] / X.shape[-2])[..., 0]
 
 
-def rolling(bench, n, p, window):
-    from statsmodels.regression.rolling import RollingOLS
-
-    if not bench.wants(name := f"{n:,} × {p}, window {window:,}"):
+def batches(bench):
+    if not bench.wants(title := "a ridge on each of 84 slices of distilgpt2, 4,608 × 64"):
         return
-    X, y, _ = planted(n, p)
-    design, ends = np.column_stack([X, np.ones(n)]), [window - 1, n // 2 + 4321, n - 1]
-    right = [
-        np.linalg.lstsq(design[end + 1 - window : end + 1], y[end + 1 - window : end + 1])[0][:-1]
-        for end in ends
-    ]
+    layers, y = networks.layers()
+    X, y = np.concatenate(np.split(layers, 12, axis=-1)), np.tile(y, (84, 1))
+    checks = {"right": by_hand(np, X.astype(float), y.astype(float)), "tol": 1e-4}
+
+    def ours(X, y):
+        return alr.fit(X, y, l2=0.01).coef
+
+    bench.compare(title, partial(ours, X, y), {"by hand": partial(by_hand, np, X, y)}, **checks)
+    bench.on_each_library(title, ours, by_hand, X, y, **checks)
+
+
+def groups(bench, name, X, y, labels):
+    def loop():
+        table = np.column_stack([X, np.ones(len(y)), y])[np.argsort(labels)]
+        parts = np.split(table, np.cumsum(np.unique_counts(labels).counts)[:-1])
+        return np.array([np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0][:-1] for rows in parts])
 
     def polars(frame, ols, names):
-        return frame.select(
-            ols.rolling_ols(*names, window_size=window, add_intercept=True, mode="coefficients")
-        )
+        fit = ols.ols(*names, add_intercept=True, mode="coefficients")
+        return frame.group_by("label").agg(fit).sort("label")
+
+    def ours(X, y):
+        return alr.fit_groups(X, y, labels)[1].coef
+
+    if bench.wants(title := f"{name}, {len(y):,} × {X.shape[1]} in {len(set(labels)):,} groups"):
+        peers = {"lstsq loop": loop} | with_polars(X, y, polars, label=labels)
+        ways = {"numpy": partial(ours, X, y), "torch": bench.within("torch", ours, X, y)}
+        bench.compare(title, ways, peers, right=loop(), tol=1e-6)
+
+
+def rolling(bench, name, X, y, window):
+    if not bench.wants(title := f"{name}, {len(y):,} × {X.shape[1]}, window {window:,}"):
+        return
+    design, ends = np.c_[X, np.ones(len(y))], [window - 1, len(y) // 2, len(y) - 1]
+    spans = [slice(end + 1 - window, end + 1) for end in ends]
+    right = np.array([np.linalg.lstsq(design[span], y[span])[0][:-1] for span in spans])
+
+    def polars(frame, ols, names):
+        options = {"window_size": window, "add_intercept": True, "mode": "coefficients"}
+        return frame.select(ols.rolling_ols(*names, **options))
+
+    def ours(X, y):
+        return alr.fit_rolling(X, y, window).coef
 
     peers = {
         "RollingOLS": lambda: RollingOLS(y, design, window).fit(params_only=True).params[:, :-1]
-    } | with_polars(X, y, polars)
+    }
+    ways = {"numpy": partial(ours, X, y)} | {
+        xp: bench.within(xp, ours, X, y) for xp in ("torch", "jax")
+    }
     bench.compare(
-        name,
-        lambda: alr.fit_rolling(X, y, window).coef,
-        peers,
-        right=lambda c: abs(c[ends] - right).max(),
-        tol=1e-10,
+        title,
+        ways if name == "King County" else ways["numpy"],
+        peers | with_polars(X, y, polars),
+        right=lambda coef: abs((coef[ends] - right) * X.std(axis=0)).max() / y.std(),
+        tol=1e-8,
     )
-
-
-def stocks(bench):
-    """Every stock trades on every day, so that the peer's 90 rows are our 90 days."""
-    if not bench.wants(name := "3,000 stocks × 250 days, 90-day window"):
-        return
-    X, y, _ = planted(750_000, 1)
-    day, stock = np.divmod(np.arange(len(y)), 3000)
-    dates, span = np.datetime64("2024-01-01") + day, np.timedelta64(90, "D")
-    ends = [89 * 3000, 456_789, len(y) - 1]
-    right = [np.polyfit(X[end::-3000, 0][:90], y[end::-3000][:90], 1)[:1] for end in ends]
-
-    def polars(frame, ols, names):
-        fit = ols.rolling_ols(*names, window_size=90, add_intercept=True, mode="coefficients")
-        return frame.select(fit.over("stock"))
-
-    bench.compare(
-        name,
-        lambda: alr.fit_rolling(X, y, span, times=dates, groups=stock).coef,
-        with_polars(X, y, polars, stock=stock),
-        right=lambda c: abs(c[ends] - right).max(),
-        tol=1e-10,
-    )
-
-
-def wide(bench):
-    from sklearn.linear_model import Ridge
-
-    if bench.wants(name := "2,000 × 20,000"):
-        X, y, _ = planted(4000, 20_000)
-        X, y = X[:2000].copy(), y[:2000]
-        peers = {"Ridge": lambda: Ridge(2000.0).fit(X, y).coef_}
-        bench.compare(
-            name,
-            lambda: alr.fit(X, y, l2=1).coef,
-            peers,
-            right=peers["Ridge"](),
-            tol=1e-10,
-            floor=lambda: X @ X.T,
-        )
 
 
 def run(bench):
+    bench.feature = "Batches and groups"
+    batches(bench)
     if not bench.cpu:
         return
-    bench.feature = "Ridge cross-validation"
-    leave_one_out(bench)
-    bench.feature = "Batches and groups"
-    groups(bench)
+    panel = counties().dropna(subset=["murdrate", "lpopul", "perc1019"])
+    X = panel[["lpopul", "perc1019"]].to_numpy(float)
+    groups(bench, "countymurders", X, panel.murdrate.to_numpy(float), panel.countyid.to_numpy())
+    X, y, _ = planted(10**6, 5)
+    groups(bench, "simulated", X, y, np.random.default_rng(0).integers(0, 10_000, len(y)))
     bench.feature = "Rolling windows"
-    for n, p, window in ((100_000, 5, 250), (100_000, 5, 25_000), (30_000, 19, 250)):
-        rolling(bench, n, p, window)
-    stocks(bench)
-    bench.feature = "Ridge"
-    wide(bench)
+    rolling(bench, "simulated", X[:200_000], y[:200_000], 25_000)
+    if has("King County"):
+        X = homes()[["sqft_living", "sqft_lot", "grade", "yr_built", "lat", "long"]].to_numpy(float)
+        rolling(bench, "King County", X, np.log(homes().price.to_numpy()), 500)

@@ -3,17 +3,16 @@
 import pickle
 import re
 from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from .harness import ms, times, title
+from .harness import ENOUGH, ms, times, title
 
 ROOT = Path(__file__).parents[1]
 KEPT = ROOT / "build" / "benchmarks"
-ROWS = 4
-"""Of a table: the worst case, the best, and others evenly between them."""
 MARKS = {"NumPy and frames": ("o", "C0"), "torch": ("s", "C1"), "JAX": ("^", "C2")}
 
 
@@ -42,16 +41,25 @@ def publish(suites):
 
 
 def table(results):
-    ranked = sorted(results, key=lambda result: result.ratio)
-    places = np.unique(np.linspace(0, len(ranked) - 1, ROWS).round().astype(int))
-    shown = f"{len(places)} of {len(ranked)} cases"
+    """Our interfaces share a row where they share their peers."""
     lines = [
-        f"| {shown} | Ours, ms | Fastest peer | Ratio | Our error | Its error |",
-        "|---|--:|---|--:|--:|--:|",
+        "| Case | Ours, ms | Ratio | Fastest accurate peer | Its default: ratio, error |",
+        "|---|--:|--:|---|---|",
     ]
-    for result in (ranked[place] for place in places):
-        errors = (f"{each.error:.0e}" for each in (result.ours, result.peers[result.fastest]))
-        cells = title(result), ms(result.ours.seconds), result.fastest, times(result.ratio), *errors
+    for _, same in groupby(results, lambda result: (result.case, list(result.peers))):
+        first, *others = same
+        fastest, usual = first.fastest, next(iter(first.peers))
+        ratios = [
+            times(first.ratio()),
+            *(f"{each.interface} {times(each.ratio())}" for each in others),
+        ]
+        missed = f" (off by {first.peers[fastest].error:.0e})" * (
+            first.peers[fastest].error > ENOUGH
+        )
+        default = f"{times(first.ratio(usual))}, {first.peers[usual].error:.0e}" * (
+            usual != fastest
+        )
+        cells = title(first), ms(first.ours.seconds), "; ".join(ratios), fastest + missed, default
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -62,25 +70,30 @@ def picture(features, path):
     for line, results in enumerate(features.values()):
         for result in results:
             library = {"torch": 1, "jax": 2}.get(result.interface, 0)
-            dots[library].append((result.ratio, line + 0.2 * (library - 1)))
+            dots[library, "simulated" in result.case].append(
+                (result.ratio(), line + 0.2 * (library - 1))
+            )
         ax.axhspan(line - 0.5, line + 0.5, color="0.96" if line % 2 else "white", zorder=0)
     for library, (label, (marker, color)) in enumerate(MARKS.items()):
-        ax.scatter(
-            *zip(*dots[library], strict=True),
-            22,
-            color,
-            marker=marker,
-            alpha=0.7,
-            linewidths=0,
-            label=label,
-        )
+        look = {"s": 22, "marker": marker, "edgecolors": color, "linewidths": 0.8, "alpha": 0.7}
+        for simulated, face in enumerate((color, "none")):
+            name = ("simulated" if library == 0 else None) if simulated else label
+            ax.scatter(
+                *np.reshape(dots[library, simulated], (-1, 2)).T,
+                facecolors=face,
+                label=name,
+                **look,
+            )
     ax.axvline(1, color="black", linewidth=1)
     ax.axvline(2, color="black", linewidth=0.6, linestyle=":")
-    ax.set(xscale="log", xlabel="time of the fastest peer / our time (right of 1: we are faster)")
+    ax.set(
+        xscale="log",
+        xlabel="time of the fastest accurate peer / our time (right of 1: we are faster)",
+    )
     ax.xaxis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}x")
     ax.xaxis.set_minor_formatter("")
     ax.set_yticks(range(len(features)), list(features))
     ax.set_ylim(len(features) - 0.5, -0.5)
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
     figure.savefig(path, dpi=100)

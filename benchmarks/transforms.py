@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ import numpy as np
 
 import anylinreg as alr
 
+from . import networks
 from .harness import ms
 
 
@@ -91,8 +93,10 @@ def training_steps(bench):
     import jax.numpy as jnp
     import torch
 
-    for shape in [(256, 64), (2048, 128), (16, 100, 64)]:
-        data = normal(shape, (*shape[:-1], 5))
+    states = networks.layers()[0]
+    for *rows, p in [(256, 64), (2048, 128), (16, 100, 64)]:
+        shape, own = (*rows, p), states[:, : math.prod(rows)]
+        data = own[3, :, :p].reshape(shape), own[5, :, -5:].reshape(*rows, 5)
         with bench.on("torch", "float32") as move:
             X, y = map(move, data)
             X.requires_grad_()
@@ -101,8 +105,9 @@ def training_steps(bench):
                 return torch.autograd.grad(solve(X, y).square().sum(), X)[0]
 
             peers = {"by hand": functools.partial(step, functools.partial(ridge_by_hand, torch))}
-            right = peers["by hand"]().numpy(force=True)
-            name = f"training step, {' × '.join(map(str, shape))}"
+            wide = X.detach().double().requires_grad_(), y.double()
+            right = step(functools.partial(ridge_by_hand, torch), *wide).numpy(force=True)
+            name = f"training step, distilgpt2, {' × '.join(map(str, shape))}"
             bench.compare(
                 name, {"torch": functools.partial(step, ridge)}, peers, right=right, tol=1e-4
             )

@@ -105,7 +105,7 @@ def by_definition(X, y, Z, weights, intercept=True):
 
 
 @pytest.mark.jax_by_default("cpu-float32")
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow_on_jax)])
 def test_arrays_with_weights_and_targets(xp, intercept):
     X, y, Z = map(xp.stored, simulated(k=2))
     weights = np.arange(120) % 4 / 2

@@ -17,6 +17,7 @@ checks = pytest.importorskip("sklearn.utils.estimator_checks")
 
 X, Y = problem(k=3)
 W = np.linspace(0.5, 3, 60)
+REGRESSORS = [name for name in ours.__all__ if "Classifier" not in name]
 
 
 @pytest.mark.filterwarnings(
@@ -85,7 +86,7 @@ def test_every_solver_is_exact(solver, form):
     assert ridge.solver_ == solver.replace("auto", "cholesky")
 
 
-@pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"GradientDescentRegressor"}))
+@pytest.mark.parametrize("name", sorted(set(REGRESSORS) - {"GradientDescentRegressor"}))
 @pytest.mark.parametrize("form", [sparse.csc_matrix, sparse.coo_array, sparse.lil_array])
 def test_sparse_is_as_dense(name, form):
     holes = np.where(np.random.default_rng(0).random(X.shape) < 0.4, X, 0)

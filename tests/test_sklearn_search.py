@@ -203,10 +203,11 @@ def test_weights_are_routed_without_being_requested(name):
     from sklearn.preprocessing import StandardScaler
 
     options = EXACT if name.startswith(("Lasso", "Elastic")) else {}
+    y = Y[:, 0] > np.median(Y[:, 0]) if "Classifier" in name else Y[:, 0]
 
     def scores(module):
         pipeline = make_pipeline(StandardScaler(), getattr(module, name)(**options))
-        found = selection.cross_validate(pipeline, X, Y[:, 0], cv=3, params={"sample_weight": W})
+        found = selection.cross_validate(pipeline, X, y, cv=3, params={"sample_weight": W})
         return found["test_score"]
 
     with sklearn.config_context(enable_metadata_routing=True):

@@ -31,13 +31,12 @@ def assert_same(xp, X, found, right):
     xp.close(found.model.n_rows, xp.host(right.model.n_rows))
 
 
-@pytest.mark.jax_by_default("cpu-float32")
 @pytest.mark.parametrize(
     "options",
     [
         {},
         {"per_target": True, "fit_intercept": False},
-        pytest.param({"l1": "auto"}, marks=pytest.mark.slow_on_jax),
+        {"l1": "auto"},
     ],
     ids=str,
 )

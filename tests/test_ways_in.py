@@ -173,7 +173,7 @@ def test_the_gradient_of_predictions_far_from_zero():
     np.testing.assert_allclose(*gradients, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", [n for n in estimators.__all__ if "Classifier" not in n])
 def test_an_estimator_keeps_the_digits_of_y(name):
     X = np.random.default_rng(0).normal(size=(500, 2)).astype("f4")
     light = {

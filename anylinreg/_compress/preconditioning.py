@@ -41,7 +41,7 @@ def first_pass(rows: Rows, goal: Goal, *, narrow: bool = True) -> Moments:
     trial = dtype != backend.widest_float and not rows.X.is_sparse
     trial = trial and (backend.on_host or goal.leftover < math.inf)  # a second pass is cheap there
     trial = trial and n >= max(2 * TALL_ROWS, _TRIAL_ROWS * p)
-    if backend.on_host and not trial and goal.factor <= COMPRESS_ERROR.float32:
+    if backend.on_host and not trial and min(goal.factor, goal.narrow) <= COMPRESS_ERROR.float32:
         dtype = backend.widest_float  # untried, real columns seldom reach this with narrow products
     forecast = trial or rows.values >= UNSHIFTED_VALUES
     view, flags = _look(rows, dtype=dtype, goal=goal if trial else None, forecast=forecast)

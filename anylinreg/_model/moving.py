@@ -12,7 +12,7 @@ _IN_THE_DTYPE_OF_RESULTS = "coef", "intercept", "l1", "l2", "penalty_weights", "
 
 
 def moved_model(model: Any, xp: ModuleType | None, device: object, dtype: object) -> Any:
-    if not isinstance(xp, ModuleType | None):
+    if xp is not None and not hasattr(xp, "asarray"):
         raise TypeError(
             f"xp must be an array library's module, such as numpy or torch; got {xp!r}. Name the "
             "others, as in model.to(device=..., dtype=...)."
