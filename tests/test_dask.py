@@ -73,7 +73,7 @@ def test_a_row_of_leverage_one_is_named():
 @pytest.mark.parametrize("y", [Y, Y[:, 0] + 1e9], ids=["matrix", "far"])
 def test_residuals_and_metrics(y):
     model = alr.fit(X, y)
-    residuals = model.residuals(lazy(X, 30), lazy(y, 50))
+    residuals = model.residuals(lazy(X, ((90, 0, 110), 3)), lazy(y, 50))
     assert isinstance(residuals, da.Array)
     np.testing.assert_allclose(residuals.compute(), model.residuals(X, y), atol=1e-12)
     for metric in alr.mse, alr.rmse, alr.mae, alr.r2:
@@ -91,6 +91,7 @@ def test_refusals():
         (lambda: alr.fit_cv(lazy(X), Y, shuffle=True), "run of blocks"),
         (lambda: alr.infer(model, lazy(X), Y, cov="HAC"), "in memory"),
         (lambda: alr.infer(model, lazy(X), Y[::-1], cov="HC1"), "not the rows"),
+        (lambda: alr.mse(lazy(Y), lazy(Y)[None]), "one prediction at a time"),
         (lambda: alr.mse(lazy(Y), Y * np.nan), "y_pred has NaN"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

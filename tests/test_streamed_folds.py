@@ -144,3 +144,28 @@ def test_an_automatic_path(xp, name):
     assert abs(coef[-1] / coef[0]).max() < 0.01
     xp.close(path.coef[20, :], xp.host(alr.fit(X, y, **{name: float(grid[20])}).coef))
     xp.close(alr.fit_path(alr.compress(X, y), **{name: "auto"}).coef, coef)
+
+
+def test_layers_do_not_pass_for_folds():
+    X, y = activations(batch=(3,))
+    with pytest.raises(ValueError, match="folds=5"):
+        alr.fit_cv(alr.compress_stream(chunks(X, y, axis=1)))
+    halves = [alr.compress_stream(chunks(X[:, i::2], y[:, i::2], axis=1)) for i in (0, 1)]
+    assert alr.fit_cv(halves).best.shape == (3,)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + C(g)", "y ~ x:g"])
+def test_a_formula_keeps_the_levels_that_its_first_chunk_lacks(formula):
+    X, y = problem(120)
+    g = pd.Categorical(list("uv") * 20 + list("uvww") * 20, list("uvw"))
+    frame = pd.DataFrame({"x": X[:, 0], "g": g, "y": y})
+    model = alr.fit(alr.compress_stream((formula, frame[i : i + 40]) for i in (0, 40, 80)))
+    assert model.coef == pytest.approx(alr.fit(formula, frame).coef)
+    assert model.predict(frame) == pytest.approx(alr.fit(formula, frame).predict(frame))
+
+
+def test_a_level_of_a_formula_that_never_occurs():
+    frame = pd.DataFrame({"g": pd.Categorical(list("bcbc"), list("abcd")), "y": [1.0, 3, 2, 6]})
+    model = alr.fit(alr.compress("y ~ g", frame))
+    assert model.feature_names == ("g[c]",)
+    assert model.predict(frame) == pytest.approx([1.5, 4.5, 1.5, 4.5])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Sequence
 
-from .._backends import ArrayLike, public
+from .._backends import ArrayLike, public, updated
 from .._compress.chunks import ChunkReader
 from .._compress.compressed import Compressed
 from .._compress.parts import as_folds
@@ -126,4 +126,4 @@ def compress_stream(
         )
     if not compressed.backend.to_host(compressed.weight).any():
         raise ValueError(NO_ROWS)
-    return compressed
+    return updated(compressed, _lacks_folds=True) if compressed.batch and not folds else compressed

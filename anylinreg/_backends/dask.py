@@ -107,6 +107,9 @@ def map_blocks(
     of shape (rows, *tail)."""
     import dask.array as da
 
+    def on_block(*parts: Any) -> np.ndarray:
+        return fn(*parts) if parts[0].shape[0] else np.empty((0, *tail), dtype)
+
     given = {"X": X} if y is None else {"X": X, "y": y}
     if is_dask(X) and not isinstance(X, da.Array):
         if y is not None and not (is_dask(y) and hasattr(y, "index")):
@@ -114,7 +117,7 @@ def map_blocks(
         meta = _labelled(np.empty((0, *tail), dtype), X._meta.index, names)
 
         def on_partition(*parts: Any) -> Any:
-            return _labelled(fn(*parts), parts[0].index, names)
+            return _labelled(on_block(*parts), parts[0].index, names)
 
         return X.map_partitions(on_partition, *list(given.values())[1:], meta=meta)
     arrays = [_cut_like(name, values, X if is_dask(X) else y) for name, values in given.items()]
@@ -124,7 +127,7 @@ def map_blocks(
         part for v, own in zip(arrays, ("ij", "il"), strict=False) for part in (v, own[: v.ndim])
     ]
     how = {"new_axes": new_axes, "concatenate": True, "align_arrays": False, "meta": meta}
-    return da.blockwise(fn, "ik"[: meta.ndim], *indexed, **how)
+    return da.blockwise(on_block, "ik"[: meta.ndim], *indexed, **how)
 
 
 def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import field
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._backends import (
+    STATIC,
     Array,
     backend_for,
     epsilon,
@@ -59,6 +61,8 @@ class Compressed(Totals, frozen=True):
     leftover: Array
     error: Array
     """(..., 1, 1): an estimate of the relative error of the covariance, in any direction."""
+    _lacks_folds: bool = field(default=False, metadata=STATIC, kw_only=True)
+    """Whether it is of a stream without folds, whose leading axes are all problems."""
 
     @property
     def n_rows(self) -> Array:

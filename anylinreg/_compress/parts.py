@@ -16,7 +16,7 @@ def as_folds(parts: Sequence[Compressed | None]) -> Compressed | None:
     for part in filled[1:]:
         require_alike(first, part)
     shared = {"single": all(part.single for part in filled), "layout": first.layout}
-    shared["missing"] = "drop" if drops else "raise"
+    shared |= {"missing": "drop" if drops else "raise", "_lacks_folds": False}
     alike = (updated(emptied(first) if part is None else part, **shared) for part in parts)
     return moved_axis(first.backend.call(stacked, *alike), -3, 0)
 

@@ -32,7 +32,7 @@ def read_compressed_folds(
     stack = as_folds([None if is_empty(part) else part for part in X]) if listed else X
     if stack is None:
         raise ValueError(NO_ROWS)
-    if not stack.batch:
+    if not stack.batch or stack._lacks_folds:
         raise ValueError(
             "fit_cv needs folds, and this Compressed holds all its rows as one. Pass "
             "compress_stream(chunks, folds=5), or a list with a Compressed for each fold."

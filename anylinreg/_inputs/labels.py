@@ -97,12 +97,12 @@ def require_clean_text(
     if not isinstance(rows, int) and (deleted := rows.deleted()).any():
         values = values[np.unique(found.codes[~deleted])]
     for j, each in enumerate(sets):
-        if not _is_categorical(each.labels):
+        if not is_categorical(each.labels):
             levels = dict.fromkeys(label[j] for label in values) if sets[1:] else values.tolist()
             require_one_spelling(levels, name, each.name if by_name else None)
 
 
-def _is_categorical(labels: Any) -> bool:
+def is_categorical(labels: Any) -> bool:
     if is_plain(labels) or is_array(labels):
         return False
     import narwhals as nw

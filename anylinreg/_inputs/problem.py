@@ -81,6 +81,7 @@ def read_problem(
                 drop,
                 reserved=reserved,
                 allow_empty=allow_empty or fitted is not None,
+                all_levels=all_levels,
                 excused=excused,
             )
             intercept = intercept and formula.intercept

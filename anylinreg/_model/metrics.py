@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from .._backends import Array, ArrayLike, backend_of, is_dask, public, updated
 from .._backends.dask import reduce_blocks
 from .._compress.compressed import Compressed, is_empty
@@ -158,6 +160,11 @@ def _metric(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int | Non
 def _of_blocks(metric: str, y_true: Any, y_pred: Any, weights: Any, axis: int | None) -> Array:
     if axis not in (None, 0):
         raise ValueError("The rows of Dask data are their first axis. Leave axis out.")
+    if np.ndim(y_pred) > np.ndim(y_true):
+        raise ValueError(
+            "y_pred has more axes than y_true. Dask data take one prediction at a time, of the "
+            "shape of y_true."
+        )
     given = {"y_true": y_true, "y_pred": y_pred, "weights": weights}
     (sums,) = reduce_blocks(_compress_block, operator.add, given)
     if sums is None or is_empty(sums):

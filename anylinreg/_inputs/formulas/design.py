@@ -11,7 +11,8 @@ import numpy as np
 from ..._errors import counted
 from ..categories import dropped_levels, with_levels, without_dropped_levels
 from ..columns import Column, Table
-from ..frames import column_names_of, columns_in, pandas_index, wrapped
+from ..frames import column_names_of, column_of, columns_in, pandas_index, wrapped
+from ..labels import is_categorical
 from ..layout import DroppedLevels, Formula
 from ..nonfinite import FILL_OR_DROP, empty_column, row_name
 from .factors import Context, evaluate
@@ -46,12 +47,14 @@ def read_formula(
     targets: bool = True,
     reserved: Sequence[Hashable] = (),
     allow_empty: bool = True,
+    all_levels: bool = False,
     excused: DroppedLevels | None = None,
 ) -> Design:
     """Text is fitted to the frame, and a `Formula` reuses what it learnt.
 
     Only the rows that `counts` flags are read. A dot does not stand for the `reserved` columns.
-    The `excused` levels are read as missing values.
+    The `excused` levels are read as missing values. With `all_levels`, a category keeps the levels
+    that it declares, since later rows may have them.
     """
     columns, fitting = column_names_of(frame), isinstance(formula, str)
     text, parsed, learnt = _parsed(formula, frame, columns, reserved)
@@ -83,7 +86,11 @@ def read_formula(
         if column.levels is None:
             continue
         if fitting:
-            learnt.levels[factor.text] = _levels_in(column, rows)
+            learnt.levels[factor.text] = (
+                list(column.levels)
+                if all_levels and _is_declared(factor, frame)
+                else _levels_in(column, rows)
+            )
             dropped |= _only_in_dropped_rows(factor, column, context)
         column = without_dropped_levels(column, excused or {})
         values[factor] = [with_levels(column, tuple(learnt.levels[factor.text]), rows)]
@@ -162,6 +169,13 @@ def _blanked(column: Column, rows: np.ndarray) -> Column:
     if rows.all() or column.levels is not None:
         return column
     return column._replace(values=np.where(rows, column.values, math.nan))
+
+
+def _is_declared(factor: Factor, frame: Any) -> bool:
+    """Whether its levels are those of a categorical column."""
+    names = [found for name in factor.names() for found in columns_in(name, column_names_of(frame))]
+    plain = not factor.is_code or factor.text.startswith("C(")
+    return plain and len(names) == 1 and is_categorical(column_of(frame, names[0]))
 
 
 def _levels_in(column: Column, rows: np.ndarray) -> list[Any]:
