@@ -24,7 +24,7 @@ from ._model.storage import load, save
 from ._objective.losses import Huber, Loss, Quantile, Squared
 from ._solvers.descent.settings import GradientDescent
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Compressed",

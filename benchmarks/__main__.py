@@ -36,7 +36,7 @@ def main():
     )
     arguments = parser.parse_args()
     if arguments.publish:
-        summary.publish(SUITES)
+        summary.publish(SUITES[:-2])  # the last two have no peers to time
         return
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suites {sorted(unknown)}")

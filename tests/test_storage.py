@@ -76,6 +76,17 @@ def test_files_of_version_2_still_open():
     np.testing.assert_equal(model.bounds, ([0, 0], [np.inf, 1]))
 
 
+def test_files_of_version_3_still_open():
+    """Two-stage least squares with a dropped column; and penalty weights by target."""
+    model = alr.load(RELEASED / "instruments-3.npz")
+    np.testing.assert_allclose(model.coef, [3, 0, 2], atol=1e-12)
+    assert alr.infer(model).first_stage["x"].f == pytest.approx(9)
+    assert "collinear" in str(alr.infer(model))
+    model = alr.load(RELEASED / "by-target-3.npz")
+    np.testing.assert_equal(model.penalty_weights, [[0, 1]])
+    np.testing.assert_allclose(model.coef, [[2, 1]])
+
+
 def test_bad_files(tmp_path):
     path, good = tmp_path / "file.npz", (RELEASED / "model-1.npz").read_bytes()
     for content in (b"", b"text", good[: len(good) // 2], good[:200] + b"?" + good[201:]):
