@@ -152,3 +152,12 @@ def test_weights_for_each_target_have_a_gradient():
     assert torch.autograd.gradcheck(
         lambda w: alr.fit(X, y, l2=0.5, penalty_weights=w).coef, weights
     )
+
+
+@pytest.mark.xp("numpy-cpu-float64", "torch-cpu-float64")
+def test_a_constant_target_and_a_dead_band(xp):
+    X, y, bands = banded()
+    X, y = X * (bands < 2), np.c_[y[:, 0], np.ones(150)]
+    model = alr.fit_cv(xp(X), xp(y), bands=bands, per_target=True).model
+    xp.close(model.predict(xp(X))[:, 1], y[:, 1])
+    assert not xp.host(model.coef)[bands == 2].any()

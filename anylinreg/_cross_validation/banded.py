@@ -85,20 +85,19 @@ class _Ratios:
 
     def _say(self) -> np.ndarray:
         """A target that no penalty predicts has little."""
-        return np.nan_to_num(1 - self.error / self._unexplained).clip(1e-3, 1)
+        with np.errstate(invalid="ignore"):  # a constant one has no error
+            return np.nan_to_num(1 - self.error / self._unexplained).clip(1e-3, 1)
 
     def _votes(self) -> dict[Ratios, dict[int, float]]:
         """For each untried neighbour, those that it gets from the targets at each try."""
         votes: dict[Ratios, dict[int, float]] = {}
         says = np.bincount(self.number.ravel(), self._say().ravel())
         moves = np.roll(np.eye(len(self.balance)), -len(self.tried), axis=0)  # bands take turns
-        for number, step, move, way in product(
-            np.flatnonzero(says).tolist(), _STEPS, moves, (1, -1)
-        ):
-            if (
-                ratios := self._within_span(self.tried[number] + way * step * move)
-            ) not in self.tried:
-                votes.setdefault(ratios, {}).setdefault(number, _STEPS[step] * says[number])
+        for number in np.flatnonzero(says).tolist():
+            for step, move, way in product(_STEPS, moves, (1, -1)):
+                ratios = self._within_span(self.tried[number] + way * step * move)
+                if ratios not in self.tried:
+                    votes.setdefault(ratios, {}).setdefault(number, _STEPS[step] * says[number])
         return votes
 
     def _within_span(self, decades: np.ndarray) -> Ratios:
@@ -124,10 +123,8 @@ def search_bands(
     """`bands` has the number of each column's band."""
     backend, given, quiet = data.backend, objective.penalty.weights, search._replace(progress=False)
     on_device = partial(backend.from_host, dtype=backend.widest_float)
-    methods, best = (
-        scorers(quiet, data, objective),
-        _Ratios(_balance(data, objective, bands), search.grid),
-    )
+    methods = scorers(quiet, data, objective)
+    best = _Ratios(_balance(data, objective, bands), search.grid)
     count, grids, errors, solution = 2 + _TRIES_PER_BAND * len(best.balance), [], [], None
     with progress_bar(search.progress, total=count, unit="try") as bar:
         for ratios, strengths in islice(best.tries(), count):

@@ -118,7 +118,7 @@ def lighter_penalties(grid: Grid, errors: np.ndarray, name: str, single: bool) -
         return values[:0]
     # Light penalties add a bias to the error, which grows with their square.
     biased = (errors[1] - errors[0]) / ((values[1] / values[0]) ** 2 - 1) > errors[0] / 100
-    keeps_out = values[0] > 0.2 * grid.width * np.sqrt(errors.min(axis=0))
+    keeps_out = values[0] / grid.width > 0.2 * np.sqrt(errors.min(axis=0))
     noisy = errors[0] > (1e-10 if single else 1e-20) * errors.max(axis=0)
     if not ((biased | keeps_out) & noisy).any():
         return values[:0]
