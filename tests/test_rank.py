@@ -24,6 +24,20 @@ def test_a_column_of_zeros(xp):
     assert xp.host(model.rank) == 1
 
 
+@pytest.mark.parametrize("n", [20, 150, 3000])
+def test_dead_columns_get_exactly_zero_under_several_ridges(xp, n):
+    X, y = problem(n, 30, k=2)
+    X[:, 5:12] = 0
+    X, y, l2 = xp(X), xp(y), [0.1, 1]
+    for model in (
+        alr.fit(X, y, l2=l2),
+        alr.fit_path(X, y, l2=l2),
+        alr.fit_path(alr.compress(X, y), l2=l2),
+        alr.fit_cv(X, y, per_target=True).model,
+    ):
+        assert not xp.host(model.coef)[..., 5:12, :].any()
+
+
 @pytest.mark.parametrize("n", [1, 3])
 def test_a_constant_that_has_no_exact_mean(xp, n):
     y = [1.0, 2.0, 6.0][:n]

@@ -267,7 +267,10 @@ def _square_inverse(
     error = problem.error + epsilon(backend.widest_float) * backend.xp.sqrt(amplification)
     if ridge.error is not None:
         error = error + ridge.error
-    ridge = updated(ridge, basis=ridge.basis / scale.mT)
+    # A constant column gets exactly 0, whatever rotations have rounded into its row.
+    ridge = updated(
+        ridge, basis=backend.xp.where(problem.spread.mT == 0, 0.0, ridge.basis / scale.mT)
+    )
     return Inverse(ridge, problem.penalty, rank, involved, amplification, error)
 
 

@@ -92,6 +92,7 @@ def _several_ridges(moments: Moments, penalty: Penalty) -> _Factored:
     ridge = ridge_of_gram(gram / metric.mT, moments.cross / metric.mT, least)
     rows, diagonal = ridge.basis.mT / metric, moments.x_variance + least * metric * metric
     variances = backend.column_dots(rows, rows)
+    rows = xp.where(moments.x_variance == 0, 0.0, rows)  # a constant column gets exactly 0
     # The first column of the basis is the longest.
     by_length = (
         xp.max(diagonal / metric**2, axis=-1, keepdims=True) * ridge.stiffness[..., :1, :] ** 2
