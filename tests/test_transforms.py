@@ -129,6 +129,16 @@ def test_gradients_against_finite_differences(xp, n, options):
         assert (xp.host(gradient) * direction).sum() == pytest.approx((up - down) / 2, rel=1e-6)
 
 
+@differentiable
+@pytest.mark.parametrize("l2", [[0.1], [0.1, 1.0], [1e-7, 1e-6]])
+def test_a_dead_column_has_a_gradient_under_a_ridge(xp, l2):
+    X, y = problem(40, 5, k=len(l2))
+    X[:, 2] = 0
+    found = transforms(xp)[1](lambda X: alr.fit(X, xp(y), l2=l2).coef[2].sum())(xp(X))
+    residuals = alr.fit(X, y, l2=l2).residuals(X, y)
+    xp.close(found[:, 2], (residuals / l2).sum(axis=1) / 40, 1e-9)
+
+
 @pytest.mark.xp("torch-cpu-float64", "torch-cuda-float64")
 def test_backward_with_deleted_rows(xp):
     X, y = problem(12, 2)

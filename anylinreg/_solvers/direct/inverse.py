@@ -46,17 +46,16 @@ class Inverse(Record):
     """The relative error of H⁺."""
     span: Array | None = None
     span_scale: Array | None = None
+    dead: Array | None = None
+    """(..., 1, p): the columns with no spread, if the basis may round their coefficients."""
 
     def coef(self) -> Array:
         """The solution, (..., p, k)."""
-        return self._spanned(
-            self.ridge.basis @ self.ridge.shrunk(self.ridge.rotated, self.penalty.l2)
-        )
+        return self._solved(self.ridge.rotated)
 
     def apply(self, slope: Array) -> Array:
         """H⁺ slope."""
-        rotated = self.project(slope.mT).mT
-        return self._spanned(self.ridge.basis @ self.ridge.shrunk(rotated, self.penalty.l2))
+        return self._solved(self.project(slope.mT).mT)
 
     def project(self, X: Array) -> Array:
         """X B."""
@@ -65,6 +64,10 @@ class Inverse(Record):
     def explicit_basis(self) -> Array:
         """B, (..., p, r)."""
         return self._spanned(self.ridge.basis)
+
+    def _solved(self, rotated: Array) -> Array:
+        coef = self._spanned(self.ridge.basis @ self.ridge.shrunk(rotated, self.penalty.l2))
+        return coef if self.dead is None else self.backend.xp.where(self.dead.mT, 0.0, coef)
 
     def _spanned(self, coef: Array) -> Array:
         return coef if self.span is None else (self.span @ coef) * self.span_scale.mT  # type: ignore[union-attr]
@@ -262,16 +265,14 @@ def _square_inverse(
     problem: SmallProblem, scale: Array, ridge: RidgeBasis, rank: Array, involved: Array
 ) -> Inverse:
     """The inverse in the caller's units, from one for the columns over their `scale`."""
-    backend = problem.backend
-    amplification = sharpened(ridge.basis, backend.square_sum(ridge.basis))
+    backend, dead = problem.backend, None if ridge.stiffness is None else problem.spread == 0
+    live = ridge.basis if dead is None else backend.xp.where(dead.mT, 0.0, ridge.basis)
+    amplification = sharpened(live, backend.square_sum(live))
     error = problem.error + epsilon(backend.widest_float) * backend.xp.sqrt(amplification)
     if ridge.error is not None:
         error = error + ridge.error
-    # A constant column gets exactly 0, whatever rotations have rounded into its row.
-    ridge = updated(
-        ridge, basis=backend.xp.where(problem.spread.mT == 0, 0.0, ridge.basis / scale.mT)
-    )
-    return Inverse(ridge, problem.penalty, rank, involved, amplification, error)
+    ridge = updated(ridge, basis=ridge.basis / scale.mT)
+    return Inverse(ridge, problem.penalty, rank, involved, amplification, error, dead=dead)
 
 
 def _wide_inverse(problem: SmallProblem, found: RowSpace) -> Inverse:

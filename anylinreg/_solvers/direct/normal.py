@@ -55,7 +55,11 @@ def factor_normal_equations(
     rank_in_doubt = xp.sum(variances * noise * noise, axis=-1, keepdims=True) >= 1.0
 
     error, absent = error + epsilon(backend.widest_float) * xp.sqrt(amplification), spread == 0.0
-    inverse = Inverse(ridge, penalty, count_true(~absent, axis=-1), absent, amplification, error)
+    rank, dead = (
+        count_true(~absent, axis=-1),
+        None if ridge.stiffness is None else about_origin.x_variance == 0,
+    )
+    inverse = Inverse(ridge, penalty, rank, absent, amplification, error, dead=dead)
     flags = xp.zeros_like(failed) if lost is None else lost, rank_in_doubt
     system = System(
         spread, y_size, residual, totals, inverse, *flags, objective.intercept, goal.polish
@@ -92,7 +96,6 @@ def _several_ridges(moments: Moments, penalty: Penalty) -> _Factored:
     ridge = ridge_of_gram(gram / metric.mT, moments.cross / metric.mT, least)
     rows, diagonal = ridge.basis.mT / metric, moments.x_variance + least * metric * metric
     variances = backend.column_dots(rows, rows)
-    rows = xp.where(moments.x_variance == 0, 0.0, rows)  # a constant column gets exactly 0
     # The first column of the basis is the longest.
     by_length = (
         xp.max(diagonal / metric**2, axis=-1, keepdims=True) * ridge.stiffness[..., :1, :] ** 2
