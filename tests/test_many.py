@@ -241,6 +241,22 @@ def test_leave_one_out_of_rows_with_nearly_all_the_leverage(kind, p):
 
 
 @pytest.mark.filterwarnings("ignore:The best .* targets")
+@pytest.mark.parametrize(("outlier", "route"), [(0, "leverages"), (1e4, "leverages and refits")])
+def test_a_level_of_one_row_is_refitted_only_if_its_error_counts(caplog, outlier, route):
+    (X, y), n, grid = problem(4000, 4), 4000, np.array([1e-7, 1e-4])
+    X[:, 2], y[0] = np.arange(n) == 0, y[0] + outlier
+    Z = np.c_[X - X.mean(axis=0), np.ones(n)]
+    grams, sides = Z.T @ Z - Z[:, :, None] * Z[:, None, :], Z.T @ y - Z * y[:, None]
+    grams[0], sides[0] = Z[1:].T @ Z[1:], Z[1:].T @ y[1:]
+    ridges = grid[:, None, None, None] * (n - 1) * np.diag([1, 1, 1, 1, 0])
+    misses = y - np.vecdot(np.linalg.solve(grams + ridges, sides[..., None])[..., 0], Z)
+    with caplog.at_level("DEBUG", "anylinreg"):
+        errors = alr.fit_cv(X, y, l2=grid, folds="loo", per_target=True).errors
+    assert f"errors from {route}" in caplog.messages
+    np.testing.assert_allclose(errors, np.mean(misses**2, axis=1), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:The best .* targets")
 def test_leave_one_out_with_repeated_columns_and_skewed_weights():
     for seed in range(40):
         X, y = problem(23, 18, seed=seed)

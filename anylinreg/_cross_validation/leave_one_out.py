@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array, epsilon, kernel, surely, tree_map, updated
+from .._backends import Array, backend_of, epsilon, kernel, surely, tree_map, updated
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._compress.moments import Moments
 from .._compress.totals import Totals
 from .._compress.wide import is_wide
 from .._matrix.matrix import Dense
-from .._matrix.rows import Block, Blocking, Rows
+from .._matrix.rows import Arrays, Block, Blocking, Rows
 from .._objective.penalty import Objective
 from .._solvers.choose import as_path
 from .._solvers.direct.factorize import factorize
@@ -40,7 +40,7 @@ class _Formula(NamedTuple):
     snap: bool
     """Whether a leverage within rounding of 1 is taken to be 1."""
     wary: bool = False
-    """Whether a leverage near 1 makes the result NaN."""
+    """Whether the result is NaN where leverages near 1 may spoil it."""
 
 
 def quick_leave_one_out(
@@ -157,12 +157,15 @@ def _errors(rows: Rows, totals: Totals, inverse: Inverse, grid: Array, *, how: _
     )
     blocking = Blocking(n, 1, n) if how.is_wide else rows.blocking(shrink=2)
     rows = rows if how.is_wide else rows.for_products()
-    return (rows.map if how.by_row else rows.total)(on_block, origins, blocking)[0]
+    errors, *doubts = (rows.map if how.by_row else rows.total)(on_block, origins, blocking)
+    xp = rows.backend.xp
+    return xp.where(doubts[0] <= errors, errors, xp.nan) if doubts else errors
 
 
 def _block_errors(
     totals: Totals, total: Array, inverse: Inverse, grid: Array, how: _Formula, block: Block
-) -> tuple[Array]:
+) -> Arrays:
+    """A wary mean also gets its doubt: what rounding may add to it, over the error allowed."""
     backend, ridge, (X, y, weights) = totals.backend, inverse.ridge, block
     xp, k, share = backend.xp, y.shape[-1], 1 / total if weights is None else weights / total
     Q = ridge.rotated[:, k:].mT / backend.safe_divisor(share) if how.is_wide else inverse.project(X)
@@ -174,13 +177,16 @@ def _block_errors(
     gap = 1 - share * (xp.sum(squares, axis=-1, keepdims=True) + float(how.intercept))
     residual = y - Q @ rotated
     if how.wary:
-        least = xp.clip(inverse.error / SCORING_ERROR[totals.single], *LEAST_GAP)
-        gap = xp.where(gap < least, xp.nan, gap)
+        gap, excess = _vetted(
+            gap,
+            1.0 if how.by_row else share * Q.shape[1],
+            inverse.error / SCORING_ERROR[totals.single],
+        )
     if how.snap:
         through = gap < 16 * inverse.error + NOISE_ROUNDINGS * epsilon(backend.widest_float)
         gap, residual = xp.where(through, 0.0, gap), xp.where(through, 0.0, residual)
 
-    errors, count = [], grid.shape[0]
+    errors, doubts, count = [], [], grid.shape[0]
     step = max(1, backend.block_bytes // (64 * Q.shape[0] * (Q.shape[1] + k)))  # penalties at once
     for i in range(0, count, step):
         l2 = grid[i : min(i + step, count), None, None]
@@ -195,5 +201,20 @@ def _block_errors(
             errors.append(xp.where(share > 0, held_out / (gap + share * lifted), 0.0))
         else:
             held_out *= held_out
-            errors.append(backend.inner(share / (gap + share * lifted) ** 2, held_out))
-    return (xp.concat(errors, axis=0),)
+            scale = share / (gap + share * lifted) ** 2
+            errors.append(backend.inner(scale, held_out))
+            if how.wary:
+                doubts.append(backend.inner(scale * excess, held_out))
+    return tuple(xp.concat(each, axis=0) for each in (errors, doubts) if each)
+
+
+def _vetted(gap: Array, share: Array | float, error: Array) -> tuple[Array, Array]:
+    """1 - leverage, or NaN where it is too small for a factor with this `error`, in units of that
+    allowed; and for each row that is less accurate than allowed, by how many times.
+
+    Such a row does no harm to a mean, if rows like it can have only a small `share` of that.
+    """
+    xp = backend_of(gap).xp
+    excess = xp.clip(error, *LEAST_GAP) / gap
+    excess = xp.where(excess > 1, excess, 0.0)
+    return xp.where((gap < LEAST_GAP[0]) | (excess * share > 1), xp.nan, gap), excess
