@@ -35,6 +35,77 @@ def test_lasso_on_hard_data(shape):
     assert lasso_violation(X, y, alr.fit(X, y, l1=0.02, weights=w), 0.02, w=w) < 1e-7
 
 
+def activations(xp):
+    """Correlated and off-centre, with a null direction, a dead feature and a copy."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 12)) @ rng.normal(size=(12, 300)) + 2 * rng.normal(size=(500, 300))
+    X = X - X.mean(axis=1, keepdims=True) + rng.normal(size=300) * 30
+    X[:, 7], X[:, 9] = 0, X[:, 3]
+    y = X[:, :12] @ rng.normal(size=(12, 2)) + rng.normal(size=(500, 2))
+    return xp.stored(X), xp.stored(y)
+
+
+def screened_like_whole(X, y, options, monkeypatch, caplog, tol):
+    whole = alr.fit(X, y, **options).to(np)
+    monkeypatch.setattr("anylinreg._solvers.lasso.screening.LEAST_WORK", 0)
+    with caplog.at_level("DEBUG", "anylinreg"):
+        model = alr.fit(X, y, **options).to(np)
+    assert "solver: screened lasso" in caplog.messages
+    assert model.converged.all()
+    assert np.array_equal(model.coef == 0, whole.coef == 0)
+    for name in ("coef", "intercept"):
+        found, right = getattr(model, name), getattr(whole, name)
+        assert found.dtype == right.dtype
+        assert abs(found - right).max() <= tol * abs(right).max()
+    return model
+
+
+@pytest.mark.xp("numpy", "torch-cpu-float32", "strict-x32")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l1": 2},
+        {"l1": 1e3},
+        {"l1": 0.01},
+        {"l1": [1, 3], "l2": 0.5},
+        {"l1": 20, "fit_intercept": False},
+        {"l1": 0.5, "scale_penalty": True, "penalty_weights": np.arange(300) % 100 / 50},
+        {"l1": 2, "weights": np.arange(500) % 3},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_screening_changes_no_coefficient(xp, options, monkeypatch, caplog):
+    X, y = map(xp, activations(xp))
+    options = {name: xp(value) if name == "weights" else value for name, value in options.items()}
+    screened_like_whole(X, y, options, monkeypatch, caplog, max(xp.tol, 1e-9))
+
+
+@pytest.mark.xp("numpy")
+@pytest.mark.parametrize("kind", ["frame", "timestamps", "tiny", "huge", "mixed"])
+def test_screening_in_any_units(xp, kind, monkeypatch, caplog):
+    (X, y), l1, far = activations(xp), 2.0, 2.0 ** (80 if xp.single else 400)
+    if kind == "frame":
+        X = pytest.importorskip("pandas").DataFrame(X).astype({20: int})
+    elif kind == "timestamps":
+        X = X.astype(int) + (np.arange(300) % 7 == 0) * 17 * 10**17
+    elif kind == "mixed":
+        X = xp(X * 10.0 ** (np.arange(300) % 5 - 3))
+    else:
+        unit = far if kind == "huge" else 1 / far
+        X, y, l1 = xp(X * unit), y * unit, l1 * unit**2
+    model = screened_like_whole(X, xp(y), {"l1": l1}, monkeypatch, caplog, max(xp.tol, 1e-9))
+    assert model.coef.any()
+
+
+@pytest.mark.xp("numpy-cpu-float64")
+def test_screening_finds_a_nan_in_a_column_that_is_left_out(xp, monkeypatch):
+    monkeypatch.setattr("anylinreg._solvers.lasso.screening.LEAST_WORK", 0)
+    X, y = activations(xp)
+    X[5, 7] = np.nan
+    with pytest.raises(ValueError, match="NaN in column 7"):
+        alr.fit(X, y, l1=2)
+
+
 def test_a_lasso_path(xp):
     X, y = map(xp.stored, problem())
     grid = [0.5, 1e3, 0.01]

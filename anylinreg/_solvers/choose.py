@@ -24,6 +24,7 @@ from .direct.residuals import Source
 from .iterative.centred import is_too_wide
 from .iterative.first import is_worth_trying, try_iteration
 from .iterative.solve import iterative_path, solve_iteratively
+from .lasso.screening import is_worth_screening, solve_screened
 from .lasso.solve import lasso_path, solve_lasso
 from .robust.huber import solve_huber
 from .robust.quantile import solve_quantile
@@ -48,6 +49,7 @@ WATCHED = NORMAL._replace(solve=partial(in_chunks, partial(solve_least_squares, 
 KERNEL = Route("kernel", solve_wide, "a fit of a Compressed")
 FACTORED = Route("factor", solve_least_squares, "a fit of a Compressed")
 LASSO = Route("lasso", solve_lasso, "a fit with l1")
+SCREENED = LASSO._replace(name="screened lasso", solve=solve_screened)
 HUBER = Route("Huber", solve_huber, "a fit with Huber loss")
 QUANTILE = Route("quantile", solve_quantile, "a fit with Quantile loss")
 ITERATIVE = Route("iterative", solve_iteratively, "a fit of a sparse X")
@@ -74,7 +76,9 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
     elif isinstance(data, Rows) and sparse and is_too_wide(data):
         route = ITERATIVE
     elif kinked and p:
-        route = LASSO
+        route = (
+            SCREENED if isinstance(data, Rows) and is_worth_screening(data, objective) else LASSO
+        )
     elif isinstance(data, Rows) and suits_normal_equations(data, objective):
         route = WATCHED if watched else NORMAL
     else:

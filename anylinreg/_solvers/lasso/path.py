@@ -43,13 +43,16 @@ class _Method(NamedTuple):
     """About how many numbers it holds for each target of a problem."""
 
 
-def along_path(batch: LassoBatch, units: Units, grid: dict[str, np.ndarray]) -> Iterator[Run]:
+def along_path(
+    batch: LassoBatch, units: Units, grid: dict[str, np.ndarray], last: Array | None = None
+) -> Iterator[Run]:
     """The runs, for a descending stack of l1 or of l2 by its name; with none, for the one penalty.
 
-    The last run is filled up with repeats, so that all have one shape.
+    They may go on from the coefficients of a `last` run. The final one is filled up with repeats,
+    so that all have one shape.
     """
     backend, size = batch.backend, max(map(len, grid.values()), default=1)
-    method, last = _method(batch, units, grid.get("l1")), None
+    method = _method(batch, units, grid.get("l1"))
     width = math.ceil(size / math.ceil(size / method.width))
     for done in range(0, size, width):
         some = np.minimum(done + np.arange(width), size - 1)

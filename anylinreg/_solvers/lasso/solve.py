@@ -25,13 +25,20 @@ from .path import Run, Units, along_path
 
 
 def solve_lasso(
-    data: Rows | Compressed, objective: Objective, source: Source | None = None
+    data: Rows | Compressed,
+    objective: Objective,
+    source: Source | None = None,
+    start: Array | None = None,
 ) -> Solution:
-    """The solution for one penalty, or for one for each target."""
+    """The solution for one penalty, or for one for each target. It may `start` from a guess."""
     if isinstance(data, Rows):
         source, data = data, compress_strictly(data, ITERATION_FACTOR_ERROR, leftover=False)
     batch, units = _standardized(data, objective)
-    runs = tuple(along_path(batch, units, {}))
+    if start is not None:
+        start = data.backend.xp.where(
+            units.shrink > 0, (start / units.y_unit).mT / units.shrink, 0.0
+        )[None, ...]
+    runs = tuple(along_path(batch, units, {}, start))
     solution = _in_callers_units(data, units, runs, None, intercept=objective.intercept)
     return _closed_form_where_l1_is_zero(solution, data, objective, source)
 
