@@ -65,8 +65,6 @@ SHORT_FRAME_ROWS = 1 << 13
 
 REFINABLE_ERROR = 1e-4
 """The error of an inverse whose steps will be repeated. Each step then gains four digits."""
-WIDE_ERROR = 0.1
-"""Up to this error, a second Cholesky factor of `X @ X.T` restores the accuracy of QR."""
 
 # Refinement
 
@@ -96,6 +94,3 @@ square, but the effects themselves have this."""
 
 MASKED_COLUMNS = 48
 """Among so few columns, masking those that a solve is not on is quicker than gathering the rest."""
-PATH_BATCH, PATH_WORK = 32, 4096
-"""Small problems solve up to so many penalties at once, as Python takes most of their time. A step
-then does about the square of `PATH_WORK` multiplications."""

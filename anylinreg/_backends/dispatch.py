@@ -12,7 +12,7 @@ import numpy as np
 
 from .dask import is_dask
 from .numpy import NumPy
-from .records import record
+from .records import leaves, record
 from .standard import Backend
 from .types import Array
 
@@ -93,6 +93,11 @@ def read(array: Array) -> np.ndarray | None:
     """The values of a small array, or None under a transform that hides them."""
     backend = backend_of(array)
     return None if backend.is_traced(array) else backend.to_host(array)
+
+
+def is_eager(*records: Any) -> bool:
+    """Whether no transform hides the values of any array in these. The first has their backend."""
+    return not any(map(records[0].backend.is_traced, leaves(records)))
 
 
 def maybe(flags: Array) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backends import Array, backend_of, leaves, tree_map
+from .._backends import Array, backend_of, is_eager, tree_map
 from .._inputs.arrays import is_plain, require_together
 from .._inputs.layout import Layout
 from .._inputs.problem import read_problem
@@ -31,7 +31,7 @@ class ChunkReader:
         rows, layout = read_problem(
             X, y, weights, self._missing, fitted=known, allow_empty=True, all_levels=True
         )
-        if any(map(rows.backend.is_traced, leaves(rows))):
+        if not is_eager(rows):
             raise TypeError("a stream cannot be traced or differentiated. Use fit on the arrays.")
         shape = (*rows.batch, *rows.sizes[1:])
         if self.first is None:

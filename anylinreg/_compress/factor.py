@@ -8,7 +8,7 @@ Gram matrix, `collinear.py` takes over.
 import math
 from functools import partial
 
-from .._backends import Array, leaves, maybe, updated
+from .._backends import Array, is_eager, maybe, updated
 from .._matrix.batches import in_chunks
 from .._matrix.rows import Rows
 from .._progress import log
@@ -82,9 +82,7 @@ def by_qr(rows: Rows, totals: Totals, extreme: Array) -> Compressed | None:
         return keep_rows(rows, (totals.x_mean[0], totals.y_mean[0]))
     small = 8 * rows.values <= backend.batch_bytes * math.prod(rows.batch)
     whole = backend.shards(rows.y.values, guess=True) == 1
-    return (
-        keep_rows(rows) if small and whole and any(map(backend.is_traced, leaves(rows))) else None
-    )
+    return keep_rows(rows) if small and whole and not is_eager(rows) else None
 
 
 def _look_again(rows: Rows, last: Attempt, goal: Goal) -> Compressed:

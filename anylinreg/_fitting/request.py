@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, leaves, maybe, read, surely, tree_map, updated
+from .._backends import Array, Backend, is_eager, leaves, maybe, read, surely, tree_map, updated
 from .._compress.compressed import Compressed
 from .._compress.levels import with_observed_levels
 from .._compress.sources import as_compressed, require_room
@@ -163,7 +163,7 @@ class Request(NamedTuple):
 
     def require_values(self, name: str) -> None:
         """Refuse a transform, for a function whose course depends on the values in the data."""
-        if any(map(self.backend.is_traced, leaves((self.data, self.objective)))):
+        if not is_eager(self.data, self.objective):
             raise TypeError(
                 f"{name} must see the values of its inputs, so it does not run under jit, vmap or "
                 "grad. Call it outside the transformed function."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .._backends import Array, leaves
+from .._backends import Array, is_eager
 from .._compress.compressed import Compressed
 from .._compress.factor import compress_strictly
 from .._compress.wide import is_wide
@@ -83,7 +83,8 @@ def choose(data: Data, objective: Objective, descend: bool = False, watched: boo
         route = WATCHED if watched else NORMAL
     else:
         ridge = m < p and penalty.l2 is not None and penalty.holds_every_target()
-        route = KERNEL if ridge and (one_ridge or _is_eager(data, objective)) else FACTORED
+        # Several ridges fall back on several factors, by a branch that a trace cannot take.
+        route = KERNEL if ridge and (one_ridge or is_eager(data, objective)) else FACTORED
         if rows:
             route = Route(route.name, partial(in_chunks, route.solve), exact_gradient)  # type: ignore[arg-type]
     if (
@@ -117,11 +118,6 @@ def choose_for_windows(rows: Rows, objective: Objective) -> str:
 
 def _iterate_first(solve: Callable[..., Solution], rows: Rows, objective: Objective) -> Solution:
     return try_iteration(rows, objective) or solve(rows, objective)
-
-
-def _is_eager(data: Data, objective: Objective) -> bool:
-    """Several ridges fall back on several factors, by a branch that a trace cannot take."""
-    return not any(map(data.backend.is_traced, leaves((data, objective))))
 
 
 def solve_squared(data: Data, objective: Objective, source: Source | None = None) -> Solution:
@@ -159,7 +155,7 @@ def solve_path(
 
 def _suits_eigenvectors(rows: Rows, objective: Objective, grid: np.ndarray) -> bool:
     """Those of the Gram matrix serve a path of ridges, if it is more precise than the data."""
-    ridge = not objective.penalty.kinked and grid.all() and _is_eager(rows, objective)
+    ridge = not objective.penalty.kinked and grid.all() and is_eager(rows, objective)
     return bool(ridge and rows.dtype != rows.backend.widest_float and not is_wide(rows))
 
 

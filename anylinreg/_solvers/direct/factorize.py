@@ -10,7 +10,7 @@
 import math
 from functools import partial
 
-from ..._backends import Array, kernel, leaves, maybe, surely, updated
+from ..._backends import Array, is_eager, kernel, maybe, surely, updated
 from ..._compress.attempt import Goal, factor_moments
 from ..._compress.compressed import Compressed
 from ..._compress.factor import by_qr, compress_rows, improved, out_of_range, strict_goal
@@ -81,7 +81,7 @@ def suits_normal_equations(rows: Rows, objective: Objective) -> bool:
     (n, p, _), l2 = rows.sizes, objective.penalty.l2
     if n - 1 <= p or l2 is None:  # once they are centred, n rows span n - 1 directions
         return n - 1 > p and objective.intercept
-    return l2.shape[-1] == 1 or not any(map(rows.backend.is_traced, leaves((rows, objective))))
+    return l2.shape[-1] == 1 or is_eager(rows, objective)
 
 
 def goal_of(rows: Rows, objective: Objective) -> Goal:

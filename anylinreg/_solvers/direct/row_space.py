@@ -12,11 +12,13 @@ from ..._compress.moments import summation_noise
 from ..._matrix.elementary import count_true, finite_part, svd
 from ..._matrix.factoring import cholesky
 from ..._matrix.rows import Arrays
-from ..._tolerances import WIDE_ERROR, ByDtype
+from ..._tolerances import ByDtype
 from ..small import SmallProblem
 from .rank import in_noise_units
 from .ridge import RidgeBasis, factor_ridge
 
+WIDE_ERROR = 0.1
+"""Up to this error, a second Cholesky factor of `X @ X.T` restores the accuracy of QR."""
 WIDE_RANGE = ByDtype(128.0, 8.0)
 """Columns of wide data may differ by this factor in `X @ X.T`, at the cost of its square."""
 

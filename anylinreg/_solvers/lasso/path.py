@@ -10,13 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, Record, backend_of, kernel, leaves, tiniest, tree_map, updated
+from ..._backends import (
+    Array,
+    Record,
+    backend_of,
+    is_eager,
+    kernel,
+    leaves,
+    tiniest,
+    tree_map,
+    updated,
+)
 from ..._matrix.elementary import clamp
 from ..._objective.penalty import Penalty
-from ..._tolerances import PATH_BATCH, PATH_WORK
 from .batch import LassoBatch
 from .working_set import minimise
 
+PATH_BATCH, PATH_WORK = 32, 4096
+"""Small problems solve up to so many penalties at once, as Python takes most of their time. A step
+then does about the square of `PATH_WORK` multiplications."""
 SHARED_SPAN = 3.0, 2.0
 """Values of l1 within this factor share a factorisation, on tall data and on wide. Further apart,
 their active sets differ too much."""
@@ -68,7 +80,7 @@ def _method(batch: LassoBatch, units: Units, l1: np.ndarray | None) -> _Method:
     """For this grid of l1, if there is one."""
     backend, (p, m) = batch.backend, batch.columns.shape[-2:]
     targets, values = math.prod(batch.y.shape[:-1]), m * batch.capacity
-    eager = not any(map(backend.is_traced, leaves((batch, units))))
+    eager = is_eager(batch, units)
     # On a small problem Python takes most of the time, so more penalties share each step.
     width = max(1, round(PATH_WORK / (targets * values * p) ** 0.5))
     # A trace hides how many columns the fits have between them. A compiled loop of blocks is one.

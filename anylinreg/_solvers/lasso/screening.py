@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, backend_of, leaves, read, tiniest, tree_map, updated
+from ..._backends import Array, backend_of, is_eager, read, tiniest, tree_map, updated
 from ..._compress.moments import summation_noise
 from ..._matrix.operator import pull
 from ..._matrix.rows import Arrays, Block, Rows
@@ -45,7 +45,7 @@ class _Columns(NamedTuple):
 def is_worth_screening(rows: Rows, objective: Objective) -> bool:
     """Each set has a new shape, and is chosen on the host. Bounds could exclude 0."""
     backend, (n, p, _), penalty = rows.backend, rows.sizes, objective.penalty
-    eager = not backend.compiles and not any(map(backend.is_traced, leaves((rows, objective))))
+    eager = not backend.compiles and is_eager(rows, objective)
     large = n > p >= LEAST_COLUMNS and n * p * p >= LEAST_WORK
     plain = not (rows.batch or rows.X.is_sparse or rows.drop_missing or penalty.bounds)
     return backend.on_host and eager and large and plain and bool(np.all(read(penalty.l1)))
@@ -56,22 +56,22 @@ def solve_screened(rows: Rows, objective: Objective) -> Solution:
     backend, (_, p, k) = rows.backend, rows.sizes
     on_device = partial(backend.from_host, dtype=backend.widest_float)
     known = _describe(rows, objective.intercept)
-    price = _price(objective, on_device(known.spread))
+    threshold = _threshold(objective, on_device(known.spread))
     coef, inside, found = np.zeros((p, k)), np.zeros(p, bool), None
     while True:
         gradient = _gradient_bound(rows, known, coef, objective.intercept)
-        pressure = np.where(inside, 0.0, np.max(gradient / price, axis=1))
-        if found is not None and (pressure < 1).all():
+        violation = np.where(inside, 0.0, np.max(gradient / threshold, axis=1))
+        if found is not None and (violation < 1).all():
             return _for_all_columns(found, coef, known.x_mean, inside)
 
         # Of those that beat their penalty, the same share may prove active as of the set so far.
         active, size = int(coef.any(axis=1).sum()), int(inside.sum())
-        expected = active + np.count_nonzero(pressure >= 1) * active / max(size, 1)
-        if max(expected, size) > _MOST_SHARE * p or np.isnan(pressure).any():
+        expected = active + np.count_nonzero(violation >= 1) * active / max(size, 1)
+        if max(expected, size) > _MOST_SHARE * p or np.isnan(violation).any():
             return solve_lasso(rows, objective, start=on_device(coef))
-        count = min(max(_FIRST_COLUMNS, active), np.count_nonzero(pressure >= _NEAR))
+        count = min(max(_FIRST_COLUMNS, active), np.count_nonzero(violation >= _NEAR))
         log.debug("a subset of the columns")
-        inside[np.argsort(-pressure, kind="stable")[: max(count, 1)]] = True
+        inside[np.argsort(-violation, kind="stable")[: max(count, 1)]] = True
         some = np.flatnonzero(inside)
         found = solve_lasso(*_restricted(rows, objective, some), start=on_device(coef[some]))
         coef[some] = backend.to_host(found.coef)
@@ -89,7 +89,7 @@ def _describe(rows: Rows, centred: bool) -> _Columns:
     return _Columns(x_mean, y_mean, squares**0.5, y_squares**0.5, variance**0.5)
 
 
-def _price(objective: Objective, spread: Array) -> np.ndarray:
+def _threshold(objective: Objective, spread: Array) -> np.ndarray:
     """(p, k), or what broadcasts to it: the gradient at which a coefficient leaves 0."""
     backend = backend_of(spread)
     penalty = objective.penalty.untied().resolved(spread, spread < 0)
