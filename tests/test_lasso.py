@@ -35,6 +35,17 @@ def test_lasso_on_hard_data(shape):
     assert lasso_violation(X, y, alr.fit(X, y, l1=0.02, weights=w), 0.02, w=w) < 1e-7
 
 
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_totals_that_are_rounded_to_float32(xp, seed):
+    """Each leaves a pivot that is only rounding, yet a Cholesky factor in float64 succeeds."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(400, 72)) + rng.normal(size=(400, 1)) + 1
+    X[:, 2::9] = X[:, 0::9] + X[:, 1::9]
+    X, y = xp.stored(X), xp.stored(X[:, :12].sum(axis=1) + rng.normal(size=400))
+    model = alr.fit(xp(X), xp(y), l1=0.1)
+    assert lasso_violation(X, y, model, 0.1) < (1e-3 if xp.single else 1e-7)
+
+
 def activations(xp):
     """Correlated and off-centre, with a null direction, a dead feature and a copy."""
     rng = np.random.default_rng(0)

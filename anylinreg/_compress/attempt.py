@@ -85,7 +85,8 @@ def read_factor(
     """From the factor of the covariance in the view's coordinates, to the caller's."""
     backend, view = moments.backend, moments.view
     xp, noise = backend.xp, summation_noise(moments.dtype, moments.length)
-    factor, targets = gram.upper, gram.inverse.mT @ moments.cross
+    factor = gram.upper
+    targets = rotated = gram.inverse.mT @ moments.cross
     leftover = root(moments.y_variance - backend.column_dots(targets, targets))
     rounding_error, error_bound = xp.sqrt(noise * moments.y_square), None
     if goal.leftover < math.inf:  # its square may be off by the square of this doubt
@@ -110,6 +111,7 @@ def read_factor(
         finest = xp.min(moments.totals.rounding, axis=-1, keepdims=True)
         unresolved = noise * inflated + (0.0 if gram.lift is None else gram.lift)
         resolved = 16 * unresolved < (NOISE_ROUNDINGS * finest) ** 2
+        resolved = resolved & _gives_back_cross(moments, gram.upper, rotated, 8 * finest)
         error = xp.where(resolved, xp.minimum(error, 8 * finest), error)
     failed, cancelled = ~(error <= goal.factor), None
     if error_bound is not None:
@@ -122,6 +124,14 @@ def read_factor(
     small = {"factor": factor, "targets": targets, "leftover": leftover, "error": error}
     compressed = Compressed(**vars(moments.totals), **small)
     return Reading(compressed, y_scale, failed, inflated > goal.inflation, cancelled)
+
+
+def _gives_back_cross(moments: Moments, upper: Array, targets: Array, error: Array) -> Array:
+    """Whether `upperᵀ targets` is Xᵀy to this relative error. Dependent columns can leave pivots
+    that are only rounding, and the inverse that gave the targets is then far off."""
+    miss = upper.mT @ targets - moments.cross
+    close = miss * miss <= error * error * moments.x_square.mT * moments.y_square
+    return moments.backend.xp.all(close, axis=(-2, -1), keepdims=True)
 
 
 def allowed_error_bound(totals: Totals, leftover: Array, y_size: Array, error: float) -> Array:
