@@ -85,6 +85,18 @@ def test_raw_tables(xp, name, batch_size, recwarn):
         assert normwise(xp.host(model.coef), xp.host(closed.coef), xp.host(X)) <= goal(xp)
 
 
+@pytest.mark.xp("numpy", "torch-cpu-float32")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ridge_stops_on_columns_that_are_dependent_but_for_rounding(xp, seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(400, 126)) + 5 * rng.normal(size=(400, 1))) @ rng.normal(size=(126, 135))
+    X, y = xp.stored(X), xp.stored(X[:, :12].sum(axis=1) + rng.normal(size=400))
+    options = {"l2": 0.5, "scale_penalty": True}
+    model = alr.fit(xp(X), xp(y), solver=GradientDescent(max_epochs=1000), **options)
+    assert xp.host(model.converged)
+    assert normwise(xp.host(model.coef), alr.fit(X, y, **options).coef, X) <= goal(xp)
+
+
 @pytest.mark.parametrize("factor", [1e-6, 1, 1e6])
 def test_the_stop_is_free_of_scale(xp, factor):
     X, y = conditioned(30)

@@ -53,7 +53,10 @@ class ScaledObjective(Record):
         gradient = total * (-1 / self.count)  # a larger prediction is a smaller residual
         if self.penalty.l2 is None:
             return gradient
-        return gradient + 2 * self.penalty.ridge(self.settled(point))
+        pull = 2 * self.penalty.ridge(self.settled(point))
+        if self.settle is not None:  # or rounding would leave a slope along the flat directions
+            pull = self.settle[1].mT @ (self.settle[0].mT @ pull)
+        return gradient + pull
 
     def value(self, point: Array, residual: Array, loss: AnyLoss) -> Array:
         """The whole objective, (..., 1, k)."""
